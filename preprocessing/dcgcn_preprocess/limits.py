@@ -1,0 +1,10 @@
+"""The largest input accepted. Each is far above real data, and `docs/cache.md` lists them."""
+
+MAX_REGIONS = 2_048
+MAX_FEATURE_WIDTH = 16_384
+MAX_QUESTION_WORDS = 256
+MAX_QUESTION_CHARACTERS = 4_096
+MAX_IMAGE_ID_BYTES = 255
+MAX_FEATURE_LINE_BYTES = 64 * 2**20
+MAX_TEXT_LINE_BYTES = 2**20
+MAX_PIXELS = 150_000_000
