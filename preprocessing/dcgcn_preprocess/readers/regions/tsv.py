@@ -1,0 +1,79 @@
+"""What the TSV formats share: a line an image, with arrays in base64."""
+
+import binascii
+from collections.abc import Callable, Iterator
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+import pybase64
+
+from dcgcn_preprocess.errors import InputError
+from dcgcn_preprocess.limits import MAX_FEATURE_LINE_BYTES, MAX_IMAGE_ID_BYTES
+from dcgcn_preprocess.readers.files import Advance, open_binary
+from dcgcn_preprocess.readers.regions.checks import EXTRACT_AGAIN, check_region_count, whole_number
+from dcgcn_preprocess.records import Regions
+
+# Takes the image's name, the fields after it, and the place to name in messages.
+RowParser = Callable[[str, list[memoryview], str], Regions]
+_BOM = b"\xef\xbb\xbf"
+_HEADER_NAMES = ("image_id", "img_id")
+_MOST_COLUMNS = 16
+
+
+def read_rows(path: Path, advance: Advance, columns: int, parse: RowParser) -> Iterator[Regions | InputError]:
+    with open_binary(path, advance) as stream:
+        for number in count(1):
+            line = stream.readline(MAX_FEATURE_LINE_BYTES + 1)
+            if not line:
+                return
+            fields = _split(line.removeprefix(_BOM))
+            name = (
+                bytes(fields[0][: MAX_IMAGE_ID_BYTES + 1]).decode(errors="replace").strip() if fields else ""
+            )
+            place = f"{path}, line {number} (image {name[:60]})"
+            if len(line) > MAX_FEATURE_LINE_BYTES:
+                limit = f"{MAX_FEATURE_LINE_BYTES // 2**20} MiB"
+                yield InputError(place, f"the line is over the limit of {limit}", EXTRACT_AGAIN)
+                while line and not line.endswith(b"\n"):
+                    line = stream.readline(2**20)
+            elif not fields or name.lower() in _HEADER_NAMES:
+                continue
+            elif len(fields) != columns:
+                yield InputError(place, f"the row has {len(fields)} columns, not {columns}", EXTRACT_AGAIN)
+            else:
+                try:
+                    yield parse(name, fields[1:], place)
+                except InputError as error:
+                    yield error
+
+
+def region_count(field: object, place: str) -> int:
+    regions = whole_number(field, "the number of boxes", place)
+    check_region_count(regions, place)
+    return regions
+
+
+def decode_floats(field: memoryview, rows: int, meaning: str, place: str) -> np.ndarray:
+    """float32 [rows, any width]."""
+    if field[:2] == b"b'" and field[-1:] == b"'":  # a Python 2 writer, run under Python 3
+        field = field[2:-1]
+    try:
+        data = pybase64.b64decode_as_bytearray(field, validate=True)
+    except binascii.Error as error:
+        raise InputError(place, f"the {meaning} are cut short or are not base64", EXTRACT_AGAIN) from error
+    if not data or len(data) % (4 * rows):
+        problem = f"the {meaning} have {len(data):,} bytes, which is not {rows} rows of float32"
+        raise InputError(place, problem, EXTRACT_AGAIN)
+    return np.frombuffer(data, "<f4").reshape(rows, -1)
+
+
+def _split(line: bytes) -> list[memoryview]:
+    """Views, because `split` and `strip` would each copy 400 KB."""
+    tail = line[-64:]
+    end = len(line) - len(tail) + len(tail.rstrip())
+    view, fields, start = memoryview(line), [], 0
+    while len(fields) < _MOST_COLUMNS and (tab := line.find(b"\t", start, end)) >= 0:
+        fields.append(view[start:tab])
+        start = tab + 1
+    return [*fields, view[start:end]] if end else []

@@ -1,0 +1,100 @@
+"""Finds the photos and feature files among the files and folders that a user names."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from dcgcn_preprocess.errors import InputError
+from dcgcn_preprocess.image_ids import PHOTO_SUFFIXES
+from dcgcn_preprocess.readers.files import (
+    archive_members,
+    file_exists,
+    is_archive,
+    is_hidden,
+    plain_name,
+    read_head,
+)
+
+_FEATURE_NAME = re.compile(r"\.(tsv(\.[0-9]+)?|npz|npy|hdf5|h5)$")
+_SIDE_FILE_NAME = re.compile(
+    r"(_info\.npy|\.pkl|\.lineidx|idx\.json|(^|[._])(hw|labels?|predictions|img|linelist|questions)\.tsv)$"
+)
+_PHOTO_MAGIC = (b"\xff\xd8\xff", b"\x89PNG", b"RIFF")
+
+
+@dataclass(frozen=True)
+class Sources:
+    photos: list[Path]  # one in an archive is `archive.zip/member`
+    feature_files: list[Path]  # an archive of them is listed as a whole
+
+
+def find_sources(paths: Sequence[Path]) -> Sources:
+    photos: set[Path] = set()
+    feature_files: set[Path] = set()
+    for path in paths:
+        found = _sources_in(path)
+        photos.update(found.photos)
+        feature_files.update(found.feature_files)
+    if not photos and not feature_files:
+        raise InputError(", ".join(map(str, paths)), "holds no features", "Name the feature file itself.")
+    return Sources(sorted(photos, key=str), sorted(feature_files, key=str))
+
+
+def is_photo(path: Path) -> bool:
+    return path.name.lower().endswith(PHOTO_SUFFIXES)
+
+
+def is_feature_file(path: Path) -> bool:
+    name = plain_name(path)
+    return bool(_FEATURE_NAME.search(name)) and not _SIDE_FILE_NAME.search(name)
+
+
+def walk(root: Path) -> Iterator[Path]:
+    """Every visible file under `root`. Links to folders are followed, each folder once."""
+    seen: set[Path] = set()
+    for name, subfolders, files in os.walk(root, followlinks=True, onerror=_refuse_folder):
+        folder = Path(name)
+        if folder.resolve() in seen:
+            subfolders.clear()
+            continue
+        seen.add(folder.resolve())
+        subfolders[:] = sorted(subfolder for subfolder in subfolders if not is_hidden(subfolder))
+        yield from (folder / file for file in sorted(files) if not is_hidden(file))
+
+
+def _refuse_folder(error: OSError) -> None:
+    if Path(error.filename).name != "lost+found":
+        raise InputError(
+            error.filename, f"cannot be listed ({error.strerror})", "Check the path and its permissions."
+        )
+
+
+def _sources_in(path: Path) -> Sources:
+    if not path.is_dir() and not is_archive(path):
+        return _named_file(path)
+    found = Sources([], [])
+    for file in walk(path) if path.is_dir() else [path]:
+        members = archive_members(file) if is_archive(file) else [file]
+        found.photos.extend(filter(is_photo, members))
+        if any(map(is_feature_file, members)):
+            found.feature_files.append(file)
+    if not found.photos and not found.feature_files:
+        raise InputError(
+            path,
+            "holds no photos and no feature files",
+            "Photos end in .jpg, .jpeg, .png or .webp, and feature files in .tsv, .npz, .npy or .hdf5.",
+        )
+    return found
+
+
+def _named_file(path: Path) -> Sources:
+    """A file named outright counts whatever its suffix, except for the side files that `*` sweeps in."""
+    if not file_exists(path):
+        raise InputError(path, "does not exist, or is not a file", "Check the path.")
+    if _SIDE_FILE_NAME.search(plain_name(path)):
+        return Sources([], [])
+    if is_photo(path) or (not is_feature_file(path) and read_head(path, 1024).startswith(_PHOTO_MAGIC)):
+        return Sources([path], [])
+    return Sources([], [path])
