@@ -5,13 +5,17 @@ from pathlib import Path
 
 from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.readers.files import Advance, archive_members, ignore_progress, is_archive, read_head
-from dcgcn_preprocess.readers.regions import bottom_up, lxmert
+from dcgcn_preprocess.readers.regions import bottom_up, hdf5, lxmert, mmf, npz, vinvl
 from dcgcn_preprocess.readers.sources import is_feature_file
 from dcgcn_preprocess.records import Regions
 
 FORMATS = {
+    "npz": npz,
+    "MMF npy": mmf,
+    "BAN HDF5": hdf5,
     "LXMERT TSV": lxmert,
     "bottom-up TSV": bottom_up,
+    "VinVL TSV": vinvl,
 }
 # A short look settles nearly every file. The long one sees past a damaged first row.
 _HEAD_BYTES = (2**12, 2**22)

@@ -1,0 +1,205 @@
+"""Finds the data sets under a folder by their official file names."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from dcgcn_preprocess.errors import InputError
+from dcgcn_preprocess.image_ids import canonical_image_id
+from dcgcn_preprocess.readers.files import (
+    archive_members,
+    first_existing,
+    is_archive,
+    plain_name,
+)
+from dcgcn_preprocess.readers.sources import is_feature_file, is_photo, walk
+
+
+class _Official(NamedTuple):
+    split: str
+    questions: str
+    annotations: str | None = None
+    image_data: str | None = None
+
+
+def _vqa(split_prefix: str, file_prefix: str, task: str) -> Iterator[_Official]:
+    for split, coco in {
+        "train": "train2014",
+        "val": "val2014",
+        "test": "test2015",
+        "test-dev": "test-dev2015",
+    }.items():
+        annotations = None if "test" in split else f"{file_prefix}mscoco_{coco}_annotations.json"
+        yield _Official(
+            split_prefix + split, f"{file_prefix}{task}_mscoco_{coco}_questions.json", annotations
+        )
+
+
+# Where two give one split, the first that is complete serves.
+_OFFICIAL = (
+    *_vqa("", "v2_", "OpenEnded"),
+    _Official("vg", "question_answers.json", image_data="image_data.json"),
+    _Official("vg", "VG_questions.json", "VG_annotations.json"),
+    *(
+        _Official(
+            f"{prefix}{split}",
+            f"vqacp_{version}_{split}_questions.json",
+            f"vqacp_{version}_{split}_annotations.json",
+        )
+        for prefix, version in (("cp-", "v2"), ("cp-v1-", "v1"))
+        for split in ("train", "test")
+    ),
+    *_vqa("v1-", "", "OpenEnded"),
+    *_vqa("v1-mc-", "", "MultipleChoice"),
+    *(
+        _Official(f"daquar-{split}", f"qa.894.raw.{split}.{suffix}")
+        for split in ("train", "test")
+        for suffix in ("txt", "format_triple")
+    ),
+)
+_PARTNERS = {
+    "train": "val",
+    "v1-train": "v1-val",
+    "cp-train": "cp-test",
+    "cp-v1-train": "cp-v1-test",
+    "daquar-train": "daquar-test",
+}
+# Genome's and GQA's files have bare numbers too, so a number counts only in one of COCO's folders.
+_IMAGE_NAME = re.compile(r"(coco_(train|val|test)[0-9]{4}_|image)[0-9]+\.")
+_COCO_FOLDER = re.compile(r"(train|val|test)201[457](\.zip)?", re.IGNORECASE)
+_FEATURES_NAME = re.compile(
+    r"(karpathy_)?(train|val|trainval|test)(201[45])?(_resnet101_faster_rcnn_genome(_36)?|_obj36)\.tsv(\.[0-9]+)?"
+    r"|(train|val|test2015)(36)?\.hdf5"
+)
+
+
+@dataclass(frozen=True)
+class FoundSplit:
+    name: str
+    questions: Path
+    annotations: Path | None = None
+    image_data: Path | None = None
+
+
+@dataclass(frozen=True)
+class Download:
+    """A file inside an archive is `archive.zip/member`, which every reader opens."""
+
+    feature_files: list[Path]
+    photos: list[Path]
+    splits: list[FoundSplit]
+    missing: list[str]
+
+
+def find_download(root: Path) -> Download:
+    missing: list[str] = []
+    files = _list_files(root, missing)
+    photos = _distinct_images(file for file in files if is_photo(file) and _is_known_image(file))
+    feature_files = _feature_files(files, missing)
+    splits = [*_official_splits(files, missing), *_cocoqa_splits(files, missing)]
+    if not (photos or feature_files or splits):
+        remedy = "Keep the official file names, or use the commands `images` and `questions` for other files."
+        raise InputError(root, "holds no whole data set that is known by name", " ".join([*missing, remedy]))
+    names = {split.name for split in splits}
+    for pair in _PARTNERS.items():
+        for found, partner in (pair, pair[::-1]):
+            if found in names and partner not in names:
+                missing.append(f"Found the split {found}, but not {partner}.")
+    if not splits:
+        missing.append("Found no questions.")
+    if not photos and not feature_files:
+        missing.append(
+            "Found no region features or photos under official names; add them with the command `images`."
+        )
+    return Download(feature_files, photos, splits, missing)
+
+
+def _list_files(root: Path, missing: list[str]) -> list[Path]:
+    """Unpacked files come first, so that they win over the archive that they came from."""
+    files = [root] if is_archive(root) else list(walk(root))
+    for archive in list(filter(is_archive, files)):
+        try:
+            files += archive_members(archive)
+        except InputError as error:
+            missing.append(str(error))
+    missing += [
+        f"{file} is not read; unpack it first."
+        for file in files
+        if file.name.endswith((".tar", ".tar.gz", ".tgz"))
+    ]
+    return files
+
+
+def _is_known_image(file: Path) -> bool:
+    return bool(_IMAGE_NAME.match(file.name.lower()) or _COCO_FOLDER.fullmatch(file.parent.name))
+
+
+def _distinct_images(files: Iterable[Path]) -> list[Path]:
+    by_id: dict[str, Path] = {}
+    for file in files:
+        by_id.setdefault(canonical_image_id(file.name.removesuffix(".gz")), file)
+    return sorted(by_id.values(), key=str)
+
+
+def _feature_files(files: list[Path], missing: list[str]) -> list[Path]:
+    """Of one kind only: two kinds would give one image two sets of regions."""
+    kinds: dict[str, dict[str, Path]] = {}
+    for file in filter(is_feature_file, files):
+        if kind := _feature_kind(file):
+            name = str(file.parent) if kind == "VinVL" else plain_name(file)
+            kinds.setdefault(kind, {}).setdefault(name, file)
+    ranked = sorted(kinds, key=lambda kind: -len(kinds[kind]))
+    for kind in ranked[1:]:
+        missing.append(
+            f"Chose the {ranked[0]} features. To use the {kind} ones too, such as {min(kinds[kind].values())}, "
+            "add them with `images --features NAME`."
+        )
+    return sorted(kinds[ranked[0]].values(), key=str) if ranked else []
+
+
+def _feature_kind(file: Path) -> str | None:
+    name = plain_name(file)
+    if name.endswith((".npz", ".npy")):
+        return name[-3:] if _is_known_image(file) else None
+    if name == "features.tsv":
+        return "VinVL" if any(folder.name.startswith("coco") for folder in file.parents[:3]) else None
+    if not _FEATURES_NAME.fullmatch(name) or name.startswith("test2014"):  # VQA does not use test2014
+        return None
+    source = "HDF5" if ".hdf5" in name else "LXMERT" if "_obj" in name else "bottom-up"
+    return f"{source} {'36-region' if '36' in name else 'adaptive'}"
+
+
+def _official_splits(files: list[Path], missing: list[str]) -> list[FoundSplit]:
+    by_name: dict[str, Path] = {}
+    for file in files:
+        by_name.setdefault(plain_name(file), file)
+    splits: dict[str, FoundSplit] = {}
+    lacking: dict[str, str] = {}
+    for split, *names in _OFFICIAL:
+        questions, annotations, image_data = paths = [
+            by_name.get(name.lower()) if name else None for name in names
+        ]
+        absent = [name for name, path in zip(names, paths, strict=True) if name and not path]
+        if questions and not absent:
+            splits.setdefault(split, FoundSplit(split, questions, annotations, image_data))
+        elif any(paths) and (questions or "-mc-" not in split):
+            present = next(filter(None, paths))
+            lacking[split] = f"Left out the split {split}: found {present}, but not {absent[0]}."
+    missing += [sentence for split, sentence in lacking.items() if split not in splits]
+    return list(splits.values())
+
+
+def _cocoqa_splits(files: list[Path], missing: list[str]) -> list[FoundSplit]:
+    splits: dict[str, FoundSplit] = {}
+    for file in files:
+        if file.name.startswith("img_ids.txt") and file.parent.name in ("train", "val", "test"):
+            name = f"cocoqa-{file.parent.name}"
+            paths = {part: first_existing(file.with_name(part)) for part in ("questions.txt", "answers.txt")}
+            if (questions := paths["questions.txt"]) and paths["answers.txt"]:
+                splits.setdefault(name, FoundSplit(name, questions))
+            else:
+                absent = " or ".join(part for part, path in paths.items() if not path)
+                missing.append(f"Left out the split {name}: found {file}, but not {absent}.")
+    return sorted(splits.values(), key=lambda split: split.name, reverse=True)

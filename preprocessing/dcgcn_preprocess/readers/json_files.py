@@ -1,0 +1,69 @@
+"""Large JSON files, decoded a record at a time: as Python objects they would take many times their size."""
+
+import codecs
+import re
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from dcgcn_preprocess.errors import InputError
+from dcgcn_preprocess.limits import MAX_JSON_BYTES
+from dcgcn_preprocess.readers.files import read_whole
+from dcgcn_preprocess.readers.text import SAVE_AS_UTF8, read_text_head
+
+JSON_ERRORS = (msgspec.DecodeError, ValueError, RecursionError)
+Records = list[msgspec.Raw]
+Document = Records | dict[str, msgspec.Raw]
+
+
+def read_json(path: Path, kind: Any) -> Any:
+    """The whole file as `kind`. With `Document`, the parts stay undecoded views of the file's bytes."""
+    read_text_head(path)
+    content = read_whole(path, MAX_JSON_BYTES)
+    if content.startswith(codecs.BOM_UTF8):
+        del content[: len(codecs.BOM_UTF8)]
+    try:
+        return msgspec.json.decode(content, type=kind)
+    except msgspec.ValidationError as error:
+        raise InputError(
+            path, f"holds something else ({error})", "Check that it is the right file."
+        ) from error
+    except JSON_ERRORS as error:
+        offset = re.search(r"\(byte ([0-9]+)\)", str(error))
+        line = content.count(b"\n", 0, int(offset[1]) if offset else len(content)) + 1
+        remedy = "Mend it there or, if it is cut short, download it again."
+        raise json_error(error, f"{path}, line {line}", remedy) from error
+
+
+def records_under(document: Document, key: str) -> Records | None:
+    """The list under `key`, or the document itself if it is a bare list."""
+    if isinstance(document, list):
+        return document
+    try:
+        return msgspec.json.decode(document[key], type=Records)
+    except (KeyError, *JSON_ERRORS):
+        return None
+
+
+def decode_record(decoder: msgspec.json.Decoder[Any], record: msgspec.Raw | str, place: str) -> Any:
+    try:
+        return decoder.decode(record)
+    except JSON_ERRORS as error:
+        raise json_error(error, place, "Mend or remove this record.") from error
+
+
+def object_or_empty(text: msgspec.Raw | str) -> dict[str, msgspec.Raw]:
+    """For telling formats apart by their keys."""
+    try:
+        return msgspec.json.decode(text, type=dict[str, msgspec.Raw])
+    except JSON_ERRORS:
+        return {}
+
+
+def json_error(error: Exception, place: str, remedy: str) -> InputError:
+    if isinstance(error, UnicodeError):
+        return InputError(place, "is not UTF-8 text", SAVE_AS_UTF8)
+    if isinstance(error, msgspec.ValidationError):
+        return InputError(place, f"is not laid out as expected ({error})", remedy)
+    return InputError(place, f"is not valid JSON ({error})", remedy)

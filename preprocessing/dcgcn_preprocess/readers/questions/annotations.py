@@ -1,0 +1,129 @@
+"""VQA's and VQA-CP's annotation files, joined to their questions by id."""
+
+import sys
+from collections.abc import Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from dcgcn_preprocess.errors import InputError
+from dcgcn_preprocess.image_ids import canonical_image_id
+from dcgcn_preprocess.readers.files import only_file
+from dcgcn_preprocess.readers.json_files import (
+    Document,
+    decode_record,
+    object_or_empty,
+    read_json,
+    records_under,
+)
+from dcgcn_preprocess.readers.questions.fields import answer_text, identifier
+from dcgcn_preprocess.readers.questions.source import Rows
+from dcgcn_preprocess.records import Question
+
+_MATCH_THE_FILES = "Give the annotations of the same version and split."
+_QUESTIONS_SAMPLED = 1_000
+
+
+class Annotation(NamedTuple):
+    question_id: int | str
+    image_id: str | None
+    answers: tuple[str, ...]
+    consensus: str | None
+    answer_type: str | None
+    question_type: str | None
+
+
+class _Answer(msgspec.Struct, gc=False):
+    answer: str | int | float | bool
+
+
+class _Record(msgspec.Struct, gc=False):
+    question_id: int | float | str
+    answers: list[_Answer | str | int | float | bool]
+    image_id: int | float | str | None = None
+    multiple_choice_answer: str | int | float | bool | None = None
+    answer_type: str | None = None
+    question_type: str | None = None
+
+
+_RECORD = msgspec.json.Decoder(_Record)
+
+
+def read_annotations(path: Path) -> Iterator[Annotation | InputError]:
+    """A bad record is yielded; a bad file raises."""
+    path = only_file(path)
+    records = records_under(read_json(path, Document), "annotations")
+    first = object_or_empty(records[0]) if records else {}
+    if not records or ("question" in first and "answers" not in first):
+        remedy = "Name the file of answers here, such as v2_mscoco_val2014_annotations.json."
+        raise InputError(path, "holds no annotations", remedy)
+    for number, record in enumerate(records, 1):
+        try:
+            yield _annotation(record, f"{path}, record {number}")
+        except InputError as error:
+            yield error
+
+
+def join_annotations(questions: Rows, path: Path, notes: list[str]) -> Rows:
+    by_id: dict[str, Annotation] = {}
+    for number, annotation in enumerate(read_annotations(path), 1):
+        if isinstance(annotation, InputError):
+            yield annotation
+        elif by_id.setdefault(str(annotation.question_id), annotation) != annotation:
+            problem = f"question {annotation.question_id} is annotated twice, differently"
+            yield InputError(f"{path}, record {number}", problem, "Remove one of the two.")
+
+    sample = list(islice(questions, _QUESTIONS_SAMPLED))
+    sampled = [row for row in sample if isinstance(row, Question)]
+    if sampled and not any(str(question.question_id) in by_id for question in sampled):
+        problem = f"annotates none of the first {len(sampled):,} questions, from {sampled[0].place}"
+        raise InputError(path, problem, _MATCH_THE_FILES)
+
+    unused = set(by_id)
+    for row in chain(sample, questions):
+        if isinstance(row, Question):
+            unused.discard(str(row.question_id))
+            row = _annotated(row, by_id.get(str(row.question_id)), path)
+        yield row
+    if unused:
+        notes.append(f"{len(unused):,} annotations in {path} have no question, such as {min(unused)}.")
+
+
+def _annotation(raw: msgspec.Raw, place: str) -> Annotation:
+    record: _Record = decode_record(_RECORD, raw, place)
+    given = (answer.answer if type(answer) is _Answer else answer for answer in record.answers)
+    consensus = record.multiple_choice_answer
+    # Interned, the 4.4 million answers of VQA v2 are a few hundred thousand strings.
+    return Annotation(
+        identifier(record.question_id, "question_id", place),
+        None if record.image_id is None else canonical_image_id(record.image_id),
+        tuple([sys.intern(text if type(text) is str else answer_text(text, place)) for text in given]),
+        None if consensus is None else sys.intern(answer_text(consensus, place)),
+        record.answer_type and sys.intern(record.answer_type),
+        record.question_type and sys.intern(record.question_type),
+    )
+
+
+def _annotated(question: Question, annotation: Annotation | None, path: Path) -> Question | InputError:
+    if annotation is None:
+        problem = f"question {question.question_id} has no annotation in {path}"
+        return InputError(question.place, problem, _MATCH_THE_FILES)
+    if annotation.image_id not in (None, question.image_id):
+        problem = (
+            f"question {question.question_id} is on image {question.image_id}, "
+            f"but on image {annotation.image_id} in {path}"
+        )
+        return InputError(question.place, problem, _MATCH_THE_FILES)
+    return Question(
+        question.question_id,
+        question.image_id,
+        question.text,
+        question.place,
+        annotation.answers,
+        annotation.consensus,
+        annotation.answer_type or question.answer_type,
+        annotation.question_type or question.question_type,
+        question.choices,
+    )

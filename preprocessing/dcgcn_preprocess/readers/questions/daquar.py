@@ -1,0 +1,47 @@
+"""DAQUAR: a question that names its image, then an answer; or a question, an answer and an image."""
+
+import re
+from collections.abc import Iterator
+
+from dcgcn_preprocess.errors import InputError
+from dcgcn_preprocess.readers.questions.fields import question_from_fields
+from dcgcn_preprocess.readers.questions.source import Rows, Source, convert_rows
+from dcgcn_preprocess.readers.text import filled_lines
+from dcgcn_preprocess.records import Question
+
+_IMAGE = re.compile(r"image[0-9]+")
+_CLOSING = re.compile(r"(?: (?:in|on|of))?(?: (?:the|this))? (image[0-9]+) ?\?$")
+
+
+def recognises(source: Source) -> bool:
+    first, _, third, *_ = [*filter(None, map(str.strip, source.head[:4096].splitlines())), "", "", ""]
+    return bool(_CLOSING.search(first) or _IMAGE.fullmatch(third))
+
+
+def read(source: Source) -> Rows:
+    return convert_rows(_records(source), _question)
+
+
+def _records(source: Source) -> Iterator[tuple[str, list[str]]]:
+    """Lines are grouped by their look, not by counting, so that a lost one spoils only its own record."""
+    start, lines = 0, list[str]()
+    for number, line in filled_lines(source.path):
+        if lines and (line.endswith("?") or _IMAGE.fullmatch(lines[-1])):
+            yield f"{source.path}, line {start}", lines
+            lines = []
+        start = start if lines else number
+        lines = [*lines[:3], line]
+    yield f"{source.path}, line {start}", lines
+
+
+def _question(lines: list[str], position: int, place: str) -> Question:
+    if len(lines) == 3 and _IMAGE.fullmatch(lines[2]):
+        image_id = lines[2]
+    elif len(lines) == 2 and not _IMAGE.fullmatch(lines[1]) and (closing := _CLOSING.search(lines[0])):
+        image_id = closing[1]
+    else:
+        remedy = "A record is a question ending like `in the image3 ?` and an answer, or a question, an answer and `image3`."
+        raise InputError(place, "the record has a line too few or too many, or names no image", remedy)
+    # The image's number says nothing about the picture, and would let a model learn answers by heart.
+    text = _IMAGE.sub("image", _CLOSING.sub(" ?", lines[0]))
+    return question_from_fields({"image_id": image_id, "question": text, "answer": lines[1]}, position, place)
