@@ -1,0 +1,15 @@
+"""Pretrained networks that turn photos into regions."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from dcgcn_preprocess.extractors.base import Extractor
+
+# By name, so that listing them imports neither torch nor transformers.
+EXTRACTORS = {"detr": "detr.DetrExtractor", "grid": "grid.GridExtractor"}
+
+
+def load_extractor(name: str, device: str, size: int | None = None, regions: int | None = None) -> "Extractor":
+    module, _, kind = EXTRACTORS[name].partition(".")
+    return getattr(import_module(f"{__name__}.{module}"), kind)(device, size, regions)

@@ -1,0 +1,210 @@
+"""`dcgcn-preprocess`: build and inspect a cache."""
+
+import argparse
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rich import filesize
+
+from dcgcn_preprocess.errors import InputError
+from dcgcn_preprocess.extractors import EXTRACTORS
+from dcgcn_preprocess.ingest.job import Job
+from dcgcn_pyg.cli.command import add_device, clean_exit, help_options, new_parser
+from dcgcn_pyg.cli.terminal import Bars, print_json, print_table, say
+
+if TYPE_CHECKING:
+    from dcgcn_preprocess.cache.writer import CacheWriter
+    from dcgcn_preprocess.ingest.questions import SplitSource
+
+NAME = "dcgcn-preprocess"
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    args = build_parser().parse_args(argv)
+    with clean_exit():
+        args.run(args)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = new_parser(
+        NAME,
+        "Turn photos, region features and questions into an LMDB cache of graphs.",
+        f"{NAME} images photos/ --cache cache",
+        f"{NAME} questions train.csv --split train --cache cache",
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(run: Callable[[argparse.Namespace], None], example: str) -> argparse.ArgumentParser:
+        summary = run.__doc__ or ""
+        options = help_options(summary, f"{NAME} {run.__name__} {example}")
+        sub = commands.add_parser(run.__name__, help=summary, **options)
+        sub.add_argument("--cache", type=Path, required=True, metavar="DIR", help="the cache's folder")
+        sub.set_defaults(run=run)
+        return sub
+
+    add_images = command(images, "trainval_36.tsv --cache cache")
+    add_images.add_argument("sources", nargs="+", type=Path, metavar="SOURCE", help="files, folders or zip archives")
+
+    add_split = command(questions, "questions.json --annotations annotations.json --split train --cache cache")
+    add_split.add_argument("file", type=Path, metavar="FILE", help="its format is recognised")
+    add_split.add_argument("--split", required=True, metavar="NAME", help="the name to store them under")
+    add_split.add_argument("--annotations", type=Path, metavar="FILE", help="VQA's file of answers")
+    add_split.add_argument("--image-data", type=Path, metavar="FILE", help="Visual Genome's map to COCO ids")
+    add_split.add_argument("--genome-photos", action="store_true", help="the cache holds Genome's own photos")
+    add_split.add_argument("--allow-missing-images", action="store_true", help="their images will come later")
+
+    add_all = command(dataset, "downloads/vqa --cache cache")
+    add_all.add_argument("root", type=Path, metavar="ROOT", help="the folder to search")
+
+    for sub in (add_images, add_all):
+        sub.add_argument("--features", default="default", metavar="NAME", help="the feature set to add to")
+        sub.add_argument("--extractor", choices=EXTRACTORS, help="for photos (default: detr)")
+        sub.add_argument("--size", type=int, metavar="PIXELS", help="a photo's side (default: detr 320, grid 448)")
+        sub.add_argument("--regions", type=int, metavar="N", help="DETR's N - 1 best boxes and the photo (default 16)")
+        add_device(sub)
+    for sub in (add_split, add_all):
+        sub.add_argument("--parser", default="spacy", help="spacy (default), benepar, or a .conllu file of trees")
+    for sub in (add_images, add_split, add_all):
+        sub.add_argument("--replace", action="store_true", help="overwrite what the cache holds differently")
+        sub.add_argument("--skip-bad", action="store_true", help="list bad rows and go on without them")
+
+    command(info, "--cache cache --json").add_argument("--json", action="store_true", help="print JSON")
+    command(verify, "--cache cache")
+    return parser
+
+
+def images(args: argparse.Namespace) -> None:
+    """Add region features, or extract them from photos."""
+    from dcgcn_preprocess.readers.sources import find_sources
+
+    sources = find_sources(args.sources)
+    with _ingestion(args) as (writer, job):
+        _add_images(writer, sources.photos, sources.feature_files, args, job)
+
+
+def questions(args: argparse.Namespace) -> None:
+    """Parse a file of questions into a split."""
+    from dcgcn_preprocess.ingest.questions import SplitSource
+
+    source = SplitSource(
+        args.split,
+        args.file,
+        args.annotations,
+        args.image_data,
+        args.genome_photos,
+        args.parser,
+        args.allow_missing_images,
+    )
+    with _ingestion(args) as (writer, job):
+        _add_split(writer, source, job)
+
+
+def dataset(args: argparse.Namespace) -> None:
+    """Find a whole download by its official file names, and add all of it."""
+    from dcgcn_preprocess.ingest.questions import SplitSource
+    from dcgcn_preprocess.readers.downloads import find_download
+
+    download = find_download(args.root)
+    say(f"found: {len(download.feature_files):,} feature files and {len(download.photos):,} photos")
+    for split in download.splits:
+        say(f"found: {split.name}, in {split.questions}")
+    for sentence in download.missing:
+        say(f"missing: {sentence}", "yellow")
+    with _ingestion(args) as (writer, job):
+        if download.photos or download.feature_files:
+            _add_images(writer, download.photos, download.feature_files, args, job)
+        for split in download.splits:
+            files = split.questions, split.annotations, split.image_data
+            _add_split(writer, SplitSource(split.name, *files, parser=args.parser, allow_missing_images=True), job)
+
+
+def info(args: argparse.Namespace) -> None:
+    """Show what a cache holds."""
+    from dcgcn_preprocess.cache.reader import Cache
+    from dcgcn_preprocess.cache.summary import summarize
+
+    summary = summarize(Cache(args.cache))
+    if args.json:
+        print_json(summary)
+        return
+    print_table(
+        ["feature set", "images", "from", "width", "regions/image", "edges/image", "pruned", "size"],
+        [
+            (
+                name,
+                f"{part['images']:,}",
+                part["extractor"],
+                part["width"],
+                f"{part['regions'] / part['images']:.1f}",
+                f"{part['edges'] / part['images']:.1f}",
+                f"{part['share_pruned']:.0%}",
+                filesize.decimal(part["bytes"]),
+            )
+            for name, part in summary["features"].items()
+        ],
+    )
+    print_table(
+        ["split", "questions", "answered", "from", "parser", "size"],
+        [
+            (
+                name,
+                f"{summary['splits'][name]:,}",
+                f"{part['answered']:,}",
+                part["file_format"],
+                part["parser"]["name"],
+                filesize.decimal(part["bytes"]),
+            )
+            for name, part in summary["split_details"].items()
+        ],
+    )
+
+
+def verify(args: argparse.Namespace) -> None:
+    """Check every byte of a cache, and name what is damaged."""
+    from dcgcn_preprocess.cache.reader import Cache
+    from dcgcn_preprocess.cache.verify import find_damage
+
+    cache = Cache(args.cache)
+    with Bars() as bars:
+        advance = Job(progress=bars).task("verifying", sum(entry.bytes for entry in cache.stores), "bytes")
+        damage = list(find_damage(cache, advance))
+    for sentence in damage:
+        say(sentence)
+    if damage:
+        raise InputError(args.cache, "is damaged", "Copy it again, or add the parts above anew with --replace.")
+    say(f"{args.cache}: intact")
+
+
+@contextmanager
+def _ingestion(args: argparse.Namespace) -> Iterator[tuple["CacheWriter", Job]]:
+    from dcgcn_preprocess.cache.writer import writing
+
+    with writing(args.cache) as writer, Bars() as bars:
+        job = Job(args.replace, args.skip_bad, bars, say)
+        yield writer, job
+    if job.skipped:
+        say(f"bad rows skipped: {job.skipped:,}", "yellow")
+
+
+def _add_images(
+    writer: "CacheWriter", photos: list[Path], feature_files: list[Path], args: argparse.Namespace, job: Job
+) -> None:
+    from dcgcn_preprocess.ingest.images import ImageOptions, add_images
+
+    options = ImageOptions(args.features, args.extractor, args.device, args.size, args.regions)
+    added, replaced, unchanged = add_images(writer, photos, feature_files, options, job)
+    say(f"feature set {args.features!r}: {added:,} images added, {replaced:,} replaced, {unchanged:,} unchanged")
+
+
+def _add_split(writer: "CacheWriter", source: "SplitSource", job: Job) -> None:
+    from dcgcn_preprocess.ingest.questions import add_split
+
+    entry, changed = add_split(writer, source, job)
+    state = "stored" if changed else "unchanged"
+    say(f"split {source.name!r}: {entry.questions:,} questions {state}, {entry.answered:,} with answers")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,79 @@
+"""The manifest. Replacing it is the only step that changes what a cache holds."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from dcgcn_preprocess.errors import InputError
+from dcgcn_preprocess.files import write_atomically
+from dcgcn_preprocess.versioned import decode_versioned
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+STORES = "stores"
+
+
+class StoreEntry(Struct, frozen=True):
+    name: str
+    bytes: int
+    checksum: str
+
+
+class FeatureRecipe(Struct, frozen=True):
+    """How a feature set was made. A run accepts only sets made as its own was."""
+
+    extractor: str
+    width: int
+    settings: dict[str, Any] = {}
+
+    def __str__(self) -> str:
+        origin = "feature files" if self.extractor == "file" else self.extractor
+        settings = "".join(f", {key} {value}" for key, value in self.settings.items())
+        return f"{origin} (width {self.width}{settings})"
+
+
+class FeatureSetEntry(Struct):
+    recipe: FeatureRecipe
+    images: int = 0
+    regions: int = 0
+    edges: int = 0
+    pairs: int = 0  # the edges that complete graphs would have
+    sources: list[str] = []
+    stores: list[StoreEntry] = []  # where two hold an id, the later one counts
+
+
+class SplitEntry(Struct):
+    questions: int
+    answered: int
+    file_format: str
+    parser: dict[str, str]
+    sources: list[str]
+    fingerprint: str
+    store: StoreEntry
+
+
+class Manifest(Struct):
+    format: int = FORMAT
+    features: dict[str, FeatureSetEntry] = {}
+    splits: dict[str, SplitEntry] = {}
+
+    def stores(self) -> list[StoreEntry]:
+        of_images = [store for entry in self.features.values() for store in entry.stores]
+        return of_images + [entry.store for entry in self.splits.values()]
+
+
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST
+    if not path.is_file():
+        raise InputError(
+            folder,
+            f"is not a cache (it has no {MANIFEST})",
+            "Check --cache, or build one with `dcgcn-preprocess`.",
+        )
+    return decode_versioned(path.read_bytes(), Manifest, FORMAT, path)
+
+
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    write_atomically(folder / MANIFEST, msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")

@@ -1,0 +1,90 @@
+"""A cache as it was when it was opened, whatever writers do afterwards."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+
+from dcgcn_preprocess.cache.image_records import Allocator, PackedImages, pack_images
+from dcgcn_preprocess.cache.manifest import STORES, FeatureSetEntry, SplitEntry, StoreEntry, read_manifest
+from dcgcn_preprocess.cache.question_records import QuestionRecord, decode_question, question_key
+from dcgcn_preprocess.cache.store import REPAIR, Store, open_store
+from dcgcn_preprocess.errors import InputError
+
+
+class FeatureSet:
+    """Images by id."""
+
+    def __init__(self, place: str, entry: FeatureSetEntry, stores: Sequence[Store]) -> None:
+        self.place, self.recipe = place, entry.recipe
+        self.store_of = {key.decode(errors="replace"): store for store in stores for key in store.keys()}  # noqa: SIM118
+        if len(self.store_of) != entry.images:
+            raise InputError(place, f"holds {len(self.store_of):,} of its {entry.images:,} images", REPAIR)
+
+    def record(self, image_id: str) -> memoryview:
+        return self.store_of[image_id].get(image_id.encode())
+
+    def read(self, image_ids: Iterable[str], allocate: Allocator | None = None) -> PackedImages:
+        return pack_images([self.record(image_id) for image_id in image_ids], self.recipe.width, allocate)
+
+    def require(self, image_ids: Iterable[str], needed_by: str) -> None:
+        missing = [image_id for image_id in dict.fromkeys(image_ids) if image_id not in self.store_of]
+        if missing:
+            raise InputError(
+                self.place,
+                f"lacks {len(missing):,} of the images of {needed_by}, such as {', '.join(missing[:5])}",
+                "Add them with `dcgcn-preprocess images`, or choose another set with --features.",
+            )
+
+
+class Split:
+    """Questions in their file's order."""
+
+    def __init__(self, name: str, entry: SplitEntry, store: Store) -> None:
+        self.name, self.entry, self._store = name, entry, store
+
+    def __len__(self) -> int:
+        return self.entry.questions
+
+    def __getitem__(self, position: int) -> QuestionRecord:
+        return decode_question(self._store.get(question_key(range(len(self))[position])))
+
+    def __iter__(self) -> Iterator[QuestionRecord]:
+        count = 0
+        for payload in self._store.payloads():
+            count += 1
+            yield decode_question(payload)
+        if count != len(self):
+            raise InputError(self._store.path, f"holds {count:,} of its {len(self):,} questions", REPAIR)
+
+
+class Cache:
+    def __init__(self, folder: str | PathLike[str]) -> None:
+        self.folder = Path(folder)
+        # A writer may remove a store between our reading its name and pinning it: then the manifest differs.
+        manifest = None
+        while manifest != (manifest := read_manifest(self.folder)):
+            self.stores = {entry: open_store(self.folder / STORES, entry) for entry in manifest.stores()}
+        self.manifest = manifest
+
+    def features(self, name: str) -> FeatureSet:
+        self._require("feature set", name, self.manifest.features, "images")
+        entry = self.manifest.features[name]
+        stores = [self._whole(store) for store in entry.stores]
+        return FeatureSet(f"{self.folder}, feature set {name!r}", entry, stores)
+
+    def split(self, name: str) -> Split:
+        self._require("split", name, self.manifest.splits, "questions")
+        entry = self.manifest.splits[name]
+        return Split(name, entry, self._whole(entry.store))
+
+    def _whole(self, entry: StoreEntry) -> Store:
+        self.stores[entry].check_size()
+        return self.stores[entry]
+
+    def _require(self, kind: str, name: str, present: Mapping[str, object], command: str) -> None:
+        if name not in present:
+            raise InputError(
+                self.folder,
+                f"has no {kind} {name!r} (it has: {', '.join(present) or 'none'})",
+                f"Check the name, or add it with `dcgcn-preprocess {command}`.",
+            )

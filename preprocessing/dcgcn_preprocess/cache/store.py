@@ -1,0 +1,103 @@
+"""Reading one finished LMDB store. It never changes again, so readers take no LMDB lock."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+import lmdb
+from xxhash import xxh3_64_digest, xxh3_64_intdigest
+
+from dcgcn_preprocess.cache.manifest import StoreEntry
+from dcgcn_preprocess.cache.pins import pin
+from dcgcn_preprocess.errors import InputError
+
+DATA_FILE = "data.mdb"
+CHECKSUM_BYTES = 8
+REPAIR = "Copy the cache again, or rebuild what `dcgcn-preprocess verify` names with --replace."
+
+# lmdb refuses to open a path twice in one process.
+_open_stores: WeakValueDictionary[tuple[Path, StoreEntry], "Store"] = WeakValueDictionary()
+
+
+def checksum(key: bytes, payload: bytes | memoryview) -> bytes:
+    """What follows the payload in every value. It covers the key too."""
+    return xxh3_64_digest(payload, seed=xxh3_64_intdigest(key))
+
+
+def intact_payload(key: bytes, value: memoryview) -> memoryview | None:
+    payload = value[:-CHECKSUM_BYTES]
+    return payload if checksum(key, payload) == value[-CHECKSUM_BYTES:] else None
+
+
+def open_store(folder: Path, entry: StoreEntry) -> "Store":
+    """The process's one handle on the store `entry` under `folder`."""
+    folder = folder.resolve()
+    return _open_stores.get((folder, entry)) or _open_stores.setdefault((folder, entry), Store(folder, entry))
+
+
+class Store:
+    """Safe to fork and to pickle. The views that it returns point into its map: copy what outlives it."""
+
+    def __init__(self, folder: Path, entry: StoreEntry) -> None:
+        self.entry = entry
+        self.path = folder / entry.name / DATA_FILE
+        self._environment: lmdb.Environment | None = None
+        self._process = os.getpid()
+        pin(self.path, self)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return open_store, (self.path.parents[1], self.entry)
+
+    def check_size(self) -> None:
+        """Reading past the end of a cut file would kill the process with SIGBUS."""
+        if not self.path.is_file():
+            raise InputError(self.path, "is missing", REPAIR)
+        size = self.path.stat().st_size
+        if size < self.entry.bytes:
+            raise InputError(self.path, f"is truncated: {size:,} of {self.entry.bytes:,} bytes", REPAIR)
+
+    def get(self, key: bytes) -> memoryview:
+        try:
+            with self._begin() as transaction:
+                value = transaction.get(key)
+        except lmdb.Error as error:
+            raise self._unreadable(error) from error
+        return self._checked(key, value)
+
+    def keys(self) -> list[bytes]:
+        try:
+            with self._begin() as transaction:
+                return [bytes(key) for key in transaction.cursor().iternext(values=False)]
+        except lmdb.Error as error:
+            raise self._unreadable(error) from error
+
+    def payloads(self) -> Iterator[memoryview]:
+        return (self._checked(key, value) for key, value in self.unchecked_items())
+
+    def unchecked_items(self) -> Iterator[tuple[bytes, memoryview]]:
+        try:
+            with self._begin() as transaction:
+                for key, value in transaction.cursor():
+                    yield bytes(key), value
+        except lmdb.Error as error:
+            raise self._unreadable(error) from error
+
+    def _begin(self) -> "lmdb.Transaction":
+        if self._environment is not None and self._process != os.getpid():
+            self._environment.close()  # The parent's, inherited through fork.
+            self._environment = None
+        if self._environment is None:
+            self.check_size()
+            self._environment = lmdb.open(str(self.path.parent), readonly=True, lock=False, max_spare_txns=0)
+            self._process = os.getpid()
+        return self._environment.begin(buffers=True)
+
+    def _checked(self, key: bytes, value: memoryview | None) -> memoryview:
+        payload = None if value is None else intact_payload(key, value)
+        if payload is None:
+            raise InputError(self.path, f"record {key.decode(errors='replace')} is damaged", REPAIR)
+        return payload
+
+    def _unreadable(self, error: Exception) -> InputError:
+        return InputError(self.path, f"cannot be read ({error})", REPAIR)

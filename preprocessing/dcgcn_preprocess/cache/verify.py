@@ -1,0 +1,53 @@
+"""Finding damage in a cache."""
+
+import multiprocessing
+from collections.abc import Callable, Iterator
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+
+from dcgcn_preprocess.cache.reader import Cache
+from dcgcn_preprocess.cache.store import Store, intact_payload
+from dcgcn_preprocess.errors import InputError
+from dcgcn_preprocess.files import file_checksum
+
+MOST_NAMED = 20
+
+
+def is_intact(store: Store) -> bool:
+    return store.path.is_file() and file_checksum(store.path) == store.entry.checksum
+
+
+def find_damage(cache: Cache, advance: Callable[[int], None] = lambda size: None) -> Iterator[str]:
+    """A sentence for each damaged store. `advance` hears of the bytes checked."""
+    parts = [
+        (f"feature set {name!r}", "image", store)
+        for name, entry in cache.manifest.features.items()
+        for store in entry.stores
+    ]
+    parts += [(f"split {name!r}", "question", entry.store) for name, entry in cache.manifest.splits.items()]
+    for part, kind, entry in parts:
+        store = cache.stores[entry]
+        if not is_intact(store):
+            yield f"{part}, {store.path}: {_describe(store, kind)}"
+        advance(entry.bytes)
+
+
+def _describe(store: Store, kind: str) -> str:
+    try:
+        store.check_size()
+        # LMDB trusts its own pages, so a damaged one can crash whoever walks them.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            keys = pool.submit(_damaged_keys, store).result()
+    except InputError as error:
+        return error.problem
+    except BrokenExecutor:
+        keys = []
+    if not keys:
+        return "is damaged outside its records"
+    names = [key if kind == "image" or not key.isdecimal() else f"number {int(key) + 1}" for key in keys]
+    listed = ", ".join(f"{kind} {name}" for name in names[:MOST_NAMED])
+    return f"damaged records ({len(keys):,}): {listed}{', ...' * (len(keys) > MOST_NAMED)}"
+
+
+def _damaged_keys(store: Store) -> list[str]:
+    items = store.unchecked_items()
+    return [key.decode(errors="replace") for key, value in items if intact_payload(key, value) is None]

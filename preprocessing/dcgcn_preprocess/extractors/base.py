@@ -1,0 +1,91 @@
+"""What extractors share: loading weights strictly, and feeding them pixels."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_weights
+
+from dcgcn_preprocess.cache.manifest import FeatureRecipe
+from dcgcn_preprocess.devices import choose_device, has_bfloat16
+from dcgcn_preprocess.errors import InputError
+
+STRIDE = 32  # pixels to a cell of a ResNet's last map
+_IMAGENET_MEAN = (0.485, 0.456, 0.406)
+_IMAGENET_STD = (0.229, 0.224, 0.225)
+
+
+class Extractor(ABC):
+    recipe: FeatureRecipe
+
+    def __init__(self, device: str) -> None:
+        self.device = choose_device(device)
+        self.batch_size = 32 if self.device.type == "cuda" else 4
+
+    @abstractmethod
+    def input_shape(self, size: tuple[int, int]) -> tuple[int, int]:
+        """The width and height that a photo of this size is resized to."""
+
+    @abstractmethod
+    def load(self) -> nn.Module:
+        """The pretrained network."""
+
+    @abstractmethod
+    def regions(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """`[B, 3, H, W]` to features `[B, n, width]` and boxes `[B, n, 4]` as fractions of the photo."""
+
+    @cached_property
+    def network(self) -> Any:
+        """Loaded on first use: a command that finds every photo in the cache needs none."""
+        network: Any = self.load().eval()
+        _fold_batch_norms(network, torch.bfloat16 if has_bfloat16(self.device) else torch.float32)
+        return network.to(self.device, memory_format=torch.channels_last)
+
+    def mixed_precision(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=has_bfloat16(self.device))
+
+    @torch.no_grad()
+    def extract(self, photos: Sequence[Image.Image]) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Features and fractional boxes for each of some RGB photos, resized to one `input_shape`."""
+        pixels = torch.from_numpy(np.stack([np.asarray(photo) for photo in photos])).to(self.device) / 255
+        pixels = (pixels - pixels.new_tensor(_IMAGENET_MEAN)) / pixels.new_tensor(_IMAGENET_STD)
+        features, boxes = self.regions(pixels.permute(0, 3, 1, 2))
+        return list(zip(features.float().cpu().numpy(), boxes.float().cpu().numpy(), strict=True))
+
+
+def load_pretrained(kind: Any, name: str, **options: Any) -> nn.Module:
+    """transformers only warns of missing weights, and leaves them random."""
+    from transformers.utils import logging
+
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        network, report = kind.from_pretrained(name, use_safetensors=True, output_loading_info=True, **options)
+    except OSError as error:
+        raise InputError(
+            name,
+            f"cannot be loaded ({str(error).splitlines()[0]})",
+            f"Its first use needs huggingface.co; or run `hf download {name}` elsewhere and copy the hub cache.",
+        ) from error
+    if missing := sorted(report["missing_keys"]):
+        raise InputError(
+            name,
+            f"gave no weights for {len(missing)} parts of the network, such as {missing[0]}",
+            "Install a version of transformers that dcgcn-pyg supports.",
+        )
+    return network
+
+
+def _fold_batch_norms(network: Any, dtype: torch.dtype) -> None:
+    """Make each convolution of a ResNet and its batch norm one convolution, with weights cast once."""
+    for layer in [layer for layer in network.modules() if hasattr(layer, "normalization")]:
+        conv, norm = layer.convolution, layer.normalization
+        conv.weight, conv.bias = fuse_conv_bn_weights(
+            conv.weight, conv.bias, norm.running_mean, norm.running_var, 1e-5, norm.weight, norm.bias
+        )
+        layer.convolution, layer.normalization = conv.to(dtype), nn.Identity()

@@ -1,0 +1,81 @@
+"""DETR's most confident boxes and the whole photo, each with the mean of the backbone's map under it."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from dcgcn_preprocess.cache.manifest import FeatureRecipe
+from dcgcn_preprocess.errors import InputError
+from dcgcn_preprocess.extractors.base import STRIDE, Extractor, load_pretrained
+
+MODEL = "facebook/detr-resnet-50"
+QUERIES = 100
+MAX_ASPECT = 3.0
+
+
+class DetrExtractor(Extractor):
+    """Takes a fixed number of boxes, since a score threshold leaves most photos fewer than ten."""
+
+    def __init__(self, device: str, size: int | None, regions: int | None) -> None:
+        super().__init__(device)
+        self.size, self.count = size or 320, regions or 16
+        if self.count > QUERIES + 1:
+            raise InputError("--regions", f"DETR gives {QUERIES} boxes", f"Ask for at most {QUERIES + 1}.")
+        self.recipe = FeatureRecipe("detr", 2048, {"model": MODEL, "size": self.size, "regions": self.count})
+
+    def input_shape(self, size: tuple[int, int]) -> tuple[int, int]:
+        """The area of a square of side `self.size`, at about the photo's own aspect."""
+        stretch = math.sqrt(min(max(size[0] / size[1], 1 / MAX_ASPECT), MAX_ASPECT))
+        cells = self.size / STRIDE
+        return STRIDE * round(cells * stretch), STRIDE * round(cells / stretch)
+
+    def load(self) -> nn.Module:
+        from transformers import DetrConfig, DetrForObjectDetection, ResNetConfig
+
+        # The checkpoint asks for timm, which needs torchvision. transformers' own ResNet is the same network.
+        config = DetrConfig(backbone_config=ResNetConfig(out_features=["stage4"]), num_labels=91)
+        return load_pretrained(DetrForObjectDetection, MODEL, config=config, key_mapping=_resnet_names())
+
+    def regions(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        maps: list[Tensor] = []
+        detr = self.network.model
+        hook = detr.input_projection.register_forward_pre_hook(lambda _, inputs: maps.append(inputs[0]))
+        with hook, self.mixed_precision():
+            decoded = detr(pixels).last_hidden_state.float()
+        # The heads run in float32: bfloat16 would round a box to a 256th of the photo.
+        confidence = self.network.class_labels_classifier(decoded).softmax(dim=-1)[..., :-1].amax(dim=-1)
+        best = confidence.topk(self.count - 1).indices
+        centre, extent = self.network.bbox_predictor(decoded).sigmoid().take_along_dim(best[..., None], 1).split(2, -1)
+        found = torch.cat([centre - extent / 2, centre + extent / 2], dim=-1).clamp(0, 1)
+        boxes = torch.cat([found, found.new_tensor([0, 0, 1, 1]).expand(len(found), 1, 4)], dim=1)
+        return pool_boxes(maps[0].float(), boxes), boxes
+
+
+def pool_boxes(feature_map: Tensor, boxes: Tensor) -> Tensor:
+    """The mean of `[B, C, H, W]` under fractional boxes `[B, n, 4]`, weighting cells by their covered share."""
+
+    def cover(start: Tensor, end: Tensor, cells: int) -> Tensor:
+        lines = torch.linspace(0, 1, cells + 1, device=boxes.device)
+        start = start.clamp(max=1 - 1e-4)
+        end = end.maximum(start + 1e-4)  # A box without area takes the cell that it lies in.
+        share = (end[..., None].minimum(lines[1:]) - start[..., None].maximum(lines[:-1])).clamp(min=0)
+        return share / share.sum(dim=-1, keepdim=True)
+
+    x1, y1, x2, y2 = boxes.unbind(dim=-1)
+    weights = cover(y1, y2, feature_map.size(2))[..., None] * cover(x1, x2, feature_map.size(3))[..., None, :]
+    return weights.flatten(2) @ feature_map.flatten(2).transpose(1, 2)
+
+
+def _resnet_names() -> dict[str, str]:
+    """From timm's names for a ResNet-50's weights to transformers'."""
+    names = {r"model\.conv1\.": "model.embedder.embedder.convolution."}
+    names[r"model\.bn1\."] = "model.embedder.embedder.normalization."
+    for stage in range(4):
+        old, new = rf"model\.layer{stage + 1}\.(\d+)\.", rf"model.encoder.stages.{stage}.layers.\1."
+        names[old + r"downsample\.0\."] = new + "shortcut.convolution."
+        names[old + r"downsample\.1\."] = new + "shortcut.normalization."
+        for layer in range(3):
+            names[old + rf"conv{layer + 1}\."] = new + f"layer.{layer}.convolution."
+            names[old + rf"bn{layer + 1}\."] = new + f"layer.{layer}.normalization."
+    return names

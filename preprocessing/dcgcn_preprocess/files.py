@@ -1,0 +1,72 @@
+"""Writing that survives being killed, a full disk and a second writer."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from filelock import FileLock, Timeout
+from xxhash import xxh3_64
+
+from dcgcn_preprocess.errors import InputError
+
+LOCK_NAME = ".lock"
+PARTIAL_SUFFIX = ".partial"
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Afterwards `path` holds either all of `content` or what it held before."""
+    partial = path.with_name(f".{path.name}{PARTIAL_SUFFIX}")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        partial.unlink(missing_ok=True)
+        raise cannot_write(path, error) from error
+
+
+def cannot_write(path: Path, error: Exception) -> InputError:
+    reason = getattr(error, "strerror", None) or error
+    return InputError(
+        path,
+        f"cannot be written ({reason})",
+        "Check that the folder exists, is writable and has free disk space, then repeat the command.",
+    )
+
+
+def is_unused(folder: Path) -> bool:
+    """Whether the folder is absent, or holds only what a writer leaves before its first file."""
+    return not folder.exists() or all(
+        path.name == LOCK_NAME or path.name.endswith(PARTIAL_SUFFIX) for path in folder.iterdir()
+    )
+
+
+@contextmanager
+def sole_writer(folder: Path) -> Iterator[None]:
+    """Create the folder and lock it against other writers. The lock goes when the process does."""
+    lock = FileLock(folder / LOCK_NAME)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise InputError(folder, "another command is writing here", "Wait for it to finish.") from None
+    except OSError as error:
+        raise cannot_write(folder, error) from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def stream_checksum(stream: IO[bytes]) -> str:
+    return hashlib.file_digest(stream, xxh3_64).hexdigest()  # type: ignore[arg-type]
+
+
+def file_checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return stream_checksum(file)

@@ -1,0 +1,101 @@
+"""Photos, through an extractor, into a feature set."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+from PIL import Image
+from xxhash import xxh3_64_hexdigest
+
+from dcgcn_preprocess.cache.image_records import encode_image, image_header
+from dcgcn_preprocess.cache.writer import CacheWriter
+from dcgcn_preprocess.errors import InputError
+from dcgcn_preprocess.extractors.base import Extractor
+from dcgcn_preprocess.files import stream_checksum
+from dcgcn_preprocess.image_ids import canonical_image_id
+from dcgcn_preprocess.ingest.feature_set import FeatureSetUpdate, ImageCounts
+from dcgcn_preprocess.ingest.job import Job
+from dcgcn_preprocess.ingest.region_checks import check_image_id, check_regions
+from dcgcn_preprocess.readers.files import open_binary
+from dcgcn_preprocess.readers.photos import read_photo
+from dcgcn_preprocess.records import Regions
+
+
+class _Photo(NamedTuple):
+    path: Path
+    image_id: str
+    fingerprint: int
+
+
+class _Resized(NamedTuple):
+    photo: _Photo
+    size: tuple[int, int]  # before resizing
+    pixels: Image.Image
+
+
+def add_photos(
+    writer: CacheWriter, name: str, paths: Sequence[Path], extractor: Extractor, job: Job
+) -> ImageCounts:
+    """Extraction is slow, so what an interrupted or failed command had extracted is used by the next."""
+    update = FeatureSetUpdate(writer, name, job)
+    update.require(extractor.recipe, f"{paths[0]}")
+    update.recipe = extractor.recipe
+    with writer.draft(resume_as=xxh3_64_hexdigest(msgspec.json.encode([name, extractor.recipe]))) as draft:
+        waiting, resumed = [], 0
+        for photo in _fingerprinted(paths, job):
+            if not update.needs(photo.image_id, photo.fingerprint, f"{photo.path}, image {photo.image_id}"):
+                continue
+            record = draft.left_over(photo.image_id.encode())
+            if record and image_header(record).fingerprint == photo.fingerprint:
+                update.wrote(photo.image_id, record)
+                resumed += 1
+            else:
+                waiting.append(photo)
+        if resumed:
+            job.note(f"resuming: {resumed:,} photos were already extracted")
+
+        advance = job.task("extracting regions", len(waiting), "photos")
+        for batch in _batches_of_one_shape(waiting, extractor, job):
+            found = extractor.extract([resized.pixels for resized in batch])
+            for (photo, size, _), (features, boxes) in zip(batch, found, strict=True):
+                regions = Regions(photo.image_id, features, boxes * (size * 2), size, str(photo.path))
+                check_regions(regions, regions.place)
+                encoded = encode_image(regions, photo.fingerprint)
+                draft.put(photo.image_id.encode(), encoded)
+                update.wrote(photo.image_id, encoded)
+            advance(len(batch))
+        return update.publish(draft, list(dict.fromkeys(path.parent for path in paths)))
+
+
+def _fingerprinted(paths: Sequence[Path], job: Job) -> Iterator[_Photo]:
+    advance = job.task("listing photos", len(paths), "photos")
+    for path in paths:
+        advance(1)
+        image_id = canonical_image_id(path.name)
+        try:
+            check_image_id(image_id, str(path))
+            with open_binary(path) as stream:
+                fingerprint = int(stream_checksum(stream), 16)
+        except InputError as error:
+            job.reject(error)
+        else:
+            yield _Photo(path, image_id, fingerprint)
+
+
+def _batches_of_one_shape(photos: Iterable[_Photo], extractor: Extractor, job: Job) -> Iterator[list[_Resized]]:
+    """Nothing is padded, so a photo's regions do not depend on the photos beside it."""
+    by_shape: defaultdict[tuple[int, int], list[_Resized]] = defaultdict(list)
+    for photo in photos:
+        try:
+            upright = read_photo(photo.path)
+        except InputError as error:
+            job.reject(error)
+            continue
+        shape = extractor.input_shape(upright.size)
+        pixels = upright.resize(shape, Image.Resampling.BICUBIC, reducing_gap=3.0)
+        by_shape[shape].append(_Resized(photo, upright.size, pixels))
+        if len(by_shape[shape]) == extractor.batch_size:
+            yield by_shape.pop(shape)
+    yield from by_shape.values()

@@ -1,0 +1,167 @@
+"""A file of questions, parsed, into a split."""
+
+from collections.abc import Iterator
+from copy import deepcopy
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+from xxhash import xxh3_64
+
+from dcgcn_preprocess.cache.manifest import SplitEntry
+from dcgcn_preprocess.cache.question_records import QuestionRecord, decode_question, encode_question, question_key
+from dcgcn_preprocess.cache.reader import Cache
+from dcgcn_preprocess.cache.verify import is_intact
+from dcgcn_preprocess.cache.writer import CacheWriter, check_name
+from dcgcn_preprocess.errors import InputError
+from dcgcn_preprocess.files import file_checksum
+from dcgcn_preprocess.ingest.job import Job
+from dcgcn_preprocess.parsing import Parser, load_parser
+from dcgcn_preprocess.readers.questions import VISUAL_GENOME, QuestionFile, read_questions
+from dcgcn_preprocess.tree import Tree
+
+_decode_tree = msgspec.json.Decoder(Tree).decode
+
+
+@dataclass(frozen=True)
+class SplitSource:
+    name: str
+    questions: Path
+    annotations: Path | None = None
+    image_data: Path | None = None
+    genome_photos: bool = False
+    parser: str = "spacy"
+    allow_missing_images: bool = False
+
+    def __post_init__(self) -> None:
+        check_name(self.name, "--split")
+
+
+class _Row(NamedTuple):
+    """A question waiting for its tree. Encoded, a million of them fit in a few hundred megabytes."""
+
+    record: bytes
+    image_id: str
+    place: str
+
+
+def add_split(writer: CacheWriter, source: SplitSource, job: Job) -> tuple[SplitEntry, bool]:
+    """Returns the split, and whether this call changed it."""
+    cache = Cache(writer.folder)
+    parser = load_parser(source.parser)
+    file = read_questions(
+        source.questions,
+        annotations=source.annotations,
+        image_data=source.image_data,
+        genome_photos=source.genome_photos,
+    )
+    rows = list(_read(file, source.name, job))
+    for note in file.notes:
+        job.note(note)
+    # Training keeps only those of Genome's questions that are on its own images.
+    rows = _with_images(rows, cache, source.allow_missing_images or file.format == VISUAL_GENOME, job)
+
+    fingerprint = _fingerprint(rows, parser, Path(source.parser))
+    if old := cache.manifest.splits.get(source.name):
+        if old.fingerprint == fingerprint and (not job.replace or is_intact(cache.stores[old.store])):
+            return old, False
+        if not job.replace:
+            raise InputError(
+                source.questions,
+                f"differs from split {source.name!r} of {writer.folder}, in its questions or their parser",
+                "Pass --replace to overwrite it, or choose another --split.",
+            )
+
+    count = answered = 0
+    with writer.draft() as draft:
+        for record in _parsed(rows, parser, job):
+            draft.put(question_key(count), encode_question(record))
+            count += 1
+            answered += bool(record.answers)
+        if not count:
+            raise InputError(source.questions, "gave no usable question", "Mend the rows listed above.")
+        store = draft.finish(writer.stores)
+    names = [path.name for path in (source.questions, source.annotations, source.image_data) if path]
+    entry = SplitEntry(count, answered, file.format, parser.description, names, fingerprint, store)
+    manifest = deepcopy(cache.manifest)
+    manifest.splits[source.name] = entry
+    writer.publish(manifest)
+    return entry, True
+
+
+def _read(file: QuestionFile, name: str, job: Job) -> Iterator[_Row]:
+    advance = job.task(f"reading {name}", None, "questions")
+    places: dict[int | str, str] = {}
+    for question in file.questions:
+        if isinstance(question, InputError):
+            job.reject(question)
+        elif question.question_id in places:
+            problem = f"question id {question.question_id} is a duplicate of {places[question.question_id]}"
+            job.reject(InputError(question.place, problem, "Ids must be unique in a split."))
+        else:
+            places[question.question_id] = question.place
+            record = QuestionRecord(
+                question.question_id,
+                question.image_id,
+                question.text,
+                question.answers,
+                question.consensus,
+                question.answer_type,
+                question.question_type,
+                question.choices,
+            )
+            try:
+                yield _Row(encode_question(record), question.image_id, question.place)
+            except UnicodeEncodeError:
+                job.reject(InputError(question.place, "holds half of a Unicode surrogate pair", "Retype it."))
+        advance(1)
+
+
+def _with_images(rows: list[_Row], cache: Cache, allow_missing: bool, job: Job) -> list[_Row]:
+    if not cache.manifest.features:
+        job.note("the cache has no images yet: add them with `dcgcn-preprocess images` before training")
+        return rows
+    present = {image_id for name in cache.manifest.features for image_id in cache.features(name).store_of}
+    lacking = [row for row in rows if row.image_id not in present]
+    if not lacking:
+        return rows
+    missing = list(dict.fromkeys(row.image_id for row in lacking))
+    summary = f"{len(lacking):,} questions are on {len(missing):,} missing images, such as {', '.join(missing[:5])}"
+    if allow_missing:
+        job.note(summary)
+        return rows
+    remedy = "Add them with `dcgcn-preprocess images`; --allow-missing-images lets them come later."
+    for row in lacking:
+        detail = "" if job.skip_bad else f" ({summary})"
+        job.reject(InputError(row.place, f"image {row.image_id} is not in {cache.folder}{detail}", remedy))
+    return [row for row in rows if row.image_id in present]
+
+
+def _fingerprint(rows: list[_Row], parser: Parser, parses: Path) -> str:
+    digest = xxh3_64(msgspec.json.encode(parser.description, order="sorted"))
+    if parser.description["name"] == "conllu":
+        digest.update(file_checksum(parses).encode())
+    for row in rows:
+        digest.update(row.record)
+    return digest.hexdigest()
+
+
+def _parsed(rows: list[_Row], parser: Parser, job: Job) -> Iterator[QuestionRecord]:
+    """Each distinct text is parsed once, when it first comes up."""
+    texts = list(dict.fromkeys(decode_question(row.record).text for row in rows))
+    advance = job.task("parsing distinct texts", len(texts), "questions")
+    parses = parser.parse(texts)
+    trees: dict[str, bytes | InputError] = {}
+    for row in rows:
+        record = decode_question(row.record)
+        if record.text not in trees:
+            parse = next(parses)
+            trees[record.text] = parse if isinstance(parse, InputError) else msgspec.json.encode(parse)
+            advance(1)
+        tree = trees[record.text]
+        if isinstance(tree, InputError):
+            job.reject(InputError(row.place, tree.problem, tree.remedy))
+        else:
+            record.words, record.heads, record.relations = _decode_tree(tree)
+            yield record
