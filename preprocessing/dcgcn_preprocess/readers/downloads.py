@@ -1,7 +1,7 @@
 """Finds the data sets under a folder by their official file names."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +10,7 @@ from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.image_ids import canonical_image_id
 from dcgcn_preprocess.readers.files import (
     archive_members,
+    file_on_disk,
     first_existing,
     is_archive,
     plain_name,
@@ -65,13 +66,14 @@ _PARTNERS = {
     "cp-train": "cp-test",
     "cp-v1-train": "cp-v1-test",
     "daquar-train": "daquar-test",
+    "cocoqa-train": "cocoqa-test",
 }
 # Genome's and GQA's files have bare numbers too, so a number counts only in one of COCO's folders.
 _IMAGE_NAME = re.compile(r"(coco_(train|val|test)[0-9]{4}_|image)[0-9]+\.")
 _COCO_FOLDER = re.compile(r"(train|val|test)201[457](\.zip)?", re.IGNORECASE)
 _FEATURES_NAME = re.compile(
     r"(karpathy_)?(train|val|trainval|test)(201[45])?(_resnet101_faster_rcnn_genome(_36)?|_obj36)\.tsv(\.[0-9]+)?"
-    r"|(train|val|test2015)(36)?\.hdf5"
+    r"|(train|val|test2015)(_?36)?\.hdf5"
 )
 
 
@@ -96,7 +98,8 @@ class Download:
 def find_download(root: Path) -> Download:
     missing: list[str] = []
     files = _list_files(root, missing)
-    photos = _distinct_images(file for file in files if is_photo(file) and _is_known_image(file))
+    known_photos = (file for file in files if is_photo(file) and _is_known_image(file))
+    photos = sorted(_first_of_each(known_photos, _image_id, missing).values(), key=str)
     feature_files = _feature_files(files, missing)
     splits = [*_official_splits(files, missing), *_cocoqa_splits(files, missing)]
     if not (photos or feature_files or splits):
@@ -136,27 +139,50 @@ def _is_known_image(file: Path) -> bool:
     return bool(_IMAGE_NAME.match(file.name.lower()) or _COCO_FOLDER.fullmatch(file.parent.name))
 
 
-def _distinct_images(files: Iterable[Path]) -> list[Path]:
-    by_id: dict[str, Path] = {}
+def _image_id(photo: Path) -> str:
+    return canonical_image_id(photo.name)
+
+
+def _first_of_each(files: Iterable[Path], key: Callable[[Path], str], missing: list[str]) -> dict[str, Path]:
+    """An archive beside its unpacked copy is usual. Any other repeat may differ, so it is reported."""
+    chosen: dict[str, Path] = {}
+    repeats = []
     for file in files:
-        by_id.setdefault(canonical_image_id(file.name.removesuffix(".gz")), file)
-    return sorted(by_id.values(), key=str)
+        first = chosen.setdefault(key(file), file)
+        if first is not file and (file_on_disk(first) == first) == (file_on_disk(file) == file):
+            repeats.append((first, file))
+    if repeats:
+        first, file = repeats[0]
+        missing.append(
+            f"Passed over files with repeated names ({len(repeats):,}), such as {file} for {first}."
+        )
+    return chosen
 
 
 def _feature_files(files: list[Path], missing: list[str]) -> list[Path]:
     """Of one kind only: two kinds would give one image two sets of regions."""
-    kinds: dict[str, dict[str, Path]] = {}
+    kinds: dict[str, list[Path]] = {}
     for file in filter(is_feature_file, files):
         if kind := _feature_kind(file):
-            name = str(file.parent) if kind == "VinVL" else plain_name(file)
-            kinds.setdefault(kind, {}).setdefault(name, file)
-    ranked = sorted(kinds, key=lambda kind: -len(kinds[kind]))
-    for kind in ranked[1:]:
-        missing.append(
-            f"Chose the {ranked[0]} features. To use the {kind} ones too, such as {min(kinds[kind].values())}, "
-            "add them with `images --features NAME`."
-        )
-    return sorted(kinds[ranked[0]].values(), key=str) if ranked else []
+            kinds.setdefault(kind, []).append(file)
+    if not kinds:
+        return []
+    best, *others = sorted(kinds, key=lambda kind: -len(set(map(plain_name, kinds[kind]))))
+    missing += [
+        f"Chose the {best} features over {kinds[kind][0]} and its like; `images --features NAME` adds those."
+        for kind in others
+    ]
+    key = (lambda file: file.parent.name) if best == "VinVL" else plain_name
+    return sorted(_whole_archives(set(_first_of_each(kinds[best], key, missing).values())), key=str)
+
+
+def _whole_archives(files: set[Path]) -> set[Path]:
+    """An archive stands for its feature files when all of them are wanted."""
+    for archive in set(map(file_on_disk, files)) - files:
+        members = set(filter(is_feature_file, archive_members(archive)))
+        if members <= files:
+            files = files - members | {archive}
+    return files
 
 
 def _feature_kind(file: Path) -> str | None:
@@ -164,7 +190,7 @@ def _feature_kind(file: Path) -> str | None:
     if name.endswith((".npz", ".npy")):
         return name[-3:] if _is_known_image(file) else None
     if name == "features.tsv":
-        return "VinVL" if any(folder.name.startswith("coco") for folder in file.parents[:3]) else None
+        return "VinVL" if any(folder.name.startswith("coco_X152") for folder in file.parents[:3]) else None
     if not _FEATURES_NAME.fullmatch(name) or name.startswith("test2014"):  # VQA does not use test2014
         return None
     source = "HDF5" if ".hdf5" in name else "LXMERT" if "_obj" in name else "bottom-up"
@@ -172,9 +198,8 @@ def _feature_kind(file: Path) -> str | None:
 
 
 def _official_splits(files: list[Path], missing: list[str]) -> list[FoundSplit]:
-    by_name: dict[str, Path] = {}
-    for file in files:
-        by_name.setdefault(plain_name(file), file)
+    wanted = {name.lower() for _, *names in _OFFICIAL for name in names if name}
+    by_name = _first_of_each((file for file in files if plain_name(file) in wanted), plain_name, missing)
     splits: dict[str, FoundSplit] = {}
     lacking: dict[str, str] = {}
     for split, *names in _OFFICIAL:
@@ -202,4 +227,4 @@ def _cocoqa_splits(files: list[Path], missing: list[str]) -> list[FoundSplit]:
             else:
                 absent = " or ".join(part for part, path in paths.items() if not path)
                 missing.append(f"Left out the split {name}: found {file}, but not {absent}.")
-    return sorted(splits.values(), key=lambda split: split.name, reverse=True)
+    return list(splits.values())

@@ -32,8 +32,13 @@ def plain_name(path: Path) -> str:
     return path.name.lower().removesuffix(".gz")
 
 
+def is_folder(path: Path) -> bool:
+    with _explained(path):
+        return path.is_dir()
+
+
 def is_archive(path: Path) -> bool:
-    return path.name.lower().endswith(".zip") and not path.is_dir()
+    return path.name.lower().endswith(".zip") and not is_folder(path)
 
 
 def is_hidden(name: str) -> bool:
@@ -65,6 +70,13 @@ def file_exists(path: Path) -> bool:
         return path.relative_to(archive).as_posix() in _open_archive(archive).NameToInfo
 
 
+def size_on_disk(path: Path) -> int:
+    """Use this in place of `stat`, which knows nothing of archives."""
+    with _explained(path):
+        archive = file_on_disk(path)
+        return path.stat().st_size if archive == path else _member(archive, path).compress_size
+
+
 def first_existing(*candidates: Path) -> Path | None:
     """The first of `candidates` that is there, gzipped or not."""
     spellings = (path.with_name(path.name + suffix) for path in candidates for suffix in ("", ".gz"))
@@ -93,16 +105,15 @@ def open_binary(path: Path, advance: Advance = ignore_progress) -> Iterator[IO[b
                 raise InputError(path, "is a folder or a pipe", "Name a file.")
             stream, stored_share = stack.enter_context(path.open("rb")), 1.0
         else:
-            if not file_exists(path):
-                raise InputError(path, "is not in the archive", "Check the name.")
-            opened = _open_archive(archive)
-            member = opened.getinfo(path.relative_to(archive).as_posix())
-            stream = stack.enter_context(opened.open(member))
+            member = _member(archive, path)
+            stream = stack.enter_context(_open_archive(archive).open(member))
             stored_share = member.compress_size / max(member.file_size, 1)
         is_gzip = stream.peek(2).startswith(_GZIP_MAGIC)
         if advance is not ignore_progress:
             stream = io.BufferedReader(_Metered(stream, advance, stored_share), _CHUNK_BYTES)
-        yield stack.enter_context(gzip.open(stream)) if is_gzip else stream  # type: ignore[misc]
+        if is_gzip:
+            stream = stack.enter_context(gzip.open(stream))
+        yield stream
 
 
 def read_head(path: Path, size: int) -> bytes:
@@ -122,7 +133,7 @@ def read_head(path: Path, size: int) -> bytes:
 def read_whole(path: Path, limit: int, advance: Advance = ignore_progress) -> bytearray:
     content = bytearray()  # grows in place, where joining chunks would need the memory twice
     with open_binary(path, advance) as stream:
-        size = path.stat().st_size if path.is_file() else 0
+        size = size_on_disk(path)
         while size <= limit and (chunk := stream.read(_CHUNK_BYTES)):
             content += chunk
             size = len(content)
@@ -144,6 +155,13 @@ class _Metered(io.RawIOBase):
         return count
 
 
+def _member(archive: Path, path: Path) -> zipfile.ZipInfo:
+    try:
+        return _open_archive(archive).getinfo(path.relative_to(archive).as_posix())
+    except KeyError as error:
+        raise InputError(path, "is not in the archive", "Check the name.") from error
+
+
 def _open_archive(path: Path) -> zipfile.ZipFile:
     status = path.stat()
     return _cached_archive(path.absolute(), (status.st_mtime_ns, status.st_size, os.getpid()))
@@ -163,11 +181,13 @@ def _cached_archive(path: Path, version: object) -> zipfile.ZipFile:
 def _explained(path: Path) -> Iterator[None]:
     try:
         yield
-    except FileNotFoundError as error:
+    except (FileNotFoundError, NotADirectoryError) as error:
         raise InputError(path, "does not exist", "Check the path.") from error
     except PermissionError as error:
         raise InputError(path, "may not be read", "Check its permissions.") from error
     except MemoryError as error:
         raise InputError(path, "does not fit in memory", "Split it, or check the name.") from error
-    except (OSError, UnicodeDecodeError, *DECOMPRESSION_ERRORS) as error:
+    except InputError:
+        raise
+    except (OSError, ValueError, OverflowError, *DECOMPRESSION_ERRORS) as error:
         raise InputError(path, f"is cut short or damaged ({error})", DOWNLOAD_AGAIN) from error

@@ -4,13 +4,22 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.limits import MAX_PIXELS
 from dcgcn_preprocess.readers.files import DOWNLOAD_AGAIN, open_binary, read_head
 
 _FORMATS = ("JPEG", "PNG", "WEBP")
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 # Pillow warns from 89 million pixels on; our own limit takes the place of that.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
@@ -23,7 +32,7 @@ def read_photo(path: Path) -> Image.Image:
             if photo.width * photo.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             photo.load()
-            return _to_rgb(ImageOps.exif_transpose(photo))
+            return _upright_rgb(photo)
         except Image.DecompressionBombError as error:
             raise InputError(path, f"has more than {MAX_PIXELS:,} pixels", "Scale it down.") from error
         except UnidentifiedImageError as error:
@@ -31,6 +40,14 @@ def read_photo(path: Path) -> Image.Image:
             raise InputError(path, "is not a JPEG, PNG or WebP photo", "Save it as one.") from error
         except Exception as error:  # Pillow's decoders raise many kinds
             raise InputError(path, f"is cut short or damaged ({error})", DOWNLOAD_AGAIN) from error
+
+
+def _upright_rgb(photo: Image.Image) -> Image.Image:
+    """`ImageOps.exif_transpose` also rewrites the other tags, and so fails on a camera's odd ones."""
+    turn = _TURNS.get(photo.getexif().get(ExifTags.Base.Orientation, 1))
+    photo = _to_rgb(photo)
+    photo.info.clear()  # so that nothing turns it again
+    return photo if turn is None else photo.transpose(turn)
 
 
 def _to_rgb(photo: Image.Image) -> Image.Image:

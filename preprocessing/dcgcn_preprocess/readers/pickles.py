@@ -63,15 +63,13 @@ def _from_buffer(content: bytes, described: _DType, shape: tuple[int, ...], orde
     return np.frombuffer(_bytes(content), described.dtype).reshape(shape, order=order).view(_Array)
 
 
-_STAND_INS = {
+_STAND_INS: dict[tuple[str, str], Any] = {
     ("numpy", "dtype"): lambda code, *_: _DType(code),
     ("numpy", "ndarray"): None,  # only ever an argument of `_reconstruct`
     ("numpy.core.multiarray", "_reconstruct"): lambda *_: _Array(0),
-    ("numpy.core.multiarray", "scalar"): lambda described, content: _from_buffer(
-        content, described, ()
-    ).item(),
-    ("numpy.core.numeric", "_frombuffer"): lambda *arguments: _from_buffer(*arguments),
-    ("_codecs", "encode"): lambda *arguments: _bytes(*arguments),
+    ("numpy.core.multiarray", "scalar"): lambda dtype, content: _from_buffer(content, dtype, ()).item(),
+    ("numpy.core.numeric", "_frombuffer"): _from_buffer,
+    ("_codecs", "encode"): _bytes,
     ("__builtin__", "bytes"): lambda: b"",
     ("collections", "OrderedDict"): lambda *arguments: OrderedDict(*arguments),
 }

@@ -12,6 +12,7 @@ from dcgcn_preprocess.readers.files import (
     archive_members,
     file_exists,
     is_archive,
+    is_folder,
     is_hidden,
     plain_name,
     read_head,
@@ -72,7 +73,7 @@ def _refuse_folder(error: OSError) -> None:
 
 
 def _sources_in(path: Path) -> Sources:
-    if not path.is_dir() and not is_archive(path):
+    if not is_folder(path) and not is_archive(path):
         return _named_file(path)
     found = Sources([], [])
     for file in walk(path) if path.is_dir() else [path]:

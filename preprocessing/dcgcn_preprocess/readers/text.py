@@ -1,5 +1,6 @@
 """Lines of UTF-8 text."""
 
+import codecs
 import io
 from collections.abc import Iterator
 from functools import partial
@@ -17,7 +18,7 @@ def read_text_head(path: Path) -> str:
     head = read_head(path, MAX_TEXT_LINE_BYTES)
     if head.startswith((ZIP_MAGIC, b"\xd0\xcf\x11\xe0")):
         raise InputError(path, "is a workbook or an archive, not text", SAVE_AS_UTF8)
-    if b"\0" in head[:1024]:
+    if b"\0" in head[:4] or head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise InputError(path, "is not UTF-8 text; it may be UTF-16", SAVE_AS_UTF8)
     return head.decode("utf-8-sig", errors="replace").lstrip()
 

@@ -53,8 +53,8 @@ def read_questions(
         raise InputError(
             source.path,
             "is in no known format of questions",
-            "A CSV file needs a header with the columns image_id and question, and JSON needs records with "
-            "those keys. VQA, VQA-CP, Visual Genome, COCO-QA and DAQUAR are read as they are published.",
+            "A CSV file needs a header with the columns image_id and question; JSON must start with [ or { "
+            "and have those keys. VQA, VQA-CP, Visual Genome, COCO-QA and DAQUAR are read as published.",
         )
     if name != VISUAL_GENOME and (image_data or genome_photos):
         problem = "is not Visual Genome's question_answers.json"

@@ -23,7 +23,7 @@ from dcgcn_preprocess.readers.questions.source import Rows
 from dcgcn_preprocess.records import Question
 
 _MATCH_THE_FILES = "Give the annotations of the same version and split."
-_QUESTIONS_SAMPLED = 1_000
+_RECORDS_SAMPLED = 1_000
 
 
 class Annotation(NamedTuple):
@@ -55,8 +55,7 @@ def read_annotations(path: Path) -> Iterator[Annotation | InputError]:
     """A bad record is yielded; a bad file raises."""
     path = only_file(path)
     records = records_under(read_json(path, Document), "annotations")
-    first = object_or_empty(records[0]) if records else {}
-    if not records or ("question" in first and "answers" not in first):
+    if not records or not any("answers" in object_or_empty(record) for record in records[:_RECORDS_SAMPLED]):
         remedy = "Name the file of answers here, such as v2_mscoco_val2014_annotations.json."
         raise InputError(path, "holds no annotations", remedy)
     for number, record in enumerate(records, 1):
@@ -75,7 +74,7 @@ def join_annotations(questions: Rows, path: Path, notes: list[str]) -> Rows:
             problem = f"question {annotation.question_id} is annotated twice, differently"
             yield InputError(f"{path}, record {number}", problem, "Remove one of the two.")
 
-    sample = list(islice(questions, _QUESTIONS_SAMPLED))
+    sample = list(islice(questions, _RECORDS_SAMPLED))
     sampled = [row for row in sample if isinstance(row, Question)]
     if sampled and not any(str(question.question_id) in by_id for question in sampled):
         problem = f"annotates none of the first {len(sampled):,} questions, from {sampled[0].place}"

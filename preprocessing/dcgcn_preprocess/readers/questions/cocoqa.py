@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from dcgcn_preprocess.errors import InputError
-from dcgcn_preprocess.readers.files import first_existing, plain_name
+from dcgcn_preprocess.readers.files import first_existing, is_folder, plain_name
 from dcgcn_preprocess.readers.questions.fields import question_from_fields
 from dcgcn_preprocess.readers.questions.source import Rows, Source, convert_rows
 from dcgcn_preprocess.readers.text import filled_lines, read_text_head
@@ -19,8 +19,9 @@ _TYPES = {"0": "object", "1": "number", "2": "color", "3": "location"}
 
 
 def recognises(source: Source) -> bool:
-    """By two of the names, since `questions.txt` alone could be anyone's."""
-    return sum(first_existing(_folder(source.path) / name) is not None for name in FILES.values()) > 1
+    """Any folder, or a file by two of the names, since `questions.txt` alone could be anyone's."""
+    found = [name for name in FILES.values() if first_existing(_folder(source.path) / name)]
+    return len(found) > 1 or is_folder(source.path)
 
 
 def read(source: Source) -> Rows:
@@ -30,10 +31,8 @@ def read(source: Source) -> Rows:
             read_text_head(path)
             columns[field] = list(filled_lines(path))
         elif field != "answer_type":
-            raise InputError(folder, f"has no {name}", "Keep COCO-QA's four files in one folder.")
-    if len({len(lines) for lines in columns.values()}) > 1:
-        counts = ", ".join(f"{FILES[field]} has {len(lines):,}" for field, lines in columns.items())
-        raise InputError(folder, f"the files' lines do not go together: {counts}", "Download them again.")
+            raise InputError(folder, f"has no {name}", "Name a file, or a folder with COCO-QA's four files.")
+    _check_aligned(columns, folder)
     rows = (
         (
             f"{folder / FILES['question']}, line {number}",
@@ -42,6 +41,16 @@ def read(source: Source) -> Rows:
         for row, (number, _) in enumerate(columns["question"])
     )
     return convert_rows(rows, _question)
+
+
+def _check_aligned(columns: dict[str, list[tuple[int, str]]], folder: Path) -> None:
+    if len({len(lines) for lines in columns.values()}) > 1:
+        counts = ", ".join(f"{FILES[field]} has {len(lines):,}" for field, lines in columns.items())
+        raise InputError(folder, f"the files' lines do not go together: {counts}", "Download them again.")
+    # Blank lines in different places may be missing values, and skipping those would shift the rest.
+    gapped = [lines for lines in columns.values() if lines and lines[-1][0] - lines[0][0] >= len(lines)]
+    if len({tuple(number for number, _ in lines) for lines in gapped}) > 1:
+        raise InputError(folder, "the files have blank lines in different places", "Fill or remove them.")
 
 
 def _folder(path: Path) -> Path:

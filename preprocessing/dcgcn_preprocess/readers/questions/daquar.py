@@ -14,12 +14,16 @@ _CLOSING = re.compile(r"(?: (?:in|on|of))?(?: (?:the|this))? (image[0-9]+) ?\?$"
 
 
 def recognises(source: Source) -> bool:
-    first, _, third, *_ = [*filter(None, map(str.strip, source.head[:4096].splitlines())), "", "", ""]
-    return bool(_CLOSING.search(first) or _IMAGE.fullmatch(third))
+    lines = map(_single_spaced, source.head[:1024].splitlines())
+    return any(_CLOSING.search(line) or _IMAGE.fullmatch(line) for line in lines)
 
 
 def read(source: Source) -> Rows:
     return convert_rows(_records(source), _question)
+
+
+def _single_spaced(line: str) -> str:
+    return " ".join(line.split())
 
 
 def _records(source: Source) -> Iterator[tuple[str, list[str]]]:
@@ -30,7 +34,7 @@ def _records(source: Source) -> Iterator[tuple[str, list[str]]]:
             yield f"{source.path}, line {start}", lines
             lines = []
         start = start if lines else number
-        lines = [*lines[:3], line]
+        lines = [*lines[:3], _single_spaced(line)]
     yield f"{source.path}, line {start}", lines
 
 
@@ -40,7 +44,7 @@ def _question(lines: list[str], position: int, place: str) -> Question:
     elif len(lines) == 2 and not _IMAGE.fullmatch(lines[1]) and (closing := _CLOSING.search(lines[0])):
         image_id = closing[1]
     else:
-        remedy = "A record is a question ending like `in the image3 ?` and an answer, or a question, an answer and `image3`."
+        remedy = "Give a question ending like `in the image3 ?` and its answer, or put `image3` after them."
         raise InputError(place, "the record has a line too few or too many, or names no image", remedy)
     # The image's number says nothing about the picture, and would let a model learn answers by heart.
     text = _IMAGE.sub("image", _CLOSING.sub(" ?", lines[0]))

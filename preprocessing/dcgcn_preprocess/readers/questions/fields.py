@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from dcgcn_preprocess.errors import InputError
-from dcgcn_preprocess.image_ids import checked_image_id
+from dcgcn_preprocess.image_ids import checked_image_id, refuse_spreadsheet_damage
 from dcgcn_preprocess.limits import MAX_QUESTION_CHARACTERS
 from dcgcn_preprocess.readers.json_files import JSON_ERRORS, decode_record
 from dcgcn_preprocess.records import Question
@@ -27,10 +27,6 @@ _FIELDS = {
     "questiontype": "question_type",
     "multiplechoices": "multiple_choices",
 }
-# A number as spreadsheets display it: 4.59E+05, 458,752, 42,0.
-_FORMATTED_NUMBER = re.compile(
-    r"[0-9]([.,][0-9]+)?E\+[0-9]+|[0-9]+([,'\u2019\s][0-9]+)+(\.[0-9]+)?", re.IGNORECASE
-)
 _WRITE_A_LIST = 'Write them as a JSON list, ["red", "pink"], or as red|pink.'
 _OBJECT = msgspec.json.Decoder(dict[str, Any])
 
@@ -56,13 +52,14 @@ def question_from_fields(fields: Mapping[Any, Any], position: int, place: str) -
     elif answer not in (None, ""):
         consensus = answer if answers and consensus is None else consensus
         answers = answers or (answer_text(answer, place),)
+    consensus = None if consensus in (None, "") else answer_text(consensus, place)
     return Question(
         question_id=position if question_id in (None, "") else identifier(question_id, "question_id", place),
         image_id=checked_image_id(identifier(fields.get("image_id"), "image_id", place), place),
         text=_question_text(fields.get("question"), place),
         place=place,
-        answers=answers,
-        consensus=None if consensus in (None, "") else answer_text(consensus, place),
+        answers=answers or (() if consensus is None else (consensus,)),
+        consensus=consensus,
         answer_type=_label(fields, "answer_type", place),
         question_type=_label(fields, "question_type", place),
         choices=_answer_list(fields.get("multiple_choices"), place),
@@ -80,9 +77,7 @@ def identifier(value: object, name: str, place: str) -> int | str:
         raise InputError(
             place, f"the {name} is {value!r:.60}", "Use text, or a whole number of up to 18 digits."
         )
-    if _FORMATTED_NUMBER.fullmatch(value):
-        problem = f"the {name} {value!r:.60} is a number that a spreadsheet has reformatted"
-        raise InputError(place, problem, "Format the column as text, and save it again.")
+    refuse_spreadsheet_damage(value, name, place)
     return value
 
 
@@ -105,14 +100,14 @@ def _question_text(value: object, place: str) -> str:
     if len(value) > MAX_QUESTION_CHARACTERS:
         problem = f"the question has {len(value):,} characters"
         raise InputError(place, problem, f"Shorten it to {MAX_QUESTION_CHARACTERS:,}.")
-    return value.strip()
+    return " ".join(value.split())
 
 
 def _label(fields: Mapping[Any, Any], name: str, place: str) -> str | None:
     value = fields.get(name)
     if isinstance(value, list | dict):
         raise InputError(place, f"the {name} is {value!r:.60}", "Give text.")
-    return None if value in (None, "") else str(value)
+    return None if value is None else str(value).strip().lower() or None
 
 
 def _answer_list(value: object, place: str) -> tuple[str, ...]:

@@ -13,7 +13,7 @@ from dcgcn_preprocess.readers.text import read_lines
 
 _DELIMITERS = ",;\t|"
 _LINES_SEARCHED = 50
-_WHOLE_NUMBER = re.compile(r"(0|[1-9][0-9]{0,17})(\.0+)?")
+_WHOLE_NUMBER = re.compile(r"(0|[1-9][0-9]{0,17})(\.00?)?")
 _QUOTE_CELLS = 'Put quotes around a cell that holds the separator or a quote, and double its own quotes ("").'
 
 

@@ -7,7 +7,7 @@ import msgspec
 from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.image_ids import canonical_image_id
 from dcgcn_preprocess.readers.files import only_file, plain_name
-from dcgcn_preprocess.readers.json_files import decode_record, read_json
+from dcgcn_preprocess.readers.json_files import decode_record, read_json, records_under
 from dcgcn_preprocess.readers.questions import vqa
 from dcgcn_preprocess.readers.questions.fields import question_from_fields
 from dcgcn_preprocess.readers.questions.source import Rows, Source
@@ -72,7 +72,7 @@ def _coco_ids(path: Path) -> dict[str, _Id]:
 
 def _read_pairs(source: Source, coco_ids: dict[str, _Id] | None) -> Rows:
     position = outside_coco = 0
-    for number, record in enumerate(source.document, 1):
+    for number, record in enumerate(records_under(source.document, "images") or [], 1):
         try:
             image: _Image = decode_record(_IMAGE, record, f"{source.path}, record {number}")
         except InputError as error:

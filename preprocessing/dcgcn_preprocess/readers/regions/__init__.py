@@ -39,4 +39,5 @@ def _read_file(path: Path, advance: Advance) -> Iterator[Regions | InputError]:
         for module in FORMATS.values():
             if module.SIGNATURE.search(head):
                 return module.read(path, advance)
-    raise InputError(path, "is in no known format of region features", f"Use one of: {', '.join(FORMATS)}.")
+    remedy = f"Use one of: {', '.join(FORMATS)}. A TSV is UTF-8, with tabs between unquoted columns."
+    raise InputError(path, "is in no known format of region features", remedy)

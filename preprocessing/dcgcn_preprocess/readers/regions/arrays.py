@@ -9,12 +9,16 @@ import numpy as np
 from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.limits import MAX_FEATURE_WIDTH, MAX_PICKLE_BYTES, MAX_REGIONS
 from dcgcn_preprocess.readers.pickles import load_plain_pickle
-from dcgcn_preprocess.readers.regions.checks import EXTRACT_AGAIN
+from dcgcn_preprocess.readers.regions.checks import EXTRACT_AGAIN, check_region_count
 
 
-def read_array(stream: IO[bytes], place: str) -> np.ndarray:
+def read_array(stream: IO[bytes], place: str, *, a_row_a_region: bool = False) -> np.ndarray:
     shape, is_fortran, dtype = _read_header(stream, place)
-    if dtype.kind not in "fiuSU" or not 0 < dtype.itemsize <= 64:
+    if a_row_a_region and shape:
+        check_region_count(shape[0], place)
+    is_number = dtype.kind in "fiu" and dtype.itemsize <= 8
+    is_short_text = dtype.kind in "SU" and not shape and 0 < dtype.itemsize <= 64  # a size copied from a TSV
+    if not (is_number or is_short_text):
         raise InputError(place, f"holds an array of type {dtype}", "Save plain numbers.")
     values = math.prod(max(length, 1) for length in shape)
     if values > MAX_REGIONS * MAX_FEATURE_WIDTH or min(shape, default=0) < 0 or len(shape) > 4:

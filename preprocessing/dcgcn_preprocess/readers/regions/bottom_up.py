@@ -1,4 +1,4 @@
-"""The TSV of bottom-up-attention: image_id, image_w, image_h, num_boxes, boxes, features."""
+"""The TSV of bottom-up-attention, with the width before the height."""
 
 import re
 from collections.abc import Iterator
@@ -10,11 +10,12 @@ from dcgcn_preprocess.readers.regions.checks import checked_regions
 from dcgcn_preprocess.readers.regions.tsv import decode_floats, read_rows, region_count
 from dcgcn_preprocess.records import Regions
 
+_COLUMNS = ("image_id", "image_w", "image_h", "num_boxes", "boxes", "features")
 SIGNATURE = re.compile(rb"^[^\t\n]*(\t[-0-9.]+){3}\t[^\t\n]*(\t[^\t\n]*)?\s*$", re.MULTILINE)
 
 
 def read(path: Path, advance: Advance) -> Iterator[Regions | InputError]:
-    return read_rows(path, advance, 6, parse_row)
+    return read_rows(path, advance, _COLUMNS, parse_row)
 
 
 def parse_row(name: str, fields: list[memoryview], place: str) -> Regions:

@@ -37,7 +37,7 @@ def check_feature_shape(shape: tuple[int, ...], place: str) -> None:
 
 
 def checked_regions(
-    name: object, features: np.ndarray, boxes: np.ndarray, width: object, height: object, place: str
+    name: int | str, features: np.ndarray, boxes: np.ndarray, width: object, height: object, place: str
 ) -> Regions:
     """From features [regions, width] and boxes [regions, 4]."""
     check_feature_shape(features.shape, place)

@@ -17,6 +17,7 @@ from dcgcn_preprocess.records import Regions
 SIGNATURE = re.compile(rb"\A\x89HDF\r\n")
 _ARRAYS = ("image_features", "image_bb", "spatial_features")
 _H5PY_ERRORS = (OSError, KeyError, ValueError, TypeError, RuntimeError, OverflowError, MemoryError)
+_CHUNK_CACHE_BYTES = 2**27  # or a compressed file is unpacked anew for each image
 _SAME_DOWNLOAD = "Use the id map that was made with this file."
 
 
@@ -28,7 +29,7 @@ def read(path: Path, advance: Advance) -> Iterator[Regions | InputError]:
     if not path.is_file() or not h5py.is_hdf5(path):
         raise InputError(path, "is an HDF5 file inside an archive", "Unpack it first.")
     try:
-        with h5py.File(path, "r", locking=False) as file:
+        with h5py.File(path, "r", locking=False, rdcc_nbytes=_CHUNK_CACHE_BYTES) as file:
             names = (*_ARRAYS, "pos_boxes") if "pos_boxes" in file else _ARRAYS
             if missing := [name for name in names if not isinstance(file.get(name), h5py.Dataset)]:
                 raise InputError(path, f"has no {' and no '.join(missing)}", "Use BAN's or ReGAT's files.")
@@ -54,9 +55,8 @@ def _read_images(
         raise InputError(
             path, f"its features and boxes do not go together: {shapes}", "Use BAN's or ReGAT's files."
         )
-    images = len(features if spans is None else spans)
-    ids, file_size = _read_id_map(path, images), path.stat().st_size
-    for done, (row, name) in enumerate(ids):
+    ids, file_size = _read_id_map(path, boxes if spans is None else spans), path.stat().st_size
+    for row, name in ids:
         place = f"{path}, row {row} (image {name})"
         try:
             rows: int | slice = row
@@ -75,7 +75,7 @@ def _read_images(
             )
         except InputError as error:
             yield error
-        advance(file_size * (done + 1) // len(ids) - file_size * done // len(ids))
+        advance(file_size * (row + 1) // len(ids) - file_size * row // len(ids))
 
 
 def _image_size(boxes: np.ndarray, scaled: np.ndarray, place: str) -> tuple[int, int]:
@@ -88,8 +88,8 @@ def _image_size(boxes: np.ndarray, scaled: np.ndarray, place: str) -> tuple[int,
     return round(np.median(width)), round(np.median(height))
 
 
-def _read_id_map(path: Path, images: int) -> list[tuple[int, int | str]]:
-    """(row, image id), in the order of the rows."""
+def _read_id_map(path: Path, per_image: Any) -> list[tuple[int, int | str]]:
+    """(row, image id), in the order of the rows of `per_image` [images, ...]."""
     name = f"{path.stem}_imgid2idx.pkl"
     folder = path.absolute().parent
     found = first_existing(folder / name, folder / "imgids" / name, folder.parent / "imgids" / name)
@@ -100,7 +100,10 @@ def _read_id_map(path: Path, images: int) -> list[tuple[int, int | str]]:
         isinstance(image, int | str) and isinstance(row, int) for image, row in rows.items()
     ):
         raise InputError(found, "is not a map from image ids to rows", _SAME_DOWNLOAD)
-    if not rows or len(rows) != images or sorted(rows.values()) != list(range(images)):
-        problem = f"its {len(rows):,} ids do not match the {images:,} images in {path}"
+    count, images = len(rows), len(per_image)
+    # BAN leaves rows of zeros at the end for images that its TSV lacked.
+    has_unnamed_image = count < images and per_image[count, :2].any()
+    if not 0 < count <= images or has_unnamed_image or sorted(rows.values()) != list(range(count)):
+        problem = f"its {count:,} ids do not match the {images:,} images in {path}"
         raise InputError(found, problem, _SAME_DOWNLOAD)
     return sorted((row, image) for image, row in rows.items())

@@ -1,4 +1,4 @@
-"""LXMERT's TSV: img_id, img_h, img_w, four columns of labels, num_boxes, boxes, features."""
+"""LXMERT's TSV, with the height before the width."""
 
 import re
 from collections.abc import Iterator
@@ -10,11 +10,13 @@ from dcgcn_preprocess.readers.regions import bottom_up
 from dcgcn_preprocess.readers.regions.tsv import read_rows
 from dcgcn_preprocess.records import Regions
 
+_LABELS = ("objects_id", "objects_conf", "attrs_id", "attrs_conf")
+_COLUMNS = ("image_id", "image_h", "image_w", *_LABELS, "num_boxes", "boxes", "features")
 SIGNATURE = re.compile(rb"^[^\t\n]*(\t[-0-9.]+){2}(\t[^\t\n]*){4}\t[-0-9.]+\t", re.MULTILINE)
 
 
 def read(path: Path, advance: Advance) -> Iterator[Regions | InputError]:
-    return read_rows(path, advance, 10, _parse_row)
+    return read_rows(path, advance, _COLUMNS, _parse_row)
 
 
 def _parse_row(name: str, fields: list[memoryview], place: str) -> Regions:

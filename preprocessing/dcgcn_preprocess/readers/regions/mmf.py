@@ -26,7 +26,7 @@ def read(path: Path, advance: Advance) -> Iterator[Regions | InputError]:
 
 def _regions(path: Path, advance: Advance) -> Regions:
     with open_binary(path, advance) as stream:
-        features = read_array(stream, str(path))
+        features = read_array(stream, str(path), a_row_a_region=True)
     name = Path(path.name.removesuffix(".gz")).stem
     info_path = first_existing(path.with_name(f"{name}_info.npy"))
     if info_path is None:
@@ -40,5 +40,5 @@ def _regions(path: Path, advance: Advance) -> Regions:
         boxes = np.asarray(info["bbox"])
     except ValueError as error:
         raise InputError(info_path, "its bbox is not an array", EXTRACT_AGAIN) from error
-    # `num_boxes` counts only the confident regions; like MMF, we use them all.
+    # `num_boxes` counts only the confident regions; the rows after them are real regions too.
     return checked_regions(name, features, boxes, info["image_width"], info["image_height"], str(path))

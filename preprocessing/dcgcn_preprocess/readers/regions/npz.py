@@ -17,8 +17,8 @@ from dcgcn_preprocess.records import Regions
 
 SIGNATURE = re.compile(rb"\APK\x03\x04")
 _KEYS = {
-    "features": ("x", "features"),
     "boxes": ("bbox", "boxes"),
+    "features": ("x", "features"),
     "image width": ("image_w", "width"),
     "image height": ("image_h", "height"),
 }
@@ -37,7 +37,7 @@ def _regions(path: Path, content: bytearray) -> Regions:
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             keys = {name.removesuffix(".npy") for name in archive.namelist()}
-            features, boxes, width, height = (_array(archive, keys, meaning, place) for meaning in _KEYS)
+            boxes, features, width, height = (_array(archive, keys, meaning, place) for meaning in _KEYS)
     except InputError:
         raise
     except (OSError, ValueError, KeyError, OverflowError, *DECOMPRESSION_ERRORS) as error:
@@ -52,8 +52,11 @@ def _array(archive: zipfile.ZipFile, keys: set[str], meaning: str, place: str) -
     if key is None:
         remedy = f"Save the {meaning} under the key {' or '.join(_KEYS[meaning])}."
         raise InputError(place, f"has no {meaning}, only the keys {', '.join(sorted(keys)):.200}", remedy)
-    with archive.open(f"{key}.npy") as stream:
-        return read_array(stream, f"{place}, key {key}")
+    member = archive.getinfo(f"{key}.npy")
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # others unpack without bound
+        raise InputError(place, "is not compressed as NumPy does it", "Save it with np.savez_compressed.")
+    with archive.open(member) as stream:
+        return read_array(stream, f"{place}, key {key}", a_row_a_region=meaning == "boxes")
 
 
 def _is_transposed(features: np.ndarray, regions: int, keys: set[str], place: str) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 import pybase64
 
 from dcgcn_preprocess.errors import InputError
-from dcgcn_preprocess.limits import MAX_FEATURE_LINE_BYTES, MAX_IMAGE_ID_BYTES
+from dcgcn_preprocess.limits import MAX_FEATURE_LINE_BYTES
 from dcgcn_preprocess.readers.files import Advance, open_binary
 from dcgcn_preprocess.readers.regions.checks import EXTRACT_AGAIN, check_region_count, whole_number
 from dcgcn_preprocess.records import Regions
@@ -19,29 +19,36 @@ RowParser = Callable[[str, list[memoryview], str], Regions]
 _BOM = b"\xef\xbb\xbf"
 _HEADER_NAMES = ("image_id", "img_id")
 _MOST_COLUMNS = 16
+_MOST_NAME_BYTES = 4_096  # a whole path
 
 
-def read_rows(path: Path, advance: Advance, columns: int, parse: RowParser) -> Iterator[Regions | InputError]:
+def read_rows(
+    path: Path, advance: Advance, columns: tuple[str, ...], parse: RowParser
+) -> Iterator[Regions | InputError]:
     with open_binary(path, advance) as stream:
         for number in count(1):
             line = stream.readline(MAX_FEATURE_LINE_BYTES + 1)
             if not line:
                 return
             fields = _split(line.removeprefix(_BOM))
-            name = (
-                bytes(fields[0][: MAX_IMAGE_ID_BYTES + 1]).decode(errors="replace").strip() if fields else ""
-            )
+            name = _text(fields[0]) if fields else ""
             place = f"{path}, line {number} (image {name[:60]})"
             if len(line) > MAX_FEATURE_LINE_BYTES:
                 limit = f"{MAX_FEATURE_LINE_BYTES // 2**20} MiB"
                 yield InputError(place, f"the line is over the limit of {limit}", EXTRACT_AGAIN)
                 while line and not line.endswith(b"\n"):
                     line = stream.readline(2**20)
-            elif not fields or name.lower() in _HEADER_NAMES:
-                continue
-            elif len(fields) != columns:
-                yield InputError(place, f"the row has {len(fields)} columns, not {columns}", EXTRACT_AGAIN)
-            else:
+            elif len(fields) > len(columns) and b"\r" in line.rstrip():
+                raise InputError(
+                    path, "ends its lines with a carriage return alone", "End them with a newline."
+                )
+            elif name.lower() in _HEADER_NAMES:
+                _check_header(fields, columns, f"{path}, line {number}")
+            elif len(fields) not in (0, len(columns)):
+                yield InputError(
+                    place, f"the row has {len(fields)} columns, not {len(columns)}", EXTRACT_AGAIN
+                )
+            elif fields:
                 try:
                     yield parse(name, fields[1:], place)
                 except InputError as error:
@@ -56,6 +63,8 @@ def region_count(field: object, place: str) -> int:
 
 def decode_floats(field: memoryview, rows: int, meaning: str, place: str) -> np.ndarray:
     """float32 [rows, any width]."""
+    if field[:1] == b" " or field[-1:] == b" ":
+        field = memoryview(bytes(field).strip())
     if field[:2] == b"b'" and field[-1:] == b"'":  # a Python 2 writer, run under Python 3
         field = field[2:-1]
     try:
@@ -68,11 +77,22 @@ def decode_floats(field: memoryview, rows: int, meaning: str, place: str) -> np.
     return np.frombuffer(data, "<f4").reshape(rows, -1)
 
 
+def _check_header(fields: list[memoryview], columns: tuple[str, ...], place: str) -> None:
+    """The originals have none. One in another order would swap width and height unnoticed."""
+    names = [_text(field).lower().replace("img_", "image_") for field in fields]
+    if tuple(names) != columns:
+        raise InputError(place, f"the columns are {', '.join(names)}", f"Make them {', '.join(columns)}.")
+
+
+def _text(field: memoryview) -> str:
+    return bytes(field[:_MOST_NAME_BYTES]).decode(errors="replace").strip()
+
+
 def _split(line: bytes) -> list[memoryview]:
     """Views, because `split` and `strip` would each copy 400 KB."""
     tail = line[-64:]
     end = len(line) - len(tail) + len(tail.rstrip())
-    view, fields, start = memoryview(line), [], 0
+    view, fields, start = memoryview(line), list[memoryview](), 0
     while len(fields) < _MOST_COLUMNS and (tab := line.find(b"\t", start, end)) >= 0:
         fields.append(view[start:tab])
         start = tab + 1

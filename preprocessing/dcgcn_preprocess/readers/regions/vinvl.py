@@ -43,7 +43,9 @@ class _Size(msgspec.Struct):
 def read(path: Path, advance: Advance) -> Iterator[Regions | InputError]:
     size_file = _find_size_file(path)
     parse = partial(_parse_row, _read_sizes(size_file), size_file)
-    return read_rows(path, advance, 2 if re.search(_OSCAR, read_head(path, 2**22)) else 3, parse)
+    is_oscar = re.search(_OSCAR, read_head(path, 2**22))
+    columns = ("image_id", "features") if is_oscar else ("image_id", "num_boxes", "features")
+    return read_rows(path, advance, columns, parse)
 
 
 def _parse_row(
