@@ -19,7 +19,7 @@ class Parser(ABC):
     """Turns texts into trees. `description` says how, for caches and runs to record."""
 
     description: dict[str, str]
-    batch_size = 512
+    batch_size = 256
 
     def parse(self, texts: Iterable[str]) -> Iterator[Tree | InputError]:
         """For each text in order, its tree or the reason why it has none."""

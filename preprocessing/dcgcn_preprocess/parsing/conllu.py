@@ -27,7 +27,9 @@ class ConlluParser(Parser):
             self.by_text.setdefault(_text_key(text), packed)
             self.by_letters.setdefault(_letters_key(text), packed)
         if not self.by_text:
-            raise InputError(path, "the file holds no sentences", "Check that the parser finished writing it.")
+            raise InputError(
+                path, "the file holds no sentences", "Check that the parser finished writing it."
+            )
         self.description = {"name": "conllu", "conversion": CONVERSION_VERSION}
 
     def parse_batch(self, texts: list[str]) -> Iterator[Tree | InputError]:

@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 
 from dcgcn_preprocess.tree import ROOT, Tree
 
+FORMS_OF_BE = frozenset(["be", "am", "is", "are", "was", "were", "been", "being", "'s", "'re", "'m", "ai"])
+SUBJECTS = ("nsubj", "nsubjpass", "csubj", "csubjpass")
+
 
 @dataclass(eq=False, slots=True)
 class Node:
@@ -47,13 +50,20 @@ class Node:
                 child.attach(heir)
         self.attach(heir, label)
 
+    def descendants(self) -> list["Node"]:
+        """In the order of the text."""
+        found = list(self.children)
+        for node in found:
+            found += node.children
+        return sorted(found)
+
     @property
     def is_verb(self) -> bool:
         return self.tag.startswith(("VB", "MD"))
 
     @property
-    def is_noun(self) -> bool:
-        return self.tag.startswith("NN")
+    def is_be(self) -> bool:
+        return self.word in FORMS_OF_BE and self.is_verb
 
     @property
     def is_nominal(self) -> bool:
@@ -62,9 +72,16 @@ class Node:
     @property
     def is_wh_phrase(self) -> bool:
         """Whether this heads a phrase such as "what", "which dog" or "how many people"."""
-        return self.tag.startswith("W") or any(
-            child < self and child.is_wh_phrase for child in self.labelled("det", "amod", "advmod", "poss")
-        )
+        node: Node | None = self
+        while node and not node.tag.startswith("W"):
+            modifier = node.child("det", "amod", "advmod", "poss", "compound")
+            node = modifier if modifier and modifier < node else None
+        return node is not None
+
+    @property
+    def is_stranded(self) -> bool:
+        """Whether this is a preposition with no object after it."""
+        return self.label == "prep" and not self.child("pobj", "pcomp", "prep")
 
 
 def linked_nodes(

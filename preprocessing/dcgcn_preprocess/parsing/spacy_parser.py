@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.parsing.base import CONVERSION_VERSION, Parser
 from dcgcn_preprocess.parsing.node import Node, linked_nodes
+from dcgcn_preprocess.parsing.repairs import repaired
 from dcgcn_preprocess.parsing.text import as_written_question
 from dcgcn_preprocess.parsing.universal import to_universal
 from dcgcn_preprocess.tree import ROOT, Tree
@@ -18,9 +19,14 @@ UNUSED_COMPONENTS = ("attribute_ruler", "lemmatizer", "ner", "senter")
 class SpacyParser(Parser):
     def __init__(self, pipeline: str = "en_core_web_sm") -> None:
         import spacy
+        from thinc.api import use_ops
+        from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
+        # NumPy multiplies these small matrices faster than spaCy's own BLIS, but only on one thread.
+        self.thread_pools = ThreadpoolController()
         try:
-            self.nlp = spacy.load(pipeline, exclude=UNUSED_COMPONENTS)
+            with use_ops("numpy", use_blis=False):
+                self.nlp = spacy.load(pipeline, exclude=UNUSED_COMPONENTS)
         except OSError as error:
             remedy = f"Install it with `python -m spacy download {pipeline}`."
             raise InputError(pipeline, "this spaCy pipeline is not installed", remedy) from error
@@ -36,9 +42,9 @@ class SpacyParser(Parser):
 
     def parse_batch(self, texts: list[str]) -> list[Tree]:
         # Outside a memory zone, spaCy's vocabulary keeps every new word for ever.
-        with self.nlp.memory_zone():
+        with self.nlp.memory_zone(), self.thread_pools.limit(limits=1, user_api="blas"):
             documents = self.nlp.pipe(map(as_written_question, texts), batch_size=self.batch_size)
-            return [to_universal(nodes_of(document)) for document in documents]
+            return [to_universal(repaired(nodes_of(document))) for document in documents]
 
 
 def nodes_of(document: "Doc") -> list[Node]:
