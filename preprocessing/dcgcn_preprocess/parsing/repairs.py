@@ -34,6 +34,8 @@ def repaired(nodes: list[Node]) -> list[Node]:
         if node.is_be and node.label == "root":
             _find_existential(node)
             _find_predicate(node)
+        elif node is nodes[0] and node.word in ("do", "does", "did") and node.label == "root":
+            _dig_out_verb(node)
     for node in nodes:
         if node.is_verb and not node.is_be:
             _find_fronted_object(node)
@@ -90,7 +92,8 @@ def _main_participle(be: Node, inverted: list[Node], fronted: Node | None) -> No
 
 def _is_loose(participle: Node, be: Node) -> bool:
     """Whether it follows a noun, in no clause of its own."""
-    if participle.child("aux", "auxpass", "mark") or participle.label == "conj":
+    introducer = participle.child("aux", "auxpass", "mark")
+    if (introducer and introducer.word != "being") or participle.label == "conj":
         return False
     node = participle
     while node.head and node.head is not be:
@@ -135,23 +138,43 @@ def _dig_out_predicate(be: Node, subject: Node) -> None:
         subject.label = "attr"
 
 
+def _dig_out_verb(do: Node) -> None:
+    """The verb of "Does the cat like it?" or "Did the plane crash?" passes for a preposition or a noun."""
+    subject = do.child("nsubj", "dobj")
+    if not subject:
+        return
+    phrase = sorted([subject, *subject.descendants()])
+    likes = [node for node in phrase if node.word == "like" and node.child("pobj")]
+    nouns = [node for node in phrase if node.tag == "NN" and _nouns_before(node)]
+    if likes:
+        verb = likes[0]
+        verb.labelled("pobj")[0].label = "dobj"
+    elif nouns:
+        verb = nouns[-1]
+        _split_from_noun(verb, do)
+    else:
+        return
+    subject.label, verb.tag = "nsubj", "VB"
+    do.hand_over(verb, "aux")
+
+
 def _nouns_before(predicate: Node) -> list[Node]:
     """Before a verb, an adjective stands for a noun: "What is the man on the right wearing?"."""
     labels = ("compound", "nmod", "amod") if predicate.is_verb else ("compound", "nmod")
     return [noun for noun in predicate.labelled(*labels) if noun < predicate]
 
 
-def _split_from_noun(predicate: Node, be: Node, unless: tuple[str, ...] = ()) -> bool:
+def _split_from_noun(predicate: Node, verb: Node, unless: tuple[str, ...] = ()) -> bool:
     """In "Is the shirt blue?", free "shirt" from being a compound of "blue", and give it "blue"'s place."""
     nouns = _nouns_before(predicate)
     if not nouns or predicate.children[0].word in unless:
         return False
     noun = nouns[-1]
-    noun.attach(predicate.head, "nsubj" if predicate.head is be else predicate.label)
+    noun.attach(predicate.head, "nsubj" if predicate.head is verb else predicate.label)
     for modifier in predicate.labelled(*BEFORE_NOUN):
         if modifier < noun:
             modifier.attach(noun)
-    predicate.attach(be)
+    predicate.attach(verb)
     return True
 
 

@@ -41,6 +41,10 @@ TREES = {
         "is/cop>cow this/nsubj>cow a/det>cow *cow or/cc>bull a/det>bull bull/conj>cow",
     "Look at the dog. Is it asleep?":
         "*look at/case>dog the/det>dog dog/obl>look is/cop>asleep it/nsubj>asleep asleep/parataxis>look",
+    "Did this plane crash?": "did/aux>crash this/det>plane plane/nsubj>crash *crash",
+    "Does the dog like the cat?": "does/aux>like the/det>dog dog/nsubj>like *like the/det>cat cat/obj>like",
+    "Is the surfboard being used?":
+        "is/aux>used the/det>surfboard surfboard/nsubj:pass>used being/aux:pass>used *used",
     "Why?": "*why",
 }  # fmt: skip
 QUESTION_PIECES = (

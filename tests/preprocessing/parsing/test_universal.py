@@ -51,7 +51,7 @@ CONVERSIONS = [
 ]
 TOKENS = (
     "is/VBZ is/VBZ is/VBZ what/WP what/WDT where/WRB there/EX this/DT dog/NN cat/NN blue/JJ wearing/VBG "
-    "made/VBN on/IN because/IN of/IN such/JJ as/IN to/TO or/CC 's/POS ?/."
+    "made/VBN do/VBP like/IN on/IN because/IN of/IN such/JJ as/IN to/TO or/CC 's/POS ?/."
 )
 LABELS = (
     "nsubj nsubj attr attr acomp dobj prep prep pobj pobj pcomp ccomp acl relcl aux auxpass det amod "
