@@ -12,6 +12,10 @@ from dcgcn_preprocess.records import Regions
 EXTRACT_AGAIN = "Download or extract this image's features again."
 
 
+def naming_image(error: InputError, name: object) -> InputError:
+    return InputError(f"{error.place}, image {name!s:.60}", error.problem, error.remedy)
+
+
 def whole_number(value: Any, meaning: str, place: str) -> int:
     """From text, a number or an array of one."""
     try:

@@ -11,7 +11,12 @@ from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.limits import MAX_PICKLE_BYTES
 from dcgcn_preprocess.readers.files import DOWNLOAD_AGAIN, Advance, first_existing, read_whole
 from dcgcn_preprocess.readers.pickles import load_plain_pickle
-from dcgcn_preprocess.readers.regions.checks import EXTRACT_AGAIN, check_feature_shape, checked_regions
+from dcgcn_preprocess.readers.regions.checks import (
+    EXTRACT_AGAIN,
+    check_feature_shape,
+    checked_regions,
+    naming_image,
+)
 from dcgcn_preprocess.records import Regions
 
 SIGNATURE = re.compile(rb"\A\x89HDF\r\n")
@@ -57,7 +62,7 @@ def _read_images(
         )
     ids, file_size = _read_id_map(path, boxes if spans is None else spans), path.stat().st_size
     for row, name in ids:
-        place = f"{path}, row {row} (image {name})"
+        place = f"{path}, row {row}"
         try:
             rows: int | slice = row
             shape = features.shape[1:]
@@ -74,7 +79,7 @@ def _read_images(
                 name, features[rows], pixels, *_image_size(pixels, scaled[rows], place), place
             )
         except InputError as error:
-            yield error
+            yield naming_image(error, name)
         advance(file_size * (row + 1) // len(ids) - file_size * row // len(ids))
 
 

@@ -2,8 +2,8 @@
 
 import binascii
 from collections.abc import Callable, Iterator
-from itertools import count
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 import pybase64
@@ -11,7 +11,12 @@ import pybase64
 from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.limits import MAX_FEATURE_LINE_BYTES
 from dcgcn_preprocess.readers.files import Advance, open_binary
-from dcgcn_preprocess.readers.regions.checks import EXTRACT_AGAIN, check_region_count, whole_number
+from dcgcn_preprocess.readers.regions.checks import (
+    EXTRACT_AGAIN,
+    check_region_count,
+    naming_image,
+    whole_number,
+)
 from dcgcn_preprocess.records import Regions
 
 # Takes the image's name, the fields after it, and the place to name in messages.
@@ -26,33 +31,25 @@ def read_rows(
     path: Path, advance: Advance, columns: tuple[str, ...], parse: RowParser
 ) -> Iterator[Regions | InputError]:
     with open_binary(path, advance) as stream:
-        for number in count(1):
-            line = stream.readline(MAX_FEATURE_LINE_BYTES + 1)
-            if not line:
-                return
-            fields = _split(line.removeprefix(_BOM))
-            name = _text(fields[0]) if fields else ""
-            place = f"{path}, line {number} (image {name[:60]})"
-            if len(line) > MAX_FEATURE_LINE_BYTES:
-                limit = f"{MAX_FEATURE_LINE_BYTES // 2**20} MiB"
-                yield InputError(place, f"the line is over the limit of {limit}", EXTRACT_AGAIN)
-                while line and not line.endswith(b"\n"):
-                    line = stream.readline(2**20)
-            elif len(fields) > len(columns) and b"\r" in line.rstrip():
-                raise InputError(
-                    path, "ends its lines with a carriage return alone", "End them with a newline."
-                )
-            elif name.lower() in _HEADER_NAMES:
-                _check_header(fields, columns, f"{path}, line {number}")
-            elif len(fields) not in (0, len(columns)):
-                yield InputError(
-                    place, f"the row has {len(fields)} columns, not {len(columns)}", EXTRACT_AGAIN
-                )
-            elif fields:
-                try:
-                    yield parse(name, fields[1:], place)
-                except InputError as error:
-                    yield error
+        for number, line in enumerate(_lines(stream), 1):
+            if not (fields := _split(line.removeprefix(_BOM))):
+                continue
+            name, place = _text(fields[0]), f"{path}, line {number}"
+            if len(fields) > len(columns) and b"\r" in line.rstrip():
+                raise InputError(path, "ends its lines with a carriage return alone", "Use newlines.")
+            if name.lower() in _HEADER_NAMES:
+                _check_header(fields, columns, place)
+                continue
+            try:
+                if len(line) > MAX_FEATURE_LINE_BYTES:
+                    limit = f"{MAX_FEATURE_LINE_BYTES // 2**20} MiB"
+                    raise InputError(place, f"the line is over the limit of {limit}", EXTRACT_AGAIN)
+                if len(fields) != len(columns):
+                    problem = f"the row has {len(fields)} of the {len(columns)} columns expected"
+                    raise InputError(place, problem, EXTRACT_AGAIN)
+                yield parse(name, fields[1:], place)
+            except InputError as error:
+                yield naming_image(error, name)
 
 
 def region_count(field: object, place: str) -> int:
@@ -75,6 +72,14 @@ def decode_floats(field: memoryview, rows: int, meaning: str, place: str) -> np.
         problem = f"the {meaning} have {len(data):,} bytes, which is not {rows} rows of float32"
         raise InputError(place, problem, EXTRACT_AGAIN)
     return np.frombuffer(data, "<f4").reshape(rows, -1)
+
+
+def _lines(stream: IO[bytes]) -> Iterator[bytes]:
+    """Of a line over the limit, only the start is ever held."""
+    while line := stream.readline(MAX_FEATURE_LINE_BYTES + 1):
+        yield line
+        while line and not line.endswith(b"\n"):
+            line = stream.readline(2**20)
 
 
 def _check_header(fields: list[memoryview], columns: tuple[str, ...], place: str) -> None:
