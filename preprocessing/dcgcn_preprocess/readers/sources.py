@@ -20,7 +20,7 @@ from dcgcn_preprocess.readers.files import (
 
 _FEATURE_NAME = re.compile(r"\.(tsv(\.[0-9]+)?|npz|npy|hdf5|h5)$")
 _SIDE_FILE_NAME = re.compile(
-    r"(_info\.npy|\.pkl|\.lineidx|idx\.json|(^|[._])(hw|labels?|predictions|img|linelist|questions)\.tsv)$"
+    r"(_info\.npy|\.pkl|\.lineidx|idx\.json|(^|[._])(hw|labels?|predictions|linelist|questions)\.tsv|\.img\.tsv)$"
 )
 _PHOTO_MAGIC = (b"\xff\xd8\xff", b"\x89PNG", b"RIFF")
 

@@ -101,6 +101,7 @@ def test_progress_counts_compressed_bytes(tmp_path):
         (5, "AAAAA", "cut short"),
         (5, "AAAA*AAA", "not base64"),
         (5, encode(np.zeros(7, "f4")), "28 bytes"),
+        (5, encode(np.zeros((3, 512), "f4")), "512 wide, but the file's width is 1024"),
         (4, encode(np.zeros(15, "f4")), "boxes of shape (3, 5)"),
         (3, 0, "0 regions"),
         (3, MAX_REGIONS + 1, "2,049 regions"),

@@ -47,7 +47,7 @@ def read_questions(
     genome_photos: bool = False,
 ) -> QuestionFile:
     notes: list[str] = []
-    source = Source(_choose_file(path, notes), image_data, genome_photos, notes)
+    source = Source(_choose_file(path, notes), annotations, image_data, genome_photos, notes)
     name = next((name for name, module in FORMATS.items() if module.recognises(source)), None)
     if name is None:
         raise InputError(

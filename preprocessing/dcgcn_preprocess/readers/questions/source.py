@@ -20,6 +20,7 @@ Row = TypeVar("Row")
 @dataclass
 class Source:
     path: Path
+    annotations: Path | None = None
     image_data: Path | None = None
     genome_photos: bool = False
     notes: list[str] = field(default_factory=list)

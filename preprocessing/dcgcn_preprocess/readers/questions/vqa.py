@@ -15,7 +15,7 @@ def read(source: Source) -> Rows:
     if _holds_annotations(source):
         remedy = "Name the questions file first, and this one after --annotations."
         raise InputError(source.path, "holds annotations, not questions", remedy)
-    if isinstance(source.document, dict) and "annotations" in source.document:
+    if isinstance(source.document, dict) and "annotations" in source.document and not source.annotations:
         source.notes.append(f"To read the annotations in {source.path}, name it after --annotations too.")
     return json_list.read(source)
 

@@ -1,7 +1,9 @@
 """What the TSV formats share: a line an image, with arrays in base64."""
 
 import binascii
+from collections import Counter
 from collections.abc import Callable, Iterator
+from itertools import chain, islice
 from pathlib import Path
 from typing import IO
 
@@ -23,11 +25,27 @@ from dcgcn_preprocess.records import Regions
 RowParser = Callable[[str, list[memoryview], str], Regions]
 _BOM = b"\xef\xbb\xbf"
 _HEADER_NAMES = ("image_id", "img_id")
+_VOTING_ROWS = 5
 _MOST_COLUMNS = 16
 _MOST_NAME_BYTES = 4_096  # a whole path
 
 
 def read_rows(
+    path: Path, advance: Advance, columns: tuple[str, ...], parse: RowParser
+) -> Iterator[Regions | InputError]:
+    """No row states its width, so a cut one can pass for a narrower one: the first few rows vote on it."""
+    rows = _parsed_rows(path, advance, columns, parse)
+    first_rows = list(islice(rows, _VOTING_ROWS))
+    votes = Counter(row.features.shape[1] for row in first_rows if isinstance(row, Regions))
+    usual = votes.most_common(1)[0][0] if votes else None
+    for row in chain(first_rows, rows):
+        if isinstance(row, Regions) and usual and row.features.shape[1] != usual:
+            problem = f"the features are {row.features.shape[1]} wide, but the file's width is {usual}"
+            row = naming_image(InputError(row.place, problem, EXTRACT_AGAIN), row.image_id)
+        yield row
+
+
+def _parsed_rows(
     path: Path, advance: Advance, columns: tuple[str, ...], parse: RowParser
 ) -> Iterator[Regions | InputError]:
     with open_binary(path, advance) as stream:
