@@ -1,0 +1,1 @@
+"""Layers. They need only torch and PyG, and import nothing else of this project."""

@@ -1,0 +1,1 @@
+"""The layer's per-edge work, fused. `docs/speed.md` explains how."""

@@ -1,0 +1,95 @@
+"""Questions in columns: small, quick to batch, and not copied page by page into forked workers."""
+
+from array import array
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import count
+
+import numpy as np
+
+from dcgcn_preprocess.cache.question_records import QuestionRecord
+from dcgcn_pyg.data.ragged import Ragged
+from dcgcn_pyg.evaluation.accuracy import Reference
+
+
+@dataclass(frozen=True)
+class QuestionTable:
+    """Every text is stored as its position in `texts`, where 0 stands for none."""
+
+    texts: np.ndarray  # of str
+    question_ids: np.ndarray  # [Q] of int or str
+    images: np.ndarray  # [Q]
+    answer_types: np.ndarray  # [Q]
+    question_types: np.ndarray  # [Q]
+    words: Ragged
+    heads: np.ndarray  # beside `words.values`: a position in the question, or -1
+    answers: Ragged
+    labels: Ragged  # what an answer list is chosen from: the consensus where there is one, else every answer
+
+    @classmethod
+    def read(
+        cls, records: Iterable[QuestionRecord], max_words: int, dropped_relations: Collection[str] = ()
+    ) -> "QuestionTable":
+        numbers: defaultdict[str | None, int] = defaultdict(count(1).__next__, {None: 0})
+        number = numbers.__getitem__
+        question_ids = []
+        columns, words, heads, answers = (array("i") for _ in range(4))
+        for record in records:
+            if dropped_relations or len(record.words) > max_words:
+                record.words, record.heads, _ = record.tree.pruned(max_words, dropped_relations)
+            question_ids.append(record.question_id)
+            columns.extend(map(number, (record.image_id, record.answer_type, record.question_type, record.consensus)))
+            columns.extend((len(record.words), len(record.answers)))
+            words.extend(map(number, record.words))
+            heads.extend(record.heads)
+            answers.extend(map(number, record.answers))
+
+        images, answer_types, question_types, consensus, word_counts, answer_counts = (
+            np.array(columns, np.int64).reshape(-1, 6).T.copy()
+        )
+        # Each consensus follows the answers in one array, so that both columns can share it.
+        given = Ragged.of(np.concatenate([answers, consensus.astype(np.int32)]), answer_counts)
+        label_starts = np.where(consensus, len(answers) + np.arange(len(consensus)), given.starts)
+        return cls(
+            np.array(list(numbers), object),
+            np.array(question_ids, object),
+            images,
+            answer_types,
+            question_types,
+            Ragged.of(np.array(words), word_counts),
+            np.array(heads),
+            given,
+            Ragged(given.values, label_starts, np.where(consensus, 1, answer_counts)),
+        )
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def take(self, rows: np.ndarray) -> "QuestionTable":
+        """By positions or by a mask."""
+        return replace(
+            self,
+            question_ids=self.question_ids[rows],
+            images=self.images[rows],
+            answer_types=self.answer_types[rows],
+            question_types=self.question_types[rows],
+            words=self.words.take(rows),
+            answers=self.answers.take(rows),
+            labels=self.labels.take(rows),
+        )
+
+    def image_ids(self) -> list[str]:
+        """Each once, in order of first appearance among the texts."""
+        return self.texts[np.unique(self.images)].tolist()
+
+    def tally(self, column: Ragged) -> dict[str, int]:
+        """How often each text occurs in the column."""
+        counts = np.bincount(column.flat(), minlength=len(self.texts))
+        return dict(zip(self.texts[counts > 0], counts[counts > 0].tolist(), strict=True))
+
+    def references(self) -> Iterator[Reference]:
+        answers = self.texts[self.answers.values]
+        kinds = self.texts[self.answer_types], self.texts[self.question_types]
+        for start, length, *types in zip(self.answers.starts.tolist(), self.answers.counts.tolist(), *kinds, strict=True):
+            yield Reference(answers[start : start + length].tolist(), *types)

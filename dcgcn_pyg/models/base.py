@@ -1,0 +1,42 @@
+"""What training and evaluation ask of a model."""
+
+from abc import ABC, abstractmethod
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits
+from torch_geometric.data import HeteroData
+
+from dcgcn_pyg.data.batch import VQABatch
+
+
+class VQAModel(nn.Module, ABC):
+    """Has word vectors and a last linear layer, which a run may start from GloVe and from the answer prior."""
+
+    embedding: nn.Embedding
+    classifier: nn.Linear
+    feature_mean: Tensor
+    feature_scale: Tensor
+
+    def __init__(self, feature_width: int) -> None:
+        super().__init__()
+        self.register_buffer("feature_mean", torch.zeros(feature_width))
+        self.register_buffer("feature_scale", torch.ones(feature_width))
+
+    def forward(self, batch: VQABatch | HeteroData) -> Tensor:
+        """Logits `[questions, answers]`, for one encoded sample or a batch of them."""
+        return self.logits(batch if isinstance(batch, VQABatch) else VQABatch.from_pyg(batch))
+
+    @abstractmethod
+    def logits(self, batch: VQABatch) -> Tensor: ...
+
+    def losses(self, logits: Tensor, target: Tensor) -> Tensor:
+        """Binary cross-entropy against soft targets, summed over answers in float32: `[questions]`."""
+        return binary_cross_entropy_with_logits(logits.float(), target, reduction="none").sum(dim=1)
+
+    def standardized(self, features: Tensor) -> Tensor:
+        """`[R, width]` of any float type, in the model's."""
+        return features.to(self.feature_mean.dtype, copy=True).sub_(self.feature_mean).mul_(self.feature_scale)
+
+    def compile_parts(self) -> None:
+        """Apply `torch.compile` where it helps."""

@@ -1,0 +1,100 @@
+"""The CPU kernel: hands tensors to the numba loops, on as many threads as torch uses."""
+
+import threading
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from torch import Tensor
+
+from dcgcn_pyg.nn.kernels import cpu_loops, forking
+from dcgcn_pyg.nn.kernels.operands import Operands, accumulator_dtype
+
+ELEMENTS_PER_THREAD = 2**17  # Below this, starting a thread costs more than it saves.
+_launch_lock = threading.Lock()  # numba's fallback thread pool aborts if two threads launch at once.
+
+
+def group(index: Tensor, nodes: int) -> tuple[Tensor, Tensor]:
+    ptr, order = index.new_zeros(nodes + 1), index.new_empty(len(index))
+    cpu_loops.group(_array(index), ptr.numpy(), order.numpy())
+    return ptr, order
+
+
+def forward(operands: Operands) -> tuple[Tensor, Tensor]:
+    dtype = accumulator_dtype(operands.value)
+    out = torch.empty(operands.target.shape, dtype=dtype, device="cpu")
+    alpha = out.new_empty(operands.edge_index.size(1), len(operands.att))
+    arrays = *_shared(operands), *_by_target(operands), out.numpy(), alpha.numpy()
+    _run(cpu_loops.forward, operands.target_ptr, _threads(operands), arrays)
+    return out.to(operands.value.dtype), alpha
+
+
+def backward(
+    operands: Operands,
+    source_ptr: Tensor,
+    source_order: Tensor,
+    alpha: Tensor,
+    d_out: Tensor,
+    d_alpha: Tensor,
+    needs_d_attr: bool,
+) -> tuple[Tensor, ...]:
+    threads, shared = _threads(operands), _shared(operands)
+    d_score = d_alpha.to(alpha.dtype, memory_format=torch.contiguous_format, copy=True)
+    incoming = _array(alpha), _array(d_out.to(alpha.dtype)), d_score.numpy()
+    d_target, d_source, d_value = (alpha.new_empty(tensor.shape) for tensor in operands[:3])
+    d_att, d_weight = (alpha.new_zeros(threads, *tensor.shape) for tensor in (operands.att, operands.weight))
+    d_attr = alpha.new_zeros(len(alpha), len(operands.weight) if needs_d_attr else 0)
+
+    results = d_target.numpy(), d_att.numpy(), d_attr.numpy(), d_weight.numpy()
+    arrays = *shared, *_by_target(operands), *incoming, *results
+    _run(cpu_loops.backward_to_targets, operands.target_ptr, threads, arrays)
+    by_source = _checked(operands.edge_index, 0, len(operands.target), source_ptr, source_order)
+    arrays = *shared, *by_source, *incoming, d_source.numpy(), d_value.numpy()
+    _run(cpu_loops.backward_to_sources, source_ptr, threads, arrays)
+    return d_target, d_source, d_value, d_att.sum(dim=0), d_attr, d_weight.sum(dim=0)
+
+
+def _array(tensor: Tensor) -> np.ndarray:
+    return tensor.detach().contiguous().numpy()
+
+
+def _shared(operands: Operands) -> tuple[Any, ...]:
+    """Half precision is widened here, node by node: CPUs have no arithmetic for it that numba can use."""
+    arrays = [_array(tensor.to(accumulator_dtype(operands.value))) for tensor in operands[:7]]
+    return *arrays, arrays[0].dtype.type(operands.slope)
+
+
+def _by_target(operands: Operands) -> tuple[np.ndarray, ...]:
+    return _checked(operands.edge_index, 1, len(operands.source), operands.target_ptr, operands.target_order)
+
+
+def _checked(edge_index: Tensor, row: int, others: int, ptr: Tensor, order: Tensor) -> tuple[np.ndarray, ...]:
+    """Each edge's other end, and the grouping of the edges by `row`."""
+    own, other, grouping = _array(edge_index[row]), _array(edge_index[1 - row]), (_array(ptr), _array(order))
+    if not cpu_loops.is_grouping(own, other, others, *grouping):
+        raise IndexError("edge_index names a node that does not exist, or is not sorted as it claims")
+    return other, *grouping
+
+
+def _threads(operands: Operands) -> int:
+    if forking.in_forked_child:
+        return 1
+    worthwhile = operands.edge_index.size(1) * operands.att.numel() // ELEMENTS_PER_THREAD
+    return max(1, min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS, worthwhile))
+
+
+def _run(loop: Any, ptr: Tensor, threads: int, arrays: tuple[Any, ...]) -> None:
+    nodes = len(ptr) - 1
+    if threads == 1:
+        loop(0, nodes, 0, arrays)
+        return
+    work = _array(ptr) + np.arange(nodes + 1)
+    bounds = np.searchsorted(work, np.arange(threads + 1) * int(work[-1]) // threads)
+    with _launch_lock:
+        torch_threads = torch.get_num_threads()
+        numba.set_num_threads(min(torch_threads, numba.config.NUMBA_NUM_THREADS))
+        cpu_loops.THREADED[loop](bounds, arrays)
+        # numba shares torch's OpenMP runtime, and resets its thread count when it starts up.
+        if torch.get_num_threads() != torch_threads:
+            torch.set_num_threads(torch_threads)

@@ -1,0 +1,39 @@
+"""What both kernels take."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Operands(NamedTuple):
+    """Edge tensors are in the caller's order. `order[ptr[i]:ptr[i + 1]]` lists the edges of node i."""
+
+    target: Tensor  # [targets, heads, channels]
+    source: Tensor  # [sources, heads, channels]
+    value: Tensor  # [sources, heads, channels]
+    att: Tensor  # [heads, channels]
+    attr: Tensor  # [E, edge_dim], with edge_dim 0 for no edge features
+    weight: Tensor  # [edge_dim, heads, channels]
+    keep: Tensor  # [E, heads]: dropout's factor on alpha; [E, 0] for none
+    edge_index: Tensor  # [2, E]
+    target_ptr: Tensor  # [targets + 1]
+    target_order: Tensor  # [E]
+    slope: float  # of the activation below zero: 0 is ReLU
+
+    def check_shapes(self) -> None:
+        edges, (heads, channels) = self.edge_index.size(1), self.att.shape
+        if not (
+            self.target.shape == (len(self.target_ptr) - 1, heads, channels)
+            and self.source.shape == self.value.shape == (len(self.source), heads, channels)
+            and self.weight.shape[1:] == (heads, channels)
+            and self.attr.shape == (edges, len(self.weight))
+            and self.keep.shape in ((edges, heads), (edges, 0))
+            and self.target_order.shape == (edges,)
+        ):
+            shapes = ", ".join(f"{name} {list(value.shape)}" for name, value in list(self._asdict().items())[:-1])
+            raise ValueError(f"the kernel's operands do not fit together: {shapes}")
+
+
+def accumulator_dtype(tensor: Tensor) -> torch.dtype:
+    return torch.promote_types(tensor.dtype, torch.float32)

@@ -1,0 +1,66 @@
+"""PyG's `Linear`, with the faster of torch's two CPU libraries for matrix products."""
+
+from typing import Any
+
+import torch
+import torch_geometric.nn
+from torch import Tensor
+from torch.nn import functional
+
+from dcgcn_pyg.nn.modes import needs_standard_operators
+
+# torch gives float32 products to MKL, which leaves AVX-512 unused on AMD processors. oneDNN uses it.
+ONEDNN_IS_FASTER = (
+    torch.backends.mkldnn.is_available()
+    and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    and "AMD" in torch.cpu.get_capabilities()["cpu_name"]
+)
+SMALLEST_PRODUCT = 2**22  # multiply-adds; below this, oneDNN's set-up outweighs its gain
+
+
+class Linear(torch_geometric.nn.Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        if not torch.jit.is_scripting():  # noqa: SIM102  TorchScript skips only this exact form.
+            if _suits_onednn(x, self.weight):
+                return _OneDNNLinear.apply(x, self.weight, self.bias)
+        return functional.linear(x, self.weight, self.bias)
+
+
+def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
+    return (
+        ONEDNN_IS_FASTER
+        and not torch.compiler.is_compiling()
+        and type(x) is Tensor
+        and type(weight) is torch.nn.Parameter
+        and x.is_cpu
+        and x.layout == torch.strided
+        and x.dtype == weight.dtype == torch.float32
+        and x.shape[1:] == weight.shape[1:]
+        and not needs_standard_operators()
+        and len(x) * weight.numel() >= SMALLEST_PRODUCT
+        and torch.backends.mkldnn.enabled
+        and not torch.is_autocast_enabled("cpu")
+    )
+
+
+class _OneDNNLinear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        if not weight.t().is_contiguous():
+            weight = weight.contiguous()  # oneDNN is fast on a matrix or its transpose, and on no other strides.
+        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+    @staticmethod
+    def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight = ctx.saved_tensors
+        needs_x, needs_weight, needs_bias = ctx.needs_input_grad
+        d_x = _OneDNNLinear.apply(d_out, weight.t(), None) if needs_x else None
+        d_weight = None
+        if needs_weight:
+            # The first operand is copied when it is a transpose, so the narrower one goes there.
+            if d_out.size(1) <= x.size(1):
+                d_weight = _OneDNNLinear.apply(d_out.t(), x.t(), None)
+            else:
+                d_weight = _OneDNNLinear.apply(x.t(), d_out.t(), None).t()
+        return d_x, d_weight, d_out.sum(dim=0) if needs_bias else None

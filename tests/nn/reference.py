@@ -1,0 +1,63 @@
+"""The paper's layer written out densely in float64, sharing no code with the product."""
+
+import torch
+
+
+def dense_layer(weights, x_source, x_target, edge_index, edge_attr=None, *, heads=1, slope=0.0, residual=True):
+    """One target at a time, on the concatenation `[h_i, h_j]` as the paper has it. Returns output and alpha."""
+    w_a = torch.cat([weights["lin_target.weight"], weights["lin_source.weight"]], dim=1)
+    w = weights["att"].reshape(heads, -1)
+    values = x_source @ weights["lin_value.weight"].T + weights.get("lin_value.bias", 0)
+    rows, alpha = [], x_source.new_zeros(edge_index.size(1), heads)
+    for i in range(len(x_target)):
+        edges = (edge_index[1] == i).nonzero()[:, 0]
+        j = edge_index[0, edges]
+        z = torch.cat([x_target[i].expand(len(j), -1), x_source[j]], dim=1) @ w_a.T
+        z = z + weights.get("lin_target.bias", 0)
+        if edge_attr is not None:
+            z = z + edge_attr[edges] @ weights["lin_edge.weight"].T
+        z = torch.where(z > 0, z, slope * z).unflatten(1, w.shape)
+        share = (z * w).sum(dim=2).softmax(dim=0)
+        alpha = alpha.index_put((edges,), share)
+        rows.append((share[..., None] * values[j].unflatten(1, w.shape)).sum(dim=0).flatten())
+    out = torch.stack(rows)
+    if residual:
+        out = out + (x_target @ weights["lin_root.weight"].T if "lin_root.weight" in weights else x_target)
+    return out.relu(), alpha
+
+
+def assert_matches_paper(conv, x, edge_index, edge_attr=None, tolerance=1e-4):
+    """Output, alpha, and the gradient of every input and weight, under a loss that uses both results."""
+    pair = x if isinstance(x, tuple) else (x, x)
+    inputs = [tensor.detach().requires_grad_() for tensor in (*pair, edge_attr) if tensor is not None]
+    out, (_, alpha) = conv((inputs[0], inputs[1]), edge_index, *inputs[2:], return_attention_weights=True)
+
+    exact = [tensor.detach().cpu().double().requires_grad_() for tensor in inputs]
+    weights = {name: value.detach().cpu().double().requires_grad_() for name, value in conv.named_parameters()}
+    settings = {"heads": conv.heads, "slope": getattr(conv.act, "negative_slope", 0), "residual": conv.residual}
+    plain_edges = torch.tensor(edge_index.tolist(), dtype=torch.long)
+    true_out, true_alpha = dense_layer(weights, exact[0], exact[1], plain_edges, *exact[2:], **settings)
+
+    generator = torch.Generator().manual_seed(1)
+    d_out, d_alpha = (torch.randn(t.shape, generator=generator).double() for t in (true_out, true_alpha))
+    loss = (out * d_out.to(out)).sum() + (alpha * d_alpha.to(alpha)).sum()
+    true_loss = (true_out * d_out).sum() + (true_alpha * d_alpha).sum()
+    gradients = torch.autograd.grad(loss, [*inputs, *conv.parameters()], materialize_grads=True)
+    true_gradients = torch.autograd.grad(true_loss, [*exact, *weights.values()], materialize_grads=True)
+    for found, true in zip((out, alpha, *gradients), (true_out, true_alpha, *true_gradients), strict=True):
+        scale = max(1.0, true.abs().max().item()) if true.numel() else 1.0
+        torch.testing.assert_close(found.cpu().double(), true, rtol=0, atol=tolerance * scale)
+
+
+def random_edges(sources, targets, count):
+    """Unsorted, with duplicates and self-loops."""
+    return torch.stack([torch.randint(sources, (count,)), torch.randint(targets, (count,))])
+
+
+def randomised(conv):
+    """Biases start at zero, where a kernel that ignored them would pass."""
+    with torch.no_grad():
+        for name, value in conv.named_parameters():
+            if name.endswith("bias"):
+                value.normal_()
+    return conv
