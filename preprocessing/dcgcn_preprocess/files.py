@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -16,18 +16,25 @@ LOCK_NAME = ".lock"
 PARTIAL_SUFFIX = ".partial"
 
 
-def write_atomically(path: Path, content: bytes) -> None:
-    """Afterwards `path` holds either all of `content` or what it held before."""
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a file to write. Afterwards `path` holds either all of that or what it held before."""
     partial = path.with_name(f".{path.name}{PARTIAL_SUFFIX}")
     try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
+        yield partial
+        with partial.open("r+b") as file:
             os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
-        partial.unlink(missing_ok=True)
         raise cannot_write(path, error) from error
+    finally:
+        with suppress(OSError):
+            partial.unlink()
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(content)
 
 
 def cannot_write(path: Path, error: Exception) -> InputError:
