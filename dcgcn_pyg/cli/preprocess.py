@@ -1,8 +1,10 @@
 """`dcgcn-preprocess`: build and inspect a cache."""
 
 import argparse
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,6 +18,7 @@ from dcgcn_pyg.cli.terminal import Bars, print_json, print_table, say
 
 if TYPE_CHECKING:
     from dcgcn_preprocess.cache.writer import CacheWriter
+    from dcgcn_preprocess.ingest.images import ImageOptions
     from dcgcn_preprocess.ingest.questions import SplitSource
 
 NAME = "dcgcn-preprocess"
@@ -45,9 +48,13 @@ def build_parser() -> argparse.ArgumentParser:
         return sub
 
     add_images = command(images, "trainval_36.tsv --cache cache")
-    add_images.add_argument("sources", nargs="+", type=Path, metavar="SOURCE", help="files, folders or zip archives")
+    add_images.add_argument(
+        "sources", nargs="+", type=Path, metavar="SOURCE", help="files, folders or zip archives"
+    )
 
-    add_split = command(questions, "questions.json --annotations annotations.json --split train --cache cache")
+    add_split = command(
+        questions, "questions.json --annotations annotations.json --split train --cache cache"
+    )
     add_split.add_argument("file", type=Path, metavar="FILE", help="its format is recognised")
     add_split.add_argument("--split", required=True, metavar="NAME", help="the name to store them under")
     add_split.add_argument("--annotations", type=Path, metavar="FILE", help="VQA's file of answers")
@@ -61,11 +68,17 @@ def build_parser() -> argparse.ArgumentParser:
     for sub in (add_images, add_all):
         sub.add_argument("--features", default="default", metavar="NAME", help="the feature set to add to")
         sub.add_argument("--extractor", choices=EXTRACTORS, help="for photos (default: detr)")
-        sub.add_argument("--size", type=int, metavar="PIXELS", help="a photo's side (default: detr 320, grid 448)")
-        sub.add_argument("--regions", type=int, metavar="N", help="DETR's N - 1 best boxes and the photo (default 16)")
+        sub.add_argument(
+            "--size", type=int, metavar="PIXELS", help="a photo's side (default: detr 320, grid 448)"
+        )
+        sub.add_argument(
+            "--regions", type=int, metavar="N", help="DETR's N - 1 best boxes and the photo (default 16)"
+        )
         add_device(sub)
     for sub in (add_split, add_all):
-        sub.add_argument("--parser", default="spacy", help="spacy (default), benepar, or a .conllu file of trees")
+        sub.add_argument(
+            "--parser", default="spacy", help="spacy (default), benepar, or a .conllu file of trees"
+        )
     for sub in (add_images, add_split, add_all):
         sub.add_argument("--replace", action="store_true", help="overwrite what the cache holds differently")
         sub.add_argument("--skip-bad", action="store_true", help="list bad rows and go on without them")
@@ -79,9 +92,9 @@ def images(args: argparse.Namespace) -> None:
     """Add region features, or extract them from photos."""
     from dcgcn_preprocess.readers.sources import find_sources
 
-    sources = find_sources(args.sources)
+    options, sources = _image_options(args), find_sources(args.sources)
     with _ingestion(args) as (writer, job):
-        _add_images(writer, sources.photos, sources.feature_files, args, job)
+        _add_images(writer, sources.photos, sources.feature_files, options, job)
 
 
 def questions(args: argparse.Namespace) -> None:
@@ -98,6 +111,8 @@ def questions(args: argparse.Namespace) -> None:
         args.allow_missing_images,
     )
     with _ingestion(args) as (writer, job):
+        if args.parser == "spacy":
+            _import_spacy_without_torch()
         _add_split(writer, source, job)
 
 
@@ -106,7 +121,7 @@ def dataset(args: argparse.Namespace) -> None:
     from dcgcn_preprocess.ingest.questions import SplitSource
     from dcgcn_preprocess.readers.downloads import find_download
 
-    download = find_download(args.root)
+    options, download = _image_options(args), find_download(args.root)
     say(f"found: {len(download.feature_files):,} feature files and {len(download.photos):,} photos")
     for split in download.splits:
         say(f"found: {split.name}, in {split.questions}")
@@ -114,14 +129,16 @@ def dataset(args: argparse.Namespace) -> None:
         say(f"missing: {sentence}", "yellow")
     with _ingestion(args) as (writer, job):
         if download.photos or download.feature_files:
-            _add_images(writer, download.photos, download.feature_files, args, job)
+            _add_images(writer, download.photos, download.feature_files, options, job)
         for split in download.splits:
             files = split.questions, split.annotations, split.image_data
-            _add_split(writer, SplitSource(split.name, *files, parser=args.parser, allow_missing_images=True), job)
+            _add_split(
+                writer, SplitSource(split.name, *files, parser=args.parser, allow_missing_images=True), job
+            )
 
 
 def info(args: argparse.Namespace) -> None:
-    """Show what a cache holds."""
+    """Show what a cache holds. Regions and edges are means over the images."""
     from dcgcn_preprocess.cache.reader import Cache
     from dcgcn_preprocess.cache.summary import summarize
 
@@ -130,7 +147,7 @@ def info(args: argparse.Namespace) -> None:
         print_json(summary)
         return
     print_table(
-        ["feature set", "images", "from", "width", "regions/image", "edges/image", "pruned", "size"],
+        ["set", "images", "from", "width", "regions", "edges", "pruned", "size"],
         [
             (
                 name,
@@ -162,8 +179,9 @@ def info(args: argparse.Namespace) -> None:
 
 
 def verify(args: argparse.Namespace) -> None:
-    """Check every byte of a cache, and name what is damaged."""
+    """Check every store of a cache, and name what is damaged."""
     from dcgcn_preprocess.cache.reader import Cache
+    from dcgcn_preprocess.cache.store import REPAIR
     from dcgcn_preprocess.cache.verify import find_damage
 
     cache = Cache(args.cache)
@@ -173,7 +191,7 @@ def verify(args: argparse.Namespace) -> None:
     for sentence in damage:
         say(sentence)
     if damage:
-        raise InputError(args.cache, "is damaged", "Copy it again, or add the parts above anew with --replace.")
+        raise InputError(args.cache, "is damaged", REPAIR)
     say(f"{args.cache}: intact")
 
 
@@ -188,14 +206,31 @@ def _ingestion(args: argparse.Namespace) -> Iterator[tuple["CacheWriter", Job]]:
         say(f"bad rows skipped: {job.skipped:,}", "yellow")
 
 
-def _add_images(
-    writer: "CacheWriter", photos: list[Path], feature_files: list[Path], args: argparse.Namespace, job: Job
-) -> None:
-    from dcgcn_preprocess.ingest.images import ImageOptions, add_images
+def _import_spacy_without_torch() -> None:
+    """spaCy imports torch wherever it finds it, which doubles start-up. Its default pipeline never uses it."""
+    if "torch" not in sys.modules:
+        sys.modules["torch"] = None  # type: ignore[assignment]
+        try:
+            import_module("spacy")
+        finally:
+            del sys.modules["torch"]
 
-    options = ImageOptions(args.features, args.extractor, args.device, args.size, args.regions)
+
+def _image_options(args: argparse.Namespace) -> "ImageOptions":
+    from dcgcn_preprocess.ingest.images import ImageOptions
+
+    return ImageOptions(args.features, args.extractor, args.device, args.size, args.regions)
+
+
+def _add_images(
+    writer: "CacheWriter", photos: list[Path], feature_files: list[Path], options: "ImageOptions", job: Job
+) -> None:
+    from dcgcn_preprocess.ingest.images import add_images
+
     added, replaced, unchanged = add_images(writer, photos, feature_files, options, job)
-    say(f"feature set {args.features!r}: {added:,} images added, {replaced:,} replaced, {unchanged:,} unchanged")
+    say(
+        f"feature set {options.features!r}: {added:,} images added, {replaced:,} replaced, {unchanged:,} unchanged"
+    )
 
 
 def _add_split(writer: "CacheWriter", source: "SplitSource", job: Job) -> None:

@@ -3,6 +3,7 @@
 import secrets
 import shutil
 import time
+from contextlib import suppress
 from pathlib import Path
 from types import TracebackType
 
@@ -24,16 +25,26 @@ class Draft:
         self._folder, self._resumable = folder, resumable
         self._waiting: dict[bytes, bytes | None] = {}
         self._waiting_bytes = 0
+        self._finished = False
         self._committed_at = time.monotonic()
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            try:
-                self._environment = self._open()
-            except lmdb.InvalidError:  # Its last writer died before LMDB had a header on disk.
-                (folder / DATA_FILE).unlink()
-                self._environment = self._open()
+            self._environment = self._resume() or self._open()
         except (lmdb.Error, OSError) as error:
             raise cannot_write(folder, error) from error
+
+    def _resume(self) -> "lmdb.Environment | None":
+        """What an earlier command left, unless it is cut short: reading that would raise SIGBUS."""
+        data = self._folder / DATA_FILE
+        if not data.exists():
+            return None
+        with suppress(lmdb.InvalidError):  # Its writer died before LMDB had a header on disk.
+            environment = self._open()
+            if (environment.info()["last_pgno"] + 1) * environment.stat()["psize"] <= data.stat().st_size:
+                return environment
+            environment.close()
+        data.unlink()
+        return None
 
     def _open(self) -> "lmdb.Environment":
         # The cache's own lock keeps other writers out. Only work that may be resumed needs each commit synced.
@@ -45,12 +56,15 @@ class Draft:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
+        if self._finished:
+            return
         try:
             if self._resumable and self._waiting:
                 self._commit()
         finally:
+            worth_keeping = self._resumable and self._environment.stat()["entries"]
             self._environment.close()
-            if not self._resumable:
+            if not worth_keeping:
                 shutil.rmtree(self._folder, ignore_errors=True)
 
     def put(self, key: bytes, payload: bytes | memoryview) -> None:
@@ -76,6 +90,7 @@ class Draft:
         name, data = secrets.token_hex(8), self._folder / DATA_FILE
         try:
             self._environment.sync(True)
+            self._finished = True
             self._environment.close()
             entry = StoreEntry(name, data.stat().st_size, file_checksum(data))
             stores.mkdir(exist_ok=True)

@@ -1,5 +1,6 @@
 """The manifest. Replacing it is the only step that changes what a cache holds."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -62,6 +63,11 @@ class Manifest(Struct):
     def stores(self) -> list[StoreEntry]:
         of_images = [store for entry in self.features.values() for store in entry.stores]
         return of_images + [entry.store for entry in self.splits.values()]
+
+
+def source_name(path: Path) -> str:
+    """A file's or folder's name as JSON can hold it, whatever bytes the file system has."""
+    return os.fsencode(path.absolute().name).decode(errors="replace")
 
 
 def read_manifest(folder: Path) -> Manifest:

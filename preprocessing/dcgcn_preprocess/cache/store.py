@@ -14,7 +14,7 @@ from dcgcn_preprocess.errors import InputError
 
 DATA_FILE = "data.mdb"
 CHECKSUM_BYTES = 8
-REPAIR = "Copy the cache again, or rebuild what `dcgcn-preprocess verify` names with --replace."
+REPAIR = "Copy the cache again, or repeat with --replace the commands that built the damaged part."
 
 # lmdb refuses to open a path twice in one process.
 _open_stores: WeakValueDictionary[tuple[Path, StoreEntry], "Store"] = WeakValueDictionary()
@@ -73,13 +73,10 @@ class Store:
             raise self._unreadable(error) from error
 
     def payloads(self) -> Iterator[memoryview]:
-        return (self._checked(key, value) for key, value in self.unchecked_items())
-
-    def unchecked_items(self) -> Iterator[tuple[bytes, memoryview]]:
         try:
             with self._begin() as transaction:
                 for key, value in transaction.cursor():
-                    yield bytes(key), value
+                    yield self._checked(bytes(key), value)
         except lmdb.Error as error:
             raise self._unreadable(error) from error
 

@@ -3,13 +3,21 @@
 import multiprocessing
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from typing import NamedTuple
 
 from dcgcn_preprocess.cache.reader import Cache
-from dcgcn_preprocess.cache.store import Store, intact_payload
+from dcgcn_preprocess.cache.store import Store
 from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.files import file_checksum
 
 MOST_NAMED = 20
+
+
+class Survey(NamedTuple):
+    """The keys of a damaged store, by the state of their records."""
+
+    intact: list[bytes]
+    damaged: list[bytes]
 
 
 def is_intact(store: Store) -> bool:
@@ -31,23 +39,36 @@ def find_damage(cache: Cache, advance: Callable[[int], None] = lambda size: None
         advance(entry.bytes)
 
 
+def survey(store: Store) -> Survey:
+    """Raises where the keys cannot even be listed."""
+    store.check_size()
+    # LMDB trusts its own pages, so a damaged one can crash whoever walks them.
+    try:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            return pool.submit(_read_every_record, store).result()
+    except BrokenExecutor as error:
+        raise InputError(store.path, "is damaged in its index") from error
+
+
+def _read_every_record(store: Store) -> Survey:
+    found = Survey([], [])
+    for key in store.keys():  # noqa: SIM118
+        try:
+            store.get(key)
+        except InputError:
+            found.damaged.append(key)
+        else:
+            found.intact.append(key)
+    return found
+
+
 def _describe(store: Store, kind: str) -> str:
     try:
-        store.check_size()
-        # LMDB trusts its own pages, so a damaged one can crash whoever walks them.
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            keys = pool.submit(_damaged_keys, store).result()
+        keys = [key.decode(errors="replace") for key in survey(store).damaged]
     except InputError as error:
         return error.problem
-    except BrokenExecutor:
-        keys = []
     if not keys:
         return "is damaged outside its records"
     names = [key if kind == "image" or not key.isdecimal() else f"number {int(key) + 1}" for key in keys]
     listed = ", ".join(f"{kind} {name}" for name in names[:MOST_NAMED])
     return f"damaged records ({len(keys):,}): {listed}{', ...' * (len(keys) > MOST_NAMED)}"
-
-
-def _damaged_keys(store: Store) -> list[str]:
-    items = store.unchecked_items()
-    return [key.decode(errors="replace") for key, value in items if intact_payload(key, value) is None]

@@ -37,8 +37,8 @@ class CacheWriter:
 
     def sweep(self) -> None:
         """Remove the stores that the manifest no longer names and that nobody reads."""
-        shutil.rmtree(self.folder / DRAFTS / _SCRATCH, ignore_errors=True)
         current = {entry.name for entry in read_manifest(self.folder).stores()}
+        shutil.rmtree(self.folder / DRAFTS / _SCRATCH, ignore_errors=True)
         for store in self.stores.glob("*"):
             if store.name not in current and not is_pinned(store / DATA_FILE):
                 shutil.rmtree(store, ignore_errors=True)

@@ -54,12 +54,17 @@ class Extractor(ABC):
         """Features and fractional boxes for each of some RGB photos, resized to one `input_shape`."""
         pixels = torch.from_numpy(np.stack([np.asarray(photo) for photo in photos])).to(self.device) / 255
         pixels = (pixels - pixels.new_tensor(_IMAGENET_MEAN)) / pixels.new_tensor(_IMAGENET_STD)
-        features, boxes = self.regions(pixels.permute(0, 3, 1, 2))
+        try:
+            features, boxes = self.regions(pixels.permute(0, 3, 1, 2))
+        except torch.OutOfMemoryError as error:
+            remedy = "Free the GPU, or use a smaller --size or --device cpu."
+            raise InputError("--device", "the GPU ran out of memory", remedy) from error
         return list(zip(features.float().cpu().numpy(), boxes.float().cpu().numpy(), strict=True))
 
 
 def load_pretrained(kind: Any, name: str, **options: Any) -> nn.Module:
     """transformers only warns of missing weights, and leaves them random."""
+    from safetensors import SafetensorError
     from transformers.utils import logging
 
     logging.set_verbosity_error()
@@ -72,6 +77,9 @@ def load_pretrained(kind: Any, name: str, **options: Any) -> nn.Module:
             f"cannot be loaded ({str(error).splitlines()[0]})",
             f"Its first use needs huggingface.co; or run `hf download {name}` elsewhere and copy the hub cache.",
         ) from error
+    except SafetensorError as error:
+        remedy = f"Fetch them again with `hf download {name} --force-download`."
+        raise InputError(name, f"has damaged weights ({error})", remedy) from error
     if missing := sorted(report["missing_keys"]):
         raise InputError(
             name,

@@ -1,6 +1,8 @@
 """An outside detector's feature files, into a feature set."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
 from pathlib import Path
 
 from dcgcn_preprocess.cache.image_records import encode_image, image_header
@@ -9,32 +11,49 @@ from dcgcn_preprocess.cache.writer import CacheWriter
 from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.ingest.feature_set import FeatureSetUpdate, ImageCounts
 from dcgcn_preprocess.ingest.job import Job
-from dcgcn_preprocess.ingest.region_checks import check_image_id, check_regions
+from dcgcn_preprocess.ingest.region_checks import check_regions
+from dcgcn_preprocess.readers.files import size_on_disk
 from dcgcn_preprocess.readers.regions import read_regions
+from dcgcn_preprocess.records import Regions
+
+_VOTING_IMAGES = 5
 
 
 def add_feature_files(writer: CacheWriter, name: str, files: Sequence[Path], job: Job) -> ImageCounts:
     update = FeatureSetUpdate(writer, name, job)
     if update.recipe:
         update.require(FeatureRecipe("file", update.recipe.width), f"{files[0]}")
-    advance = job.task("reading regions", sum(path.stat().st_size for path in files), "bytes")
+    images = _sound_images(files, job)
+    # A new set takes the usual width, so that one odd file at the start cannot turn all others away.
+    first = list(islice(images, _VOTING_IMAGES))
+    if first and not update.recipe:
+        widths = Counter(regions.features.shape[1] for regions, _ in first)
+        update.recipe = FeatureRecipe("file", widths.most_common(1)[0][0])
     with writer.draft() as draft:
-        for regions in (regions for path in files for regions in read_regions(path, advance)):
-            if isinstance(regions, InputError):
-                job.reject(regions)
-                continue
-            place = f"{regions.place}, image {regions.image_id}"
-            recipe = FeatureRecipe("file", regions.features.shape[1])
+        for regions, place in chain(first, images):
             try:
-                check_image_id(regions.image_id, regions.place)
-                check_regions(regions, place)
-                update.require(recipe, place)
+                update.require(FeatureRecipe("file", regions.features.shape[1]), place)
             except InputError as error:
                 job.reject(error)
                 continue
-            update.recipe = recipe
             record = encode_image(regions)
             if update.needs(regions.image_id, image_header(record).fingerprint, place):
                 draft.put(regions.image_id.encode(), record)
                 update.wrote(regions.image_id, record)
         return update.publish(draft, files)
+
+
+def _sound_images(files: Sequence[Path], job: Job) -> Iterator[tuple[Regions, str]]:
+    """Each with its place, for messages."""
+    advance = job.task("reading regions", sum(map(size_on_disk, files)), "bytes")
+    for regions in (regions for path in files for regions in read_regions(path, advance)):
+        if isinstance(regions, InputError):
+            job.reject(regions)
+            continue
+        place = f"{regions.place}, image {regions.image_id}"
+        try:
+            check_regions(regions, place)
+        except InputError as error:
+            job.reject(error)
+        else:
+            yield regions, place

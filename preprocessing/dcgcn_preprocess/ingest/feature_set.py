@@ -8,14 +8,17 @@ from typing import NamedTuple
 
 from dcgcn_preprocess.cache.draft import Draft
 from dcgcn_preprocess.cache.image_records import ImageHeader, image_header
-from dcgcn_preprocess.cache.manifest import FeatureRecipe, FeatureSetEntry, StoreEntry
+from dcgcn_preprocess.cache.manifest import FeatureRecipe, FeatureSetEntry, StoreEntry, source_name
 from dcgcn_preprocess.cache.reader import Cache
+from dcgcn_preprocess.cache.store import Store
+from dcgcn_preprocess.cache.verify import is_intact, survey
 from dcgcn_preprocess.cache.writer import CacheWriter
 from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.ingest.job import Job
 
 # A reader keeps every store open, so a set that grows by many small commands folds its smallest back in.
 MAX_STORES = 16
+MOST_SOURCES = 100
 
 
 class ImageCounts(NamedTuple):
@@ -33,24 +36,51 @@ class FeatureSetUpdate:
         entry = self._cache.manifest.features.get(name)
         self.recipe = entry.recipe if entry else None
         self._entry = entry
-        self._store_of = {}
-        for store in (self._cache.stores[stored] for stored in (entry.stores if entry else [])):
-            try:
-                store.check_size()
-                self._store_of.update(dict.fromkeys(store.keys(), store))
-            except InputError as error:
-                if not job.replace:
-                    raise
-                job.note(f"dropping {error.place}, which {error.problem}")
+        self._store_of: dict[bytes, Store] = {}
+        self._keys_in: dict[Store, list[bytes]] = {}  # of the sound stores, oldest first
+        self._repairing = False
+        stores = entry.stores if entry else []
+        if stores and job.replace:
+            self._index_checking(stores)
+        else:
+            for stored in stores:
+                self._index(self._cache.stores[stored])
         self._seen: dict[str, tuple[int, str]] = {}
         self._written: dict[bytes, ImageHeader] = {}
         self._unchanged = 0
+
+    def _index(self, store: Store) -> None:
+        store.check_size()
+        self._keys_in[store] = store.keys()
+        self._store_of.update(dict.fromkeys(self._keys_in[store], store))
+
+    def _index_checking(self, stores: list[StoreEntry]) -> None:
+        """With --replace, what is damaged counts as absent: that is how a cache is repaired."""
+        advance = self._job.task("checking the set", sum(entry.bytes for entry in stores), "bytes")
+        for store in (self._cache.stores[entry] for entry in stores):
+            if is_intact(store):
+                self._index(store)
+            else:
+                self._salvage(store)
+            advance(store.entry.bytes)
+
+    def _salvage(self, store: Store) -> None:
+        self._repairing = True
+        try:
+            intact, damaged = survey(store)
+        except InputError as error:
+            self._job.note(f"dropping {store.path}, which {error.problem}; add all of its images again")
+            return
+        self._store_of.update(dict.fromkeys(intact, store))
+        for key in damaged:
+            self._store_of.pop(key, None)  # A version that it replaced must not come back.
+        self._job.note(f"rebuilding {store.path} from its {len(intact):,} intact images; add any others again")
 
     def require(self, recipe: FeatureRecipe, place: str) -> None:
         if self.recipe not in (None, recipe):
             raise InputError(
                 place,
-                f"comes from {recipe}, but feature set {self._name!r} holds {self.recipe}",
+                f"comes from {recipe}, but feature set {self._name!r} is made from {self.recipe}",
                 "A set has one extractor and one width: name another with --features.",
             )
 
@@ -65,7 +95,8 @@ class FeatureSetUpdate:
                 self._job.reject(InputError(place, problem, "Remove or rename one of them."))
             return False
         self._seen[image_id] = fingerprint, place
-        stored = self._stored(image_id.encode())
+        key = image_id.encode()
+        stored = self._stored(key) if key in self._store_of else None
         if stored and stored.fingerprint == fingerprint:
             self._unchanged += 1
             return False
@@ -85,49 +116,47 @@ class FeatureSetUpdate:
             raise InputError(sources[0], "gave no usable image", "Check that it is the right file, and whole.")
         replaced = len(self._written.keys() & self._store_of.keys())
         counts = ImageCounts(len(self._written) - replaced, replaced, self._unchanged)
-        if not self._written:
+        if not self._written and not self._repairing:
             return counts
         assert self.recipe is not None
         old = self._entry or FeatureSetEntry(self.recipe)
-        kept = {key: store.entry for key, store in self._store_of.items() if key not in self._written}
+        kept = {key: store for key, store in self._store_of.items() if key not in self._written}
         headers = list(self._written.values())
-        if len(kept) == old.images:
+        if len(kept) == old.images and not self._repairing:
             totals = _totals(headers, old)
         else:
-            totals = _totals(headers + [header for key in kept if (header := self._stored(key))], None)
+            totals = _totals(headers + [self._stored(key) for key in kept], None)
 
         draft.keep_only(set(self._written))
-        stores = self._stores_to_keep(old.stores, kept, draft)
+        stores = self._fold(kept, draft)
         manifest = deepcopy(self._cache.manifest)
         manifest.features[self._name] = FeatureSetEntry(
             self.recipe,
             len(kept) + len(headers),
             *totals,
-            sources=list(dict.fromkeys([*old.sources, *(path.resolve().name for path in sources)]))[:100],
+            sources=list(dict.fromkeys([*old.sources, *map(source_name, sources)]))[:MOST_SOURCES],
             stores=[*stores, draft.finish(self._writer.stores)],
         )
         self._writer.publish(manifest)
         return counts
 
-    def _stores_to_keep(
-        self, stores: list[StoreEntry], kept: dict[bytes, StoreEntry], draft: Draft
-    ) -> list[StoreEntry]:
-        live = Counter(kept.values())
-        if len(live) >= MAX_STORES:
-            smallest = min(live, key=live.__getitem__)
-            for key in (key for key, store in kept.items() if store == smallest):
-                draft.put(key, self._store_of[key].get(key))
-            del live[smallest]
-        return [store for store in stores if store in live]
+    def _fold(self, kept: dict[bytes, Store], draft: Draft) -> list[StoreEntry]:
+        """Copy into the draft what is left of the stores that go, and return those that stay."""
+        live, held = Counter(kept.values()), kept.keys() | self._written.keys()
+        staying = [
+            store
+            for store, keys in self._keys_in.items()
+            if 2 * live[store] > len(keys) and held.issuperset(keys)
+        ]
+        if len(staying) >= MAX_STORES:
+            staying.remove(min(staying, key=live.__getitem__))
+        for key, store in kept.items():
+            if store not in staying:
+                draft.put(key, store.get(key))
+        return [store.entry for store in staying]
 
-    def _stored(self, key: bytes) -> ImageHeader | None:
-        """With --replace, a damaged record counts as absent: that is how a cache is repaired."""
-        try:
-            return image_header(self._store_of[key].get(key)) if key in self._store_of else None
-        except InputError:
-            if self._job.replace:
-                return None
-            raise
+    def _stored(self, key: bytes) -> ImageHeader:
+        return image_header(self._store_of[key].get(key))
 
 
 def _totals(headers: list[ImageHeader], before: FeatureSetEntry | None) -> tuple[int, int, int]:

@@ -1,6 +1,6 @@
 """Photos, through an extractor, into a feature set."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -14,10 +14,10 @@ from dcgcn_preprocess.cache.writer import CacheWriter
 from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.extractors.base import Extractor
 from dcgcn_preprocess.files import stream_checksum
-from dcgcn_preprocess.image_ids import canonical_image_id
+from dcgcn_preprocess.image_ids import canonical_image_id, checked_image_id
 from dcgcn_preprocess.ingest.feature_set import FeatureSetUpdate, ImageCounts
 from dcgcn_preprocess.ingest.job import Job
-from dcgcn_preprocess.ingest.region_checks import check_image_id, check_regions
+from dcgcn_preprocess.ingest.region_checks import check_regions
 from dcgcn_preprocess.readers.files import open_binary
 from dcgcn_preprocess.readers.photos import read_photo
 from dcgcn_preprocess.records import Regions
@@ -71,11 +71,13 @@ def add_photos(
 
 def _fingerprinted(paths: Sequence[Path], job: Job) -> Iterator[_Photo]:
     advance = job.task("listing photos", len(paths), "photos")
+    claims = Counter(canonical_image_id(path.name) for path in paths)
     for path in paths:
         advance(1)
-        image_id = canonical_image_id(path.name)
         try:
-            check_image_id(image_id, str(path))
+            image_id = checked_image_id(path.name, str(path))
+            if claims[image_id] > 1:
+                read_photo(path)  # A corrupt photo must not take the id of a good one.
             with open_binary(path) as stream:
                 fingerprint = int(stream_checksum(stream), 16)
         except InputError as error:

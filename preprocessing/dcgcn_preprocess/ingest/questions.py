@@ -1,6 +1,6 @@
 """A file of questions, parsed, into a split."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 from xxhash import xxh3_64
 
-from dcgcn_preprocess.cache.manifest import SplitEntry
+from dcgcn_preprocess.cache.manifest import SplitEntry, source_name
 from dcgcn_preprocess.cache.question_records import QuestionRecord, decode_question, encode_question, question_key
 from dcgcn_preprocess.cache.reader import Cache
 from dcgcn_preprocess.cache.verify import is_intact
@@ -39,11 +39,13 @@ class SplitSource:
 
 
 class _Row(NamedTuple):
-    """A question waiting for its tree. Encoded, a million of them fit in a few hundred megabytes."""
+    """A question on its way into a split. Encoded, a million of them fit in a few hundred megabytes."""
 
     record: bytes
+    question_id: int | str
     image_id: str
     place: str
+    is_answered: bool
 
 
 def add_split(writer: CacheWriter, source: SplitSource, job: Job) -> tuple[SplitEntry, bool]:
@@ -56,7 +58,9 @@ def add_split(writer: CacheWriter, source: SplitSource, job: Job) -> tuple[Split
         image_data=source.image_data,
         genome_photos=source.genome_photos,
     )
-    rows = list(_read(file, source.name, job))
+    read = _read(file, source.name, job)
+    # A row that is skipped later must not claim an id. Without skipping, a duplicate can stop us before parsing.
+    rows = list(read if job.skip_bad else _unique(read, job))
     for note in file.notes:
         job.note(note)
     # Training keeps only those of Genome's questions that are on its own images.
@@ -64,9 +68,9 @@ def add_split(writer: CacheWriter, source: SplitSource, job: Job) -> tuple[Split
 
     fingerprint = _fingerprint(rows, parser, Path(source.parser))
     if old := cache.manifest.splits.get(source.name):
-        if old.fingerprint == fingerprint and (not job.replace or is_intact(cache.stores[old.store])):
+        if old.fingerprint == fingerprint and is_intact(cache.stores[old.store]):
             return old, False
-        if not job.replace:
+        if old.fingerprint != fingerprint and not job.replace:
             raise InputError(
                 source.questions,
                 f"differs from split {source.name!r} of {writer.folder}, in its questions or their parser",
@@ -75,14 +79,14 @@ def add_split(writer: CacheWriter, source: SplitSource, job: Job) -> tuple[Split
 
     count = answered = 0
     with writer.draft() as draft:
-        for record in _parsed(rows, parser, job):
-            draft.put(question_key(count), encode_question(record))
+        for row in _unique(_parsed(rows, parser, job), job):
+            draft.put(question_key(count), row.record)
             count += 1
-            answered += bool(record.answers)
+            answered += row.is_answered
         if not count:
             raise InputError(source.questions, "gave no usable question", "Mend the rows listed above.")
         store = draft.finish(writer.stores)
-    names = [path.name for path in (source.questions, source.annotations, source.image_data) if path]
+    names = [source_name(path) for path in (source.questions, source.annotations, source.image_data) if path]
     entry = SplitEntry(count, answered, file.format, parser.description, names, fingerprint, store)
     manifest = deepcopy(cache.manifest)
     manifest.splits[source.name] = entry
@@ -92,15 +96,10 @@ def add_split(writer: CacheWriter, source: SplitSource, job: Job) -> tuple[Split
 
 def _read(file: QuestionFile, name: str, job: Job) -> Iterator[_Row]:
     advance = job.task(f"reading {name}", None, "questions")
-    places: dict[int | str, str] = {}
     for question in file.questions:
         if isinstance(question, InputError):
             job.reject(question)
-        elif question.question_id in places:
-            problem = f"question id {question.question_id} is a duplicate of {places[question.question_id]}"
-            job.reject(InputError(question.place, problem, "Ids must be unique in a split."))
         else:
-            places[question.question_id] = question.place
             record = QuestionRecord(
                 question.question_id,
                 question.image_id,
@@ -112,10 +111,21 @@ def _read(file: QuestionFile, name: str, job: Job) -> Iterator[_Row]:
                 question.choices,
             )
             try:
-                yield _Row(encode_question(record), question.image_id, question.place)
+                yield _Row(encode_question(record), question.question_id, question.image_id, question.place, bool(question.answers))
             except UnicodeEncodeError:
                 job.reject(InputError(question.place, "holds half of a Unicode surrogate pair", "Retype it."))
         advance(1)
+
+
+def _unique(rows: Iterable[_Row], job: Job) -> Iterator[_Row]:
+    places: dict[int | str, str] = {}
+    for row in rows:
+        if row.question_id in places:
+            problem = f"question id {row.question_id} is a duplicate of {places[row.question_id]}"
+            job.reject(InputError(row.place, problem, "Ids must be unique in a split."))
+        else:
+            places[row.question_id] = row.place
+            yield row
 
 
 def _with_images(rows: list[_Row], cache: Cache, allow_missing: bool, job: Job) -> list[_Row]:
@@ -147,8 +157,8 @@ def _fingerprint(rows: list[_Row], parser: Parser, parses: Path) -> str:
     return digest.hexdigest()
 
 
-def _parsed(rows: list[_Row], parser: Parser, job: Job) -> Iterator[QuestionRecord]:
-    """Each distinct text is parsed once, when it first comes up."""
+def _parsed(rows: list[_Row], parser: Parser, job: Job) -> Iterator[_Row]:
+    """The rows, with trees in their records. Each distinct text is parsed once, when it first comes up."""
     texts = list(dict.fromkeys(decode_question(row.record).text for row in rows))
     advance = job.task("parsing distinct texts", len(texts), "questions")
     parses = parser.parse(texts)
@@ -164,4 +174,4 @@ def _parsed(rows: list[_Row], parser: Parser, job: Job) -> Iterator[QuestionReco
             job.reject(InputError(row.place, tree.problem, tree.remedy))
         else:
             record.words, record.heads, record.relations = _decode_tree(tree)
-            yield record
+            yield row._replace(record=encode_question(record))

@@ -4,19 +4,10 @@ import numpy as np
 
 from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.image_graph import check_boxes
-from dcgcn_preprocess.limits import MAX_FEATURE_WIDTH, MAX_IMAGE_ID_BYTES
+from dcgcn_preprocess.limits import MAX_FEATURE_WIDTH
 from dcgcn_preprocess.records import Regions
 
 _LARGEST_FLOAT16 = float(np.finfo(np.float16).max)
-
-
-def check_image_id(image_id: str, place: str) -> None:
-    if not image_id.isprintable() or not 0 < len(image_id.encode()) <= MAX_IMAGE_ID_BYTES:
-        raise InputError(
-            place,
-            f"{image_id[:40]!r} cannot be an image id",
-            f"An id is printable text of 1 to {MAX_IMAGE_ID_BYTES} bytes.",
-        )
 
 
 def check_regions(regions: Regions, place: str) -> None:

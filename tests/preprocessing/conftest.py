@@ -1,0 +1,31 @@
+from functools import cache as remembered
+
+import pytest
+
+from dcgcn_preprocess.ingest import images
+from dcgcn_preprocess.parsing import PARSERS
+from tests.preprocessing.commands import ColorExtractor, feature_file, run
+from tests.preprocessing.readers.feature_writers import make_images
+
+_load_spacy_once = remembered(PARSERS["spacy"])
+
+
+@pytest.fixture
+def loaded_spacy(monkeypatch):
+    """Commands share one parser, since loading it takes longer than the rest of a test."""
+    monkeypatch.setitem(PARSERS, "spacy", _load_spacy_once)
+    return _load_spacy_once()
+
+
+@pytest.fixture
+def color_extractor(monkeypatch):
+    extractor = ColorExtractor()
+    monkeypatch.setattr(images, "load_extractor", lambda *options: extractor)
+    return extractor
+
+
+@pytest.fixture
+def cache(tmp_path):
+    """Holds `make_images()`, which are 900, 899 and 898, from `first.tsv` beside it."""
+    run(tmp_path / "cache", "images", feature_file(tmp_path / "first.tsv", make_images()))
+    return tmp_path / "cache"
