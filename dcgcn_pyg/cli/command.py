@@ -29,7 +29,9 @@ def new_parser(name: str, description: str, *examples: str) -> argparse.Argument
 
 
 def add_device(parser: Any) -> None:
-    parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto", help="default: a GPU if any")
+    parser.add_argument(
+        "--device", choices=["auto", "cpu", "cuda"], default="auto", help="default: a GPU if any"
+    )
 
 
 @contextmanager

@@ -27,7 +27,9 @@ results = Console(markup=False, highlight=False, emoji=False)
 
 def plain(text: object) -> str:
     """With control characters spelled out, so that a file's content cannot drive the terminal."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], str(text))
+    return re.sub(
+        r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], str(text)
+    )
 
 
 def say(message: object, style: str = "") -> None:
@@ -61,7 +63,12 @@ class Bars(Progress):
     """Progress with rate and time left. In a log file, where nothing can be redrawn, a line now and then."""
 
     def __init__(self) -> None:
-        columns = TextColumn("{task.description}", markup=False), BarColumn(20), _Amounts(), TimeRemainingColumn()
+        columns = (
+            TextColumn("{task.description}", markup=False),
+            BarColumn(20),
+            _Amounts(),
+            TimeRemainingColumn(),
+        )
         super().__init__(*columns, console=messages, transient=True, disable=not messages.is_interactive)
         self._logged_at = time.monotonic()
 

@@ -37,10 +37,13 @@ class VQABatch:
         )
         # Another transform may have added or reordered edges.
         region_edges, word_edges = (
-            data[kind].edge_index[:, data[kind].edge_index[1].argsort(stable=True)] for kind in (OVERLAPS, DEPENDS)
+            data[kind].edge_index[:, data[kind].edge_index[1].argsort(stable=True)]
+            for kind in (OVERLAPS, DEPENDS)
         )
         target = getattr(data, "target", None)
-        return cls(regions.x, region_edges, region_counts, words.token, word_edges, word_counts, target=target)
+        return cls(
+            regions.x, region_edges, region_counts, words.token, word_edges, word_counts, target=target
+        )
 
     def to(self, device: torch.device) -> "VQABatch":
         return self._with_tensors(lambda tensor: tensor.to(device, non_blocking=True))
@@ -49,5 +52,7 @@ class VQABatch:
         return self._with_tensors(Tensor.pin_memory)
 
     def _with_tensors(self, change: Callable[[Tensor], Tensor]) -> "VQABatch":
-        tensors: dict = {name: change(value) for name, value in vars(self).items() if isinstance(value, Tensor)}
+        tensors: dict = {
+            name: change(value) for name, value in vars(self).items() if isinstance(value, Tensor)
+        }
         return replace(self, **tensors)

@@ -5,8 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from dcgcn_preprocess.cache.image_records import Allocator
-from dcgcn_preprocess.cache.reader import FeatureSet
+from dcgcn_preprocess.cache.image_records import PackedImages
 from dcgcn_pyg.data.batch import VQABatch
 from dcgcn_pyg.data.ragged import Ragged
 from dcgcn_pyg.data.table import QuestionTable
@@ -15,30 +14,29 @@ from dcgcn_pyg.evaluation.accuracy import credit
 
 
 class Batcher:
-    """A table's questions as numbers. Called with some rows, it returns their batch.
+    """A table's questions as numbers. It names the images that some rows need, and makes a batch of both.
 
-    For training it adds targets. Otherwise it reads each image once, however many of the rows ask about it.
+    For training it adds targets. Otherwise it needs each image once, however many of the rows ask about it.
     """
 
     def __init__(
-        self, table: QuestionTable, vocabulary: Vocabulary, images: FeatureSet, iou_threshold: float, *, training: bool
+        self, table: QuestionTable, vocabulary: Vocabulary, iou_threshold: float, *, training: bool
     ) -> None:
-        self.images, self._iou_threshold = images, np.float32(iou_threshold)
-        self._image_ids = np.array(table.image_ids(), object)
-        self.image_of_row = np.unique(table.images, return_inverse=True)[1]
+        self._iou_threshold = np.float32(iou_threshold)
+        self._texts, self.image_of_row = table.texts, table.images
         self._tokens = Ragged.of(_looked_up(table, table.words, vocabulary.word_id), table.words.counts)
         self._heads = table.heads[table.words.positions()]
         self._num_answers = len(vocabulary.answers)
         self._targets = soft_targets(table, vocabulary) if training else None
 
-    def __len__(self) -> int:
-        return len(self.image_of_row)
+    def image_ids(self, rows: np.ndarray) -> list[str]:
+        images = self.image_of_row[rows]
+        return self._texts[images if self._targets else np.unique(images)].tolist()
 
-    def __call__(self, rows: np.ndarray, allocate: Allocator | None = None) -> VQABatch:
-        images, image_of_question = self.image_of_row[rows], None
-        if self._targets is None:
-            images, image_of_question = np.unique(images, return_inverse=True)
-        regions = self.images.read(self._image_ids[images], allocate)
+    def assemble(self, rows: np.ndarray, regions: PackedImages) -> VQABatch:
+        image_of_question = (
+            None if self._targets else np.unique(self.image_of_row[rows], return_inverse=True)[1]
+        )
         region_edges = regions.edge_index
         if self._iou_threshold:
             region_edges = region_edges.compress(regions.iou > self._iou_threshold, axis=1)
@@ -68,7 +66,9 @@ class Batcher:
 def soft_targets(table: QuestionTable, vocabulary: Vocabulary) -> tuple[Ragged, np.ndarray]:
     """Each question's answers that are in the vocabulary, and beside their `values` what each would score."""
     answers, size = _looked_up(table, table.answers, vocabulary.answer_id), len(vocabulary.answers)
-    pairs, matches = np.unique((table.answers.row_of_value() * size + answers)[answers >= 0], return_counts=True)
+    pairs, matches = np.unique(
+        (table.answers.row_of_value() * size + answers)[answers >= 0], return_counts=True
+    )
     rows, answers = np.divmod(pairs, size)
     scores = np.vectorize(credit, otypes=[np.float32])(matches, table.answers.counts[rows])
     return Ragged.of(answers, np.bincount(rows, minlength=len(table))), scores

@@ -39,7 +39,9 @@ class QuestionTable:
             if dropped_relations or len(record.words) > max_words:
                 record.words, record.heads, _ = record.tree.pruned(max_words, dropped_relations)
             question_ids.append(record.question_id)
-            columns.extend(map(number, (record.image_id, record.answer_type, record.question_type, record.consensus)))
+            columns.extend(
+                map(number, (record.image_id, record.answer_type, record.question_type, record.consensus))
+            )
             columns.extend((len(record.words), len(record.answers)))
             words.extend(map(number, record.words))
             heads.extend(record.heads)
@@ -91,5 +93,7 @@ class QuestionTable:
     def references(self) -> Iterator[Reference]:
         answers = self.texts[self.answers.values]
         kinds = self.texts[self.answer_types], self.texts[self.question_types]
-        for start, length, *types in zip(self.answers.starts.tolist(), self.answers.counts.tolist(), *kinds, strict=True):
+        for start, length, *types in zip(
+            self.answers.starts.tolist(), self.answers.counts.tolist(), *kinds, strict=True
+        ):
             yield Reference(answers[start : start + length].tolist(), *types)

@@ -28,11 +28,13 @@ class Encode(BaseTransform):
         self.words, self.answers, self.max_words = self._vocabulary.words, self._vocabulary.answers, max_words
 
     @classmethod
-    def fit(cls, cache: str | PathLike[str], split: str, *, max_words: int = 14, max_answers: int = 3129) -> "Encode":
+    def fit(
+        cls, cache: str | PathLike[str], split: str, *, max_words: int = 14, max_answers: int = 3129
+    ) -> "Encode":
         """With the split's words and its commonest answers."""
         table = QuestionTable.read(Cache(cache).split(split), max_words)
-        words = choose_words(table.tally(table.words), min_count=1)
-        return cls(words, choose_answers(table.tally(table.labels), max_answers, min_count=1), max_words)
+        words = choose_words(table.tally(table.words))
+        return cls(words, choose_answers(table.tally(table.labels), max_answers), max_words)
 
     def forward(self, data: HeteroData) -> HeteroData:
         if data["word"].num_nodes > self.max_words:
@@ -48,7 +50,9 @@ class Encode(BaseTransform):
 def _tree_of(data: HeteroData) -> Tree:
     words, edges = data["word"].words, data[DEPENDS]
     heads, relations = [ROOT] * len(words), ["root"] * len(words)
-    for (word, head), label, to_head in zip(edges.edge_index.t().tolist(), edges.relations, edges.to_head, strict=True):
+    for (word, head), label, to_head in zip(
+        edges.edge_index.t().tolist(), edges.relations, edges.to_head, strict=True
+    ):
         if to_head:
             heads[word], relations[word] = head, label
     return Tree(tuple(words), tuple(heads), tuple(relations))

@@ -19,7 +19,9 @@ class Vocabulary:
     def __init__(self, words: Sequence[str], answers: Sequence[str]) -> None:
         self.words, self.answers = list(words), list(answers)
         self._word_ids = {word: position for position, word in enumerate(words)}
-        self._answer_ids = {normalize(answer): position for position, answer in reversed(list(enumerate(answers)))}
+        self._answer_ids = {
+            normalize(answer): position for position, answer in reversed(list(enumerate(answers)))
+        }
 
     def word_id(self, word: str) -> int:
         return self._word_ids.get(base_word(word), 0)
@@ -29,21 +31,21 @@ class Vocabulary:
         return self._answer_ids.get(normalize(answer), -1)
 
 
-def choose_words(tally: Mapping[str, int], min_count: int) -> list[str]:
+def choose_words(tally: Mapping[str, int]) -> list[str]:
     counts: Counter[str] = Counter()
     for word, times in tally.items():
         counts[base_word(word)] += times
-    return [UNKNOWN, *(word for word in _commonest_first(counts) if counts[word] >= min_count and word != UNKNOWN)]
+    return [UNKNOWN, *(word for word in _commonest_first(counts) if word != UNKNOWN)]
 
 
-def choose_answers(tally: Mapping[str, int], most: int, min_count: int) -> list[str]:
+def choose_answers(tally: Mapping[str, int], most: int) -> list[str]:
     """Each in its commonest spelling: the 2021 rule wants `t-shirt`, not `t shirt`, where all ten wrote it so."""
     counts: Counter[str] = Counter()
     spellings: dict[str, str] = {}
     for answer in _commonest_first(tally):
         counts[normalize(answer)] += tally[answer]
         spellings.setdefault(normalize(answer), answer)
-    return [spellings[answer] for answer in _commonest_first(counts)[:most] if counts[answer] >= min_count]
+    return [spellings[answer] for answer in _commonest_first(counts)[:most]]
 
 
 def _commonest_first(counts: Mapping[str, int]) -> list[str]:

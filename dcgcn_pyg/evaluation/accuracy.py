@@ -50,7 +50,9 @@ def score(prediction: str, answers: Sequence[str], rule: str = "2021") -> float:
     return credit(count_matches(prediction, answers), len(answers))
 
 
-def accuracy_report(predictions: Iterable[str], references: Iterable[Reference], rule: str = "2021") -> dict[str, Any]:
+def accuracy_report(
+    predictions: Iterable[str], references: Iterable[Reference], rule: str = "2021"
+) -> dict[str, Any]:
     """Percentages over the questions that have answers. With no such question, `accuracy` is None."""
     scores: list[float] = []
     by_answer_type, by_question_type = defaultdict(list), defaultdict(list)

@@ -17,4 +17,6 @@ MODELS = {"dcgcn": "dcgcn.DCGCN"}
 def build_model(settings: ModelSettings, num_words: int, num_answers: int, feature_width: int) -> "VQAModel":
     options = msgspec.to_builtins(settings)
     module, _, kind = MODELS[options.pop("name")].partition(".")
-    return getattr(import_module(f"{__name__}.{module}"), kind)(num_words, num_answers, feature_width, **options)
+    return getattr(import_module(f"{__name__}.{module}"), kind)(
+        num_words, num_answers, feature_width, **options
+    )

@@ -36,7 +36,9 @@ class VQAModel(nn.Module, ABC):
 
     def standardized(self, features: Tensor) -> Tensor:
         """`[R, width]` of any float type, in the model's."""
-        return features.to(self.feature_mean.dtype, copy=True).sub_(self.feature_mean).mul_(self.feature_scale)
+        return (
+            features.to(self.feature_mean.dtype, copy=True).sub_(self.feature_mean).mul_(self.feature_scale)
+        )
 
     def compile_parts(self) -> None:
         """Apply `torch.compile` where it helps."""

@@ -31,7 +31,7 @@ class DCGCN(VQAModel):
         self.settings = chosen = msgspec.convert(settings, DCGCNSettings)
         hidden, sees_images = chosen.hidden, not chosen.question_only
 
-        self.embedding = nn.Embedding(num_words, chosen.word_width)
+        self.embedding = nn.Embedding(num_words, chosen.word_width, padding_idx=0)  # Unknown words get zeros.
         self.lstm = PackedLSTM(chosen.word_width, hidden)
         self.question_gcn = GraphChannel(hidden, chosen.question_layers, chosen.backend)
         self.pool_words = AttentionPooling(hidden, 2 * hidden, chosen.dropout)
@@ -42,18 +42,24 @@ class DCGCN(VQAModel):
         self.alignment = (
             LiteralAlignment(chosen.alignment_levels)
             if chosen.alignment == "literal"
-            else TransformerAlignment(hidden, chosen.alignment_levels, chosen.heads, chosen.dropout, sees_images)
+            else TransformerAlignment(
+                hidden, chosen.alignment_levels, chosen.heads, chosen.dropout, sees_images
+            )
         )
         self.norm = nn.LayerNorm(2 * hidden)
         self.classifier = Linear(2 * hidden, num_answers)
 
     def logits(self, batch: VQABatch) -> Tensor:
-        layouts = Layouts(batch.word_counts, batch.region_counts, batch.image_of_question, batch.tokens.device)
+        layouts = Layouts(
+            batch.word_counts, batch.region_counts, batch.image_of_question, batch.tokens.device
+        )
         words = self.lstm.over(self.embedding(batch.tokens), layouts.words)
         words = self.question_gcn(words, batch.word_edges)
         regions = None
         if not self.settings.question_only:
-            regions = self.image_gcn(self.project_regions(self.standardized(batch.features)), batch.region_edges)
+            regions = self.image_gcn(
+                self.project_regions(self.standardized(batch.features)), batch.region_edges
+            )
 
         words, aligned, aligned_layout = self.alignment(words, regions, layouts)
         fused = self.pool_words(words, layouts.words)

@@ -14,7 +14,9 @@ class LiteralAlignment(nn.Module):
         super().__init__()
         self.levels = levels
 
-    def forward(self, words: Tensor, regions: Tensor | None, layouts: Layouts) -> tuple[Tensor, Tensor | None, Layout]:
+    def forward(
+        self, words: Tensor, regions: Tensor | None, layouts: Layouts
+    ) -> tuple[Tensor, Tensor | None, Layout]:
         """Returns the words, the aligned regions, and the layout of those."""
         for _ in range(self.levels):
             words = attend(words, words, words, layouts.words, layouts.words)
@@ -29,12 +31,18 @@ class LiteralAlignment(nn.Module):
 class TransformerAlignment(nn.Module):
     """The paper's prose: an encoder over the words, and a decoder over the regions that attends to them."""
 
-    def __init__(self, width: int, levels: int, heads: int, dropout: float, with_regions: bool = True) -> None:
+    def __init__(
+        self, width: int, levels: int, heads: int, dropout: float, with_regions: bool = True
+    ) -> None:
         super().__init__()
         self.word_levels = nn.ModuleList(WordLevel(width, heads, dropout) for _ in range(levels))
-        self.region_levels = nn.ModuleList(RegionLevel(width, heads, dropout) for _ in range(levels * with_regions))
+        self.region_levels = nn.ModuleList(
+            RegionLevel(width, heads, dropout) for _ in range(levels * with_regions)
+        )
 
-    def forward(self, words: Tensor, regions: Tensor | None, layouts: Layouts) -> tuple[Tensor, Tensor | None, Layout]:
+    def forward(
+        self, words: Tensor, regions: Tensor | None, layouts: Layouts
+    ) -> tuple[Tensor, Tensor | None, Layout]:
         """Returns the words, the aligned regions, and the layout of those."""
         for level in self.word_levels:
             words = level(words, layouts.words)
@@ -62,7 +70,9 @@ class RegionLevel(nn.Module):
 
     def forward(self, regions: Tensor, words: Tensor, layouts: Layouts, first: bool) -> Tensor:
         if first:  # No question has touched the regions yet, so the questions about an image share this step.
-            regions = layouts.for_each_question(self.among_regions(regions, regions, layouts.images, layouts.images))
+            regions = layouts.for_each_question(
+                self.among_regions(regions, regions, layouts.images, layouts.images)
+            )
         else:
             regions = self.among_regions(regions, regions, layouts.regions, layouts.regions)
         return self.feed_forward(self.to_words(regions, words, layouts.regions, layouts.words_by_regions))

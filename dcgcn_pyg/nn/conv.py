@@ -82,7 +82,9 @@ class DCGCNConv(MessagePassing):
         **kwargs: Any,
     ) -> None:
         super().__init__(**{"aggr": "add", "node_dim": 0, **kwargs})
-        source_width, target_width = in_channels if isinstance(in_channels, tuple | list) else [in_channels] * 2
+        source_width, target_width = (
+            in_channels if isinstance(in_channels, tuple | list) else [in_channels] * 2
+        )
         out_channels = target_width if out_channels is None else out_channels
         if out_channels < 1:
             raise ValueError("out_channels must be positive, and must be given when in_channels is -1")
@@ -95,14 +97,18 @@ class DCGCNConv(MessagePassing):
 
         self.in_channels, self.out_channels, self.heads = in_channels, out_channels, heads
         self.residual, self.dropout, self.edge_dim, self.backend = residual, float(dropout), edge_dim, backend
-        self.act, self.out_act = (nn.Identity() if name is None else activation_resolver(name) for name in (act, out_act))
+        self.act, self.out_act = (
+            nn.Identity() if name is None else activation_resolver(name) for name in (act, out_act)
+        )
         self.overrides_a_step = any(
             getattr(type(self), step) is not getattr(DCGCNConv, step)
             for step in ("edge_update", "message", "aggregate", "update")
         )
 
         def linear(width: int, bias: bool = False) -> Linear:
-            return Linear(width, out_channels, bias=bias, weight_initializer="glorot", bias_initializer="zeros")
+            return Linear(
+                width, out_channels, bias=bias, weight_initializer="glorot", bias_initializer="zeros"
+            )
 
         self.lin_target = linear(target_width, bias)
         self.lin_source = linear(source_width)
@@ -251,7 +257,7 @@ class DCGCNConv(MessagePassing):
             z = z + self.lin_edge(edge_attr).view_as(z)
         score = torch.einsum("ehc,hc->eh", self.act(z), self.att[0])
         alpha = softmax(score.to(torch.promote_types(score.dtype, torch.float32)), index, ptr, dim_size)
-        return functional.dropout(alpha, self.dropout, self.training)
+        return functional.dropout(alpha.contiguous(), self.dropout, self.training)
 
     def message(self, value_j: Tensor, alpha: Tensor) -> Tensor:
         return value_j * alpha.unsqueeze(-1)

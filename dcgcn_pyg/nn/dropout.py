@@ -38,5 +38,9 @@ class _Drop(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
         (saved,) = ctx.saved_tensors
-        d_x = torch.ops.aten.threshold_backward(d_out, saved, 0) if ctx.relu else saved.to(d_out.dtype).mul_(d_out)
+        d_x = (
+            torch.ops.aten.threshold_backward(d_out, saved, 0)
+            if ctx.relu
+            else saved.to(d_out.dtype).mul_(d_out)
+        )
         return d_x.mul_(ctx.scale), None, None, None

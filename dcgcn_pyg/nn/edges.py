@@ -21,12 +21,16 @@ def edge_list(adjacency: Adj) -> tuple[Tensor, OptTensor]:
 def check_edges(edge_index: Tensor, rows: int, columns: int) -> None:
     """Raise unless row 0 of `edge_index` counts among `rows` nodes and row 1 among `columns`."""
     if edge_index.dim() != 2 or edge_index.size(0) != 2 or edge_index.dtype not in (torch.int32, torch.int64):
-        raise ValueError(f"edge_index must be [2, E] of int64 or int32, not {edge_index.dtype} {edge_index.shape}")
+        raise ValueError(
+            f"edge_index must be [2, E] of int64 or int32, not {edge_index.dtype} {edge_index.shape}"
+        )
     if torch.compiler.is_compiling():
         return
     # Reading the values would stall a GPU, whose kernels assert on them instead.
     if edge_index.is_cpu and edge_index.numel() and not torch._C._are_functorch_transforms_active():
-        lowest, highest = (edge_index.as_tensor() if isinstance(edge_index, EdgeIndex) else edge_index).aminmax(dim=1)
+        lowest, highest = (
+            edge_index.as_tensor() if isinstance(edge_index, EdgeIndex) else edge_index
+        ).aminmax(dim=1)
         for row, nodes in enumerate((rows, columns)):
             if lowest[row] < 0 or highest[row] >= nodes:
                 found = int(lowest[row] if lowest[row] < 0 else highest[row])
@@ -37,4 +41,6 @@ def sized(edge_index: EdgeIndex, rows: int, columns: int) -> EdgeIndex:
     """An `EdgeIndex` without a size guesses one from its largest index, which misses isolated last nodes."""
     if edge_index.sparse_size() == (rows, columns) and edge_index.dtype == torch.int64:
         return edge_index
-    return EdgeIndex(edge_index.as_tensor().long(), sparse_size=(rows, columns), sort_order=edge_index.sort_order)
+    return EdgeIndex(
+        edge_index.as_tensor().long(), sparse_size=(rows, columns), sort_order=edge_index.sort_order
+    )

@@ -28,7 +28,9 @@ def takes_kernel(conv: "DCGCNConv", value: Tensor, edge_attr: Tensor | None) -> 
     obstacle = _obstacle(conv, value)
     if conv.backend == "fused":
         if obstacle:
-            raise RuntimeError(f'DCGCNConv\'s fused kernel cannot serve {obstacle}: use backend="auto" or "scatter"')
+            raise RuntimeError(
+                f'DCGCNConv\'s fused kernel cannot serve {obstacle}: use backend="auto" or "scatter"'
+            )
         return True
     narrow = edge_attr is None or edge_attr.size(1) <= WIDEST_AUTO_EDGE_DIM
     return not obstacle and narrow and value.device.type in PROVEN_DEVICES
@@ -61,7 +63,12 @@ def _obstacle(conv: "DCGCNConv", value: Tensor) -> str | None:
 
 
 def attend(
-    conv: "DCGCNConv", target: Tensor, source: Tensor, value: Tensor, edge_index: Tensor, edge_attr: Tensor | None
+    conv: "DCGCNConv",
+    target: Tensor,
+    source: Tensor,
+    value: Tensor,
+    edge_index: Tensor,
+    edge_attr: Tensor | None,
 ) -> tuple[Tensor, Tensor]:
     """Node tensors are `[nodes, heads, channels]`. Returns the weighted sums, and alpha `[E, heads]`."""
     edges, (_, heads, channels) = edge_index.size(1), target.shape

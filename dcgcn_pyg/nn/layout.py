@@ -53,7 +53,11 @@ class Layout:
     def pad(self, x: Tensor) -> list[Tensor]:
         """`[R, C]` to `[samples, longest, C]` for each group."""
         slots = x if self._in_order else x.index_select(0, self._row_of_slot)
-        parts = slots.split([samples * longest for samples, longest in self._shapes]) if self._shapes[1:] else [slots]
+        parts = (
+            slots.split([samples * longest for samples, longest in self._shapes])
+            if self._shapes[1:]
+            else [slots]
+        )
         return [part.unflatten(0, shape) for part, shape in zip(parts, self._shapes, strict=True)]
 
     def pack(self, padded: Sequence[Tensor]) -> Tensor:
@@ -62,7 +66,9 @@ class Layout:
         return slots if self._in_order else slots.index_select(0, self._slot_of_row)
 
 
-def attend(query: Tensor, key: Tensor, value: Tensor, queries: Layout, keys: Layout, heads: int = 1) -> Tensor:
+def attend(
+    query: Tensor, key: Tensor, value: Tensor, queries: Layout, keys: Layout, heads: int = 1
+) -> Tensor:
     """Scaled dot-product attention within each sample, from and to packed rows. The layouts share groups."""
     results = []
     for *parts, mask in zip(queries.pad(query), keys.pad(key), keys.pad(value), keys.masks, strict=True):
@@ -75,7 +81,11 @@ class Layouts:
     """A batch's words, its images, and its regions once each question has a copy of its image's."""
 
     def __init__(
-        self, word_counts: np.ndarray, region_counts: np.ndarray, image_of: np.ndarray | None, device: torch.device
+        self,
+        word_counts: np.ndarray,
+        region_counts: np.ndarray,
+        image_of: np.ndarray | None,
+        device: torch.device,
     ) -> None:
         self.images = self.regions = Layout(region_counts, device)
         self._copies = None

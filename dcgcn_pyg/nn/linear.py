@@ -48,7 +48,9 @@ class _OneDNNLinear(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(x, weight)
         if not weight.t().is_contiguous():
-            weight = weight.contiguous()  # oneDNN is fast on a matrix or its transpose, and on no other strides.
+            weight = (
+                weight.contiguous()
+            )  # oneDNN is fast on a matrix or its transpose, and on no other strides.
         return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
 
     @staticmethod

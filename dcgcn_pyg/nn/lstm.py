@@ -15,5 +15,7 @@ class PackedLSTM(nn.LSTM):
         steps = np.arange(layout.counts.max())[:, None]
         running = steps < layout.counts[longest_first]
         by_step = (layout.starts[longest_first] + steps)[running]
-        sequence = PackedSequence(x.index_select(0, to_device(by_step, x.device)), torch.from_numpy(running.sum(axis=1)))
+        sequence = PackedSequence(
+            x.index_select(0, to_device(by_step, x.device)), torch.from_numpy(running.sum(axis=1))
+        )
         return self(sequence)[0].data.index_select(0, to_device(by_step.argsort(), x.device))

@@ -14,11 +14,15 @@ class AttentionPooling(nn.Module):
 
     def __init__(self, width: int, out_width: int, dropout: float) -> None:
         super().__init__()
-        self.score = nn.Sequential(Linear(width, width), Dropout(dropout, relu=True), Linear(width, 1, bias=False))
+        self.score = nn.Sequential(
+            Linear(width, width), Dropout(dropout, relu=True), Linear(width, 1, bias=False)
+        )
         self.project = Linear(width, out_width)
 
     def forward(self, x: Tensor, layout: Layout) -> Tensor:
         samples, scores = len(layout.counts), self.score(x)
         scores = scores.to(torch.promote_types(scores.dtype, torch.float32))
         weighted = x * softmax(scores, layout.sample_of_row, num_nodes=samples)
-        return self.project(weighted.new_zeros(samples, x.size(1)).index_add_(0, layout.sample_of_row, weighted))
+        return self.project(
+            weighted.new_zeros(samples, x.size(1)).index_add_(0, layout.sample_of_row, weighted)
+        )

@@ -3,7 +3,9 @@
 import torch
 
 
-def dense_layer(weights, x_source, x_target, edge_index, edge_attr=None, *, heads=1, slope=0.0, residual=True):
+def dense_layer(
+    weights, x_source, x_target, edge_index, edge_attr=None, *, heads=1, slope=0.0, residual=True
+):
     """One target at a time, on the concatenation `[h_i, h_j]` as the paper has it. Returns output and alpha."""
     w_a = torch.cat([weights["lin_target.weight"], weights["lin_source.weight"]], dim=1)
     w = weights["att"].reshape(heads, -1)
@@ -33,8 +35,14 @@ def assert_matches_paper(conv, x, edge_index, edge_attr=None, tolerance=1e-4):
     out, (_, alpha) = conv((inputs[0], inputs[1]), edge_index, *inputs[2:], return_attention_weights=True)
 
     exact = [tensor.detach().cpu().double().requires_grad_() for tensor in inputs]
-    weights = {name: value.detach().cpu().double().requires_grad_() for name, value in conv.named_parameters()}
-    settings = {"heads": conv.heads, "slope": getattr(conv.act, "negative_slope", 0), "residual": conv.residual}
+    weights = {
+        name: value.detach().cpu().double().requires_grad_() for name, value in conv.named_parameters()
+    }
+    settings = {
+        "heads": conv.heads,
+        "slope": getattr(conv.act, "negative_slope", 0),
+        "residual": conv.residual,
+    }
     plain_edges = torch.tensor(edge_index.tolist(), dtype=torch.long)
     true_out, true_alpha = dense_layer(weights, exact[0], exact[1], plain_edges, *exact[2:], **settings)
 

@@ -47,13 +47,18 @@ def test_any_graph_matches_the_paper(backend, seed, nodes, widths, edges, heads,
     conv = DCGCNConv(widths, heads * channels, heads=heads, edge_dim=edge_dim, backend=backend, **options)
     x = tuple(torch.randn(count, width).double() for count, width in zip(nodes, widths, strict=True))
     edge_attr = edge_dim and torch.randn(edges, edge_dim).relu().double()
-    assert_matches_paper(randomised(conv).double(), x, random_edges(*nodes, edges), edge_attr, tolerance=1e-10)
+    assert_matches_paper(
+        randomised(conv).double(), x, random_edges(*nodes, edges), edge_attr, tolerance=1e-10
+    )
 
 
 @both
 @pytest.mark.parametrize("width", [1, 7, 130])
 def test_float32_with_strided_input(backend, width):
-    x, edges = torch.randn(2 * width, 24).t()[::2, ::2], random_edges(12, 12, 120).t().contiguous().t()[:, ::2]
+    x, edges = (
+        torch.randn(2 * width, 24).t()[::2, ::2],
+        random_edges(12, 12, 120).t().contiguous().t()[:, ::2],
+    )
     assert not x.is_contiguous()
     assert not edges.is_contiguous()
     assert_matches_paper(randomised(DCGCNConv(width, backend=backend)), x, edges)

@@ -197,7 +197,9 @@ def test_compiles_whole_and_once(backend, compiler):
         with torch.compiler.set_stance(stance):
             outs = compiled(*inputs), conv(*inputs)
         torch.testing.assert_close(*outs)
-        torch.testing.assert_close(*(torch.autograd.grad(out.square().sum(), conv.parameters()) for out in outs))
+        torch.testing.assert_close(
+            *(torch.autograd.grad(out.square().sum(), conv.parameters()) for out in outs)
+        )
 
 
 class Wrapper(nn.Module):

@@ -57,7 +57,9 @@ def is_grouping(own: ndarray, other: ndarray, others: int, ptr: ndarray, order: 
 
 
 @_compiled(inline="always")
-def _add_edge_term(row: ndarray, nodes: ndarray, node: int, head: int, attr: ndarray, edge: int, weight: ndarray) -> None:
+def _add_edge_term(
+    row: ndarray, nodes: ndarray, node: int, head: int, attr: ndarray, edge: int, weight: ndarray
+) -> None:
     """`row = nodes[node, head] + attr[edge] @ weight[:, head]`. Skipping zeros makes one-hot labels cheap."""
     for c in range(len(row)):
         row[c] = nodes[node, head, c]
@@ -209,4 +211,8 @@ def _sources_threaded(bounds: ndarray, operands: tuple[Any, ...]) -> None:
         backward_to_sources(bounds[part], bounds[part + 1], np.int64(part), operands)
 
 
-THREADED = {forward: _forward_threaded, backward_to_targets: _targets_threaded, backward_to_sources: _sources_threaded}
+THREADED = {
+    forward: _forward_threaded,
+    backward_to_targets: _targets_threaded,
+    backward_to_sources: _sources_threaded,
+}

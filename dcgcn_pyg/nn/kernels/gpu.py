@@ -15,7 +15,9 @@ TILE_ELEMENTS = 4096  # of edges x channels: 32 values for each thread of four w
 def group(index: Tensor, nodes: int) -> tuple[Tensor, Tensor]:
     values, order = index.sort(stable=True)
     ptr = torch.searchsorted(values, torch.arange(nodes + 1, device=index.device))
-    torch._assert_async((ptr[0] == 0) & (ptr[-1] == len(index)), "edge_index names a node that does not exist")
+    torch._assert_async(
+        (ptr[0] == 0) & (ptr[-1] == len(index)), "edge_index names a node that does not exist"
+    )
     return ptr, order
 
 
@@ -59,7 +61,16 @@ def backward(
     d_out, slope = d_out.contiguous(), operands.slope
 
     d_weights, expected = torch.empty_like(alpha), alpha.new_empty(len(target), len(att))
-    tensors: tuple[Tensor, ...] = value, keep, *by_target, alpha, d_out, d_alpha.contiguous(), d_weights, expected
+    tensors: tuple[Tensor, ...] = (
+        value,
+        keep,
+        *by_target,
+        alpha,
+        d_out,
+        d_alpha.contiguous(),
+        d_weights,
+        expected,
+    )
     _launch(gpu_programs.backward_to_alpha, operands, len(target), *tensors, len(source))
     d_score = alpha * (d_weights - expected.index_select(0, targets))
 
@@ -67,7 +78,9 @@ def backward(
     d_att, d_weight = alpha.new_empty(target.shape), alpha.new_zeros(weight.shape)
     d_attr = alpha.new_zeros(len(alpha), len(weight) if needs_d_attr else 0)
     tensors = target, source, att, attr, weight, *by_target, d_score, d_target, d_att, d_attr, d_weight
-    _launch(gpu_programs.backward_to_targets, operands, len(target), *tensors, slope, len(source), needs_d_attr)
+    _launch(
+        gpu_programs.backward_to_targets, operands, len(target), *tensors, slope, len(source), needs_d_attr
+    )
     tensors = target, source, att, attr, weight, keep, *by_source, alpha, d_out, d_score, d_source, d_value
     _launch(gpu_programs.backward_to_sources, operands, len(source), *tensors, slope, len(target))
     return d_target, d_source, d_value, d_att.sum(dim=0), d_attr, d_weight

@@ -16,7 +16,9 @@ else:
 
 
 @triton.jit
-def _rows(table: Value, nodes: Value, valid: Value, columns: Value, in_head: Value, WIDTH: tl.constexpr) -> Value:
+def _rows(
+    table: Value, nodes: Value, valid: Value, columns: Value, in_head: Value, WIDTH: tl.constexpr
+) -> Value:
     """`[EDGES, BLOCK]` of a node table."""
     mask = valid[:, None] & in_head[None, :]
     return tl.load(table + nodes[:, None] * WIDTH + columns[None, :], mask, other=0.0).to(tl.float32)
@@ -38,7 +40,10 @@ def _add_edge_term(
 ) -> Value:  # fmt: skip
     for k in range(EDGE_DIM):
         amount = tl.load(attr + edges * EDGE_DIM + k, valid, other=0.0).to(tl.float32)
-        z += amount[:, None] * tl.load(weight + k * WIDTH + columns, in_head, other=0.0).to(tl.float32)[None, :]
+        z += (
+            amount[:, None]
+            * tl.load(weight + k * WIDTH + columns, in_head, other=0.0).to(tl.float32)[None, :]
+        )
     return z
 
 
@@ -71,7 +76,9 @@ def forward(
         largest, total = new_largest, total * shrink + tl.sum(share, axis=0)
         if DROPOUT:
             share *= tl.load(keep + edges * HEADS + head, valid, other=0.0)
-        summed = summed * shrink + tl.sum(share[:, None] * _rows(value, j, valid, columns, in_head, WIDTH), axis=0)
+        summed = summed * shrink + tl.sum(
+            share[:, None] * _rows(value, j, valid, columns, in_head, WIDTH), axis=0
+        )
         first += EDGES
     tl.store(out + i * WIDTH + columns, summed / tl.where(total == 0, 1.0, total), in_head)
     tl.store(maxima + i * HEADS + head, largest)
@@ -125,16 +132,22 @@ def backward_to_targets(
         edges, j, valid = _edges(order, sources, first, stop, source_count, EDGES)
         z = own[None, :] + _rows(source, j, valid, columns, in_head, WIDTH)
         z = _add_edge_term(z, attr, weight, edges, valid, columns, in_head, WIDTH, EDGE_DIM)
-        gated = tl.load(d_score + edges * HEADS + head, valid, other=0.0)[:, None] * tl.where(z > 0, 1.0, slope)
+        gated = tl.load(d_score + edges * HEADS + head, valid, other=0.0)[:, None] * tl.where(
+            z > 0, 1.0, slope
+        )
         d_own += tl.sum(gated, axis=0)
         d_direction += tl.sum(gated * z, axis=0)
         for k in range(EDGE_DIM):
             d_z = gated * direction[None, :]
             amount = tl.load(attr + edges * EDGE_DIM + k, valid, other=0.0).to(tl.float32)
-            tl.atomic_add(d_weight + k * WIDTH + columns, tl.sum(amount[:, None] * d_z, axis=0), in_head, "relaxed")
+            tl.atomic_add(
+                d_weight + k * WIDTH + columns, tl.sum(amount[:, None] * d_z, axis=0), in_head, "relaxed"
+            )
             if ATTR_GRADIENT:
                 row = tl.load(weight + k * WIDTH + columns, in_head, other=0.0).to(tl.float32)
-                tl.atomic_add(d_attr + edges * EDGE_DIM + k, tl.sum(d_z * row[None, :], axis=1), valid, "relaxed")
+                tl.atomic_add(
+                    d_attr + edges * EDGE_DIM + k, tl.sum(d_z * row[None, :], axis=1), valid, "relaxed"
+                )
         first += EDGES
     tl.store(d_target + i * WIDTH + columns, d_own * direction, in_head)
     tl.store(d_att + i * WIDTH + columns, d_direction, in_head)
@@ -160,7 +173,9 @@ def backward_to_sources(
         slots = edges * HEADS + head
         z = _rows(target, i, valid, columns, in_head, WIDTH) + own[None, :]
         z = _add_edge_term(z, attr, weight, edges, valid, columns, in_head, WIDTH, EDGE_DIM)
-        d_own += tl.sum(tl.load(d_score + slots, valid, other=0.0)[:, None] * tl.where(z > 0, 1.0, slope), axis=0)
+        d_own += tl.sum(
+            tl.load(d_score + slots, valid, other=0.0)[:, None] * tl.where(z > 0, 1.0, slope), axis=0
+        )
         share = tl.load(alpha + slots, valid, other=0.0)
         if DROPOUT:
             share *= tl.load(keep + slots, valid, other=0.0)

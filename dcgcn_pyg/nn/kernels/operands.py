@@ -31,7 +31,9 @@ class Operands(NamedTuple):
             and self.keep.shape in ((edges, heads), (edges, 0))
             and self.target_order.shape == (edges,)
         ):
-            shapes = ", ".join(f"{name} {list(value.shape)}" for name, value in list(self._asdict().items())[:-1])
+            shapes = ", ".join(
+                f"{name} {list(value.shape)}" for name, value in list(self._asdict().items())[:-1]
+            )
             raise ValueError(f"the kernel's operands do not fit together: {shapes}")
 
 

@@ -38,7 +38,9 @@ def attend(
 
     `Operands` gives the shapes. Only the backward pass needs the grouping by source, and makes it if absent.
     """
-    operands = Operands(target, source, value, att, attr, weight, keep, edge_index, target_ptr, target_order, slope)
+    operands = Operands(
+        target, source, value, att, attr, weight, keep, edge_index, target_ptr, target_order, slope
+    )
     operands.check_shapes()
     return _kernel(value).forward(operands)
 
@@ -47,7 +49,9 @@ def attend(
 def _(*arguments: Any) -> tuple[Tensor, Tensor]:
     operands = Operands(*arguments[:-2])
     value, edges, heads = operands.value, operands.edge_index.size(1), operands.att.size(0)
-    return value.new_empty(operands.target.shape), value.new_empty(edges, heads, dtype=accumulator_dtype(value))
+    return value.new_empty(operands.target.shape), value.new_empty(
+        edges, heads, dtype=accumulator_dtype(value)
+    )
 
 
 @torch.library.custom_op("dcgcn::attend_backward", mutates_args=())
@@ -57,8 +61,12 @@ def attend_backward(
     source_ptr: Tensor, source_order: Tensor, alpha: Tensor, d_out: Tensor, d_alpha: Tensor, needs_d_attr: bool,
 ) -> list[Tensor]:  # fmt: skip
     """The gradients of the first six operands. That of `attr` has no columns unless it is needed."""
-    operands = Operands(target, source, value, att, attr, weight, keep, edge_index, target_ptr, target_order, slope)
-    gradients = _kernel(value).backward(operands, source_ptr, source_order, alpha, d_out, d_alpha, needs_d_attr)
+    operands = Operands(
+        target, source, value, att, attr, weight, keep, edge_index, target_ptr, target_order, slope
+    )
+    gradients = _kernel(value).backward(
+        operands, source_ptr, source_order, alpha, d_out, d_alpha, needs_d_attr
+    )
     return [gradient.to(tensor.dtype) for gradient, tensor in zip(gradients, operands[:6], strict=True)]
 
 
@@ -82,11 +90,15 @@ def _backward(ctx: Any, d_out: Tensor, d_alpha: Tensor) -> tuple[Tensor | None, 
         source_ptr, source_order = group_edges(operands.edge_index[0], operands.source.size(0))
     needed = ctx.needs_input_grad
     gradients = attend_backward(*operands, source_ptr, source_order, alpha, d_out, d_alpha, needed[4])
-    return *(gradient if needed[position] else None for position, gradient in enumerate(gradients)), *[None] * 7
+    return *(gradient if needed[position] else None for position, gradient in enumerate(gradients)), *[
+        None
+    ] * 7
 
 
 def _refuse_second_derivative(ctx: Any, *gradients: Tensor) -> None:
-    raise RuntimeError('DCGCNConv\'s fused kernel has no double backward: build the layer with backend="scatter"')
+    raise RuntimeError(
+        'DCGCNConv\'s fused kernel has no double backward: build the layer with backend="scatter"'
+    )
 
 
 attend.register_autograd(_backward, setup_context=_save)

@@ -1,0 +1,37 @@
+# Each target sets up .venv first. To choose torch, install it there yourself or pass TORCH="torch==2.13.0".
+PYTHON ?= python3
+VENV ?= .venv
+TORCH ?=
+BIN := $(VENV)/bin
+
+.PHONY: install demo test gpu
+
+install: $(VENV)/.installed
+
+demo: $(VENV)/.installed
+	$(BIN)/python -m dcgcn_pyg.demo
+
+test: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4
+
+gpu: $(VENV)/.installed-dev
+	$(BIN)/python -c "import torch, sys; sys.exit(None if torch.cuda.is_available() else 'torch finds no GPU')"
+	$(BIN)/pytest -m gpu
+	$(BIN)/python -m experiments.gpu_speed
+
+$(BIN)/python:
+	$(PYTHON) -c "import sys; sys.exit('Python 3.11 or newer is needed: pass PYTHON=python3.11' if sys.version_info < (3, 11) else None)"
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: setup.cfg | $(BIN)/python
+	sh scripts/install-torch.sh $(BIN)/python $(TORCH)
+	$(BIN)/python -m pip install --quiet --editable .
+	sh scripts/install-spacy-pipeline.sh $(BIN)/python
+	touch $@
+
+$(VENV)/.installed-dev: $(VENV)/.installed
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@

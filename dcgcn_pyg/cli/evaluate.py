@@ -1,0 +1,88 @@
+"""`dcgcn-eval`: score a run or a results file."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from dcgcn_preprocess.errors import InputError
+from dcgcn_pyg.cli.command import add_device, clean_exit, new_parser
+from dcgcn_pyg.cli.terminal import Bars, print_json, print_table, say
+from dcgcn_pyg.evaluation.accuracy import RULES, accuracy_report
+
+NAME = "dcgcn-eval"
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = new_parser(
+        NAME,
+        "Score a run on a split, or a results file against annotations, by VQA accuracy.",
+        f"{NAME} runs/first --cache cache --split val --out results.json",
+        f"{NAME} --results results.json --annotations v2_mscoco_val2014_annotations.json",
+    )
+    of_run = parser.add_argument_group("a run")
+    of_run.add_argument("run", nargs="?", type=Path, metavar="RUN", help="the --out of dcgcn-train")
+    of_run.add_argument("--cache", type=Path, metavar="DIR")
+    of_run.add_argument("--split", metavar="NAME")
+    of_run.add_argument("--features", metavar="NAME", help="default: the set that the run was trained on")
+    of_run.add_argument("--out", type=Path, metavar="RESULTS.json", help="write answers for the VQA server")
+    add_device(of_run)
+    of_file = parser.add_argument_group("a results file")
+    of_file.add_argument("--results", type=Path, metavar="RESULTS.json")
+    of_file.add_argument("--annotations", type=Path, metavar="FILE", help="VQA's, or questions with answers")
+    parser.add_argument("--rule", choices=RULES, default="2021", help="the official script's version (2021)")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = build_parser()
+    args = parser.parse_args(argv)
+    for_run, for_file = (args.run, args.cache, args.split), (args.results, args.annotations)
+    scores_a_run = all(for_run) and not any(for_file)
+    if not scores_a_run and (not all(for_file) or any((*for_run, args.out, args.features))):
+        parser.error("give either RUN with --cache and --split, or --results with --annotations")
+    with clean_exit():
+        from dcgcn_pyg.evaluation.results import score_results
+
+        report = (
+            _score_run(args) if scores_a_run else score_results(args.results, args.annotations, args.rule)
+        )
+        (print_json if args.json else _print_report)(report)
+
+
+def _score_run(args: argparse.Namespace) -> dict[str, Any]:
+    from dcgcn_preprocess.cache.reader import Cache
+    from dcgcn_preprocess.devices import choose_device
+    from dcgcn_pyg.evaluation.results import write_results
+    from dcgcn_pyg.evaluation.run_on_split import answer_split
+    from dcgcn_pyg.training.reporter import Reporter
+    from dcgcn_pyg.training.run import Run
+
+    if args.out and (args.out.is_dir() or not args.out.parent.is_dir()):
+        raise InputError(args.out, "cannot be written", "Give --out a file name in a folder that exists.")
+    run, cache, device = Run.open(args.run), Cache(args.cache), choose_device(args.device)
+    with Bars() as bars:
+        questions, answers = answer_split(run, cache, args.split, args.features, device, Reporter(bars, say))
+    if args.out:
+        write_results(args.out, questions.question_ids, answers)
+        say(f"{args.out}: {len(answers):,} answers")
+        if args.split.endswith("test-dev"):
+            say("warning: the VQA server wants the whole test split, also for a test-dev score", "yellow")
+    return accuracy_report(answers, questions.references(), args.rule)
+
+
+def _print_report(report: dict[str, Any]) -> None:
+    if report["accuracy"] is None:
+        say(f"no score: none of the {report['questions']:,} questions has an answer")
+        return
+    for kind in ("question", "answer"):
+        if scores := report[f"by_{kind}_type"]:
+            print_table(
+                [f"{kind} type", "accuracy"], [(name, f"{score:.2f}") for name, score in scores.items()]
+            )
+    print(f"accuracy {report['accuracy']:.2f} on {report['scored']:,} questions ({report['rule']} rule)")
+
+
+if __name__ == "__main__":
+    main()

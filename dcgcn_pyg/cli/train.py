@@ -1,0 +1,92 @@
+"""`dcgcn-train`: train a model from a cache."""
+
+import argparse
+import sys
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+
+from dcgcn_preprocess.errors import InputError
+from dcgcn_pyg.cli.command import clean_exit, new_parser
+from dcgcn_pyg.cli.terminal import Bars, say
+from dcgcn_pyg.models import MODELS
+from dcgcn_pyg.training.choices import SETTINGS, Choice, from_assignment, from_file
+from dcgcn_pyg.training.reporter import Reporter
+from dcgcn_pyg.training.signals import Stopped
+
+NAME = "dcgcn-train"
+# Each is short for the setting of its name.
+FLAGS = {
+    "model": ("|".join(MODELS), "default: dcgcn"),
+    "preset": ("paper|small", "the published recipe (default), or one that suits a CPU"),
+    "features": ("NAME", "the cache's feature set"),
+    "train": ("SPLIT[+SPLIT...]", "default: train"),
+    "val": ("SPLIT|none", "scored after each epoch (default: val, if the cache has it)"),
+    "holdout": ("FRACTION", "validate on this share of the training images instead"),
+    "glove": ("FILE", "word vectors to start from"),
+    "answers": ("FILE", "the answers to choose from (default: the commonest in training)"),
+    "epochs": ("N", "stretches the whole schedule"),
+    "seed": ("N", "default: 0"),
+    "device": ("auto|cpu|cuda", "default: a GPU if any"),
+    "precision": ("auto|fp32|bf16|fp16", "default: mixed on a GPU, fp32 on a CPU"),
+}
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = new_parser(
+        NAME,
+        "Train a model from a cache into a self-contained run folder.",
+        f"{NAME} --cache cache --out runs/first --preset small",
+        f"{NAME} --cache cache --out runs/wide --train train+vg --set model.hidden=1024 --resume",
+    )
+    listed = textwrap.fill(", ".join(SETTINGS), 79, initial_indent="  ", subsequent_indent="  ")
+    parser.epilog = f"settings:\n{listed}\n\n{parser.epilog}"
+    parser.add_argument("--cache", type=Path, required=True, metavar="DIR", help="from dcgcn-preprocess")
+    parser.add_argument("--out", type=Path, required=True, metavar="RUN", help="a new or empty folder")
+    for flag, (metavar, description) in FLAGS.items():
+        parser.add_argument(f"--{flag}", metavar=metavar, help=description)
+    parser.add_argument("--config", type=Path, metavar="FILE", help="settings in JSON, TOML or YAML")
+    parser.add_argument(
+        "--set", action="append", default=[], metavar="KEY=VALUE", help="one setting; repeatable"
+    )
+    parser.add_argument(
+        "--resume", action="store_true", help="go on from the run's checkpoint, if it has one"
+    )
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    args = build_parser().parse_args(argv)
+    with clean_exit():
+        choices = from_file(args.config) if args.config else []
+        choices += [
+            Choice(flag, value, f"--{flag} {value}")
+            for flag in FLAGS
+            if (value := getattr(args, flag)) is not None
+        ]
+        _train(args, choices + [from_assignment(text) for text in args.set])
+
+
+def _train(args: argparse.Namespace, choices: list[Choice]) -> None:
+    import torch
+
+    from dcgcn_pyg.training.launch import train
+    from dcgcn_pyg.training.team import joined
+
+    with joined() as team, Bars() if team.leads else Reporter().progress as bars:
+        reporter = Reporter(bars, say) if team.leads else Reporter()
+        try:
+            best = train(args.cache, args.out, choices, args.resume, team, reporter).best()
+        except Stopped as stopped:
+            reporter.note(f"stopped and saved in {args.out}: --resume goes on from here")
+            sys.exit(128 + stopped.signal_number)
+        except torch.OutOfMemoryError as error:
+            remedy = "Cut each batch into more parts, as with --set accumulate=4: the result is the same."
+            raise InputError(args.out, "the GPU ran out of memory", remedy) from error
+    if best:
+        accuracy = "" if best.val_accuracy is None else f", with accuracy {best.val_accuracy:.2f}"
+        reporter.note(f"{args.out} keeps the weights of epoch {best.epoch}{accuracy}")
+
+
+if __name__ == "__main__":
+    main()

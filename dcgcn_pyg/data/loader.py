@@ -1,0 +1,64 @@
+"""Batches, on their device."""
+
+import time
+from collections.abc import Iterable, Iterator
+from itertools import tee
+
+import numpy as np
+import torch
+
+from dcgcn_preprocess.cache.reader import FeatureSet
+from dcgcn_pyg.data.batch import VQABatch
+from dcgcn_pyg.data.batching import Batcher
+from dcgcn_pyg.data.image_reader import ImageReader
+
+GPU_WORKERS = 2
+IMAGES_SAMPLED = 32
+SLOT_HEADROOM = 1.5  # over a batch of average images; a larger one takes a slower path
+
+
+class Loader:
+    """By default a CPU has no workers, since they would take its cores from the model."""
+
+    def __init__(
+        self,
+        images: FeatureSet,
+        batch_size: int,
+        device: torch.device,
+        workers: int | None = None,
+        start_method: str = "spawn",
+    ) -> None:
+        self.device, self._waiting_seconds = device, 0.0
+        if workers is None:
+            workers = GPU_WORKERS if device.type == "cuda" else 0
+        slot_bytes = int(SLOT_HEADROOM * batch_size * _mean_packed_bytes(images))
+        self._reader = ImageReader(images, slot_bytes, workers, start_method)
+
+    def __enter__(self) -> "Loader":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._reader.close()
+
+    def batches(self, batcher: Batcher, row_sets: Iterable[np.ndarray]) -> Iterator[VQABatch]:
+        """A batch for each set of rows. On a CPU it is valid until the next one is asked for."""
+        row_sets, ahead = tee(row_sets)
+        asked_at = time.perf_counter()
+        for rows, images in zip(row_sets, self._reader.read(map(batcher.image_ids, ahead)), strict=True):
+            batch = batcher.assemble(rows, images)
+            if self.device.type == "cuda":
+                batch = batch.pin_memory().to(self.device)
+            self._waiting_seconds += time.perf_counter() - asked_at
+            yield batch
+            asked_at = time.perf_counter()
+
+    def take_waiting_seconds(self) -> float:
+        """How long the caller has waited for batches since it last asked."""
+        seconds, self._waiting_seconds = self._waiting_seconds, 0.0
+        return seconds
+
+
+def _mean_packed_bytes(images: FeatureSet) -> float:
+    image_ids = list(images.store_of)
+    sample = image_ids[:: max(1, len(image_ids) // IMAGES_SAMPLED)]
+    return sum(array.nbytes for array in images.read(sample)) / len(sample)

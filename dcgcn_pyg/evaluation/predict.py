@@ -1,0 +1,26 @@
+"""A model's answers to a table of questions."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from dcgcn_pyg.data.batching import Batcher
+from dcgcn_pyg.data.loader import Loader
+
+
+def batches_by_image(batcher: Batcher, size: int) -> list[np.ndarray]:
+    """Rows in batches, with the questions about an image together so that they share its graph channel."""
+    order = batcher.image_of_row.argsort(kind="stable")
+    return [order[start : start + size] for start in range(0, len(order), size)]
+
+
+@torch.no_grad()
+def best_answers(
+    model: nn.Module, loader: Loader, batcher: Batcher, row_sets: Sequence[np.ndarray]
+) -> Iterator[tuple[np.ndarray, Tensor]]:
+    """Each set of rows, and the ids of its answers `[rows]`. In float32, whatever training used."""
+    model.eval()
+    for rows, batch in zip(row_sets, loader.batches(batcher, row_sets), strict=True):
+        yield rows, model(batch).argmax(dim=1).cpu()

@@ -1,0 +1,134 @@
+"""From what a user chose, by flag, file or `--set`, to a `Config`."""
+
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, NamedTuple, get_origin
+
+import msgspec
+import yaml
+
+from dcgcn_preprocess.errors import InputError
+from dcgcn_preprocess.readers.text import read_lines
+from dcgcn_pyg.training.config import Config
+from dcgcn_pyg.training.presets import PRESETS
+
+_SEE_THE_LIST = "`dcgcn-train --help` lists the settings."
+_PARSERS: dict[str, Any] = {
+    ".json": msgspec.json.decode,
+    ".toml": tomllib.loads,
+    ".yaml": yaml.safe_load,
+    ".yml": yaml.safe_load,
+}
+
+
+class Choice(NamedTuple):
+    key: str  # such as "model.hidden", or just "hidden"
+    value: Any  # of the setting's type, or text that spells it
+    place: str
+
+
+def _setting_types(section: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    if tag_field := section.__struct_config__.tag_field:
+        yield prefix + tag_field, str
+    for field in msgspec.structs.fields(section):
+        if hasattr(field.type, "__struct_fields__"):
+            yield from _setting_types(field.type, f"{field.name}.")
+        else:
+            yield prefix + field.name, field.type
+
+
+SETTINGS = dict(_setting_types(Config))
+
+
+def from_assignment(text: str) -> Choice:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f"--set {text}", "has no value", "Write KEY=VALUE, such as --set optim.lr=3e-4.")
+    return Choice(key.strip(), value.strip(), f"--set {text}")
+
+
+def from_file(path: Path) -> list[Choice]:
+    parse = _PARSERS.get(path.suffix.lower())
+    if parse is None:
+        raise InputError(path, "is in no known format of settings", f"Give a file in {', '.join(_PARSERS)}.")
+    text = "".join(read_lines(path))
+    try:
+        document = parse(text)
+    except (ValueError, RecursionError, yaml.YAMLError) as error:
+        raise InputError(
+            path, f"cannot be read ({' '.join(str(error).split())})", "Mend it there."
+        ) from error
+    if not isinstance(document, dict):
+        raise InputError(path, "holds no settings", "Give sections of settings, as in a run's config.json.")
+    return [Choice(key, value, f"{path}, {key}") for key, value in _flat(document).items()]
+
+
+def new_config(choices: Iterable[Choice]) -> Config:
+    """The preset, and over it the choices, of which later ones win."""
+    chosen = _checked(choices)
+    model, preset = chosen.setdefault("model.name", "dcgcn"), chosen.get("preset", Config().preset)
+    for kind, name, known in (("model", model, PRESETS), ("preset", preset, PRESETS.get(model, {}))):
+        if name not in known:
+            raise InputError(f"--{kind} {name}", f"there is no such {kind}", f"Choose {' or '.join(known)}.")
+    return _assembled(PRESETS[model][preset] | chosen)
+
+
+def resumed_config(stored: Config, choices: Iterable[Choice], run: Path) -> Config:
+    """A run goes on with its own settings. Only its length and the system's settings may change."""
+    before, chosen = _flat(msgspec.to_builtins(stored)), _checked(choices)
+    for key, value in chosen.items():
+        if value != before[key] and key != "optim.epochs" and not key.startswith("system."):
+            raise InputError(
+                run,
+                f"was started with {key} = {before[key]!r}, not {value!r}",
+                "Resume it without that setting, or give a new --out.",
+            )
+    return _assembled(before | chosen)
+
+
+def _flat(document: Mapping[Any, Any]) -> dict[str, Any]:
+    flat = {}
+    for name, value in document.items():
+        if isinstance(value, dict):
+            flat.update({f"{name}.{key}": inner for key, inner in value.items()})
+        else:
+            flat[str(name)] = value
+    return flat
+
+
+def _checked(choices: Iterable[Choice]) -> dict[str, Any]:
+    chosen = {}
+    for name, value, place in choices:
+        key = _full_key(name, place)
+        if isinstance(value, str) and get_origin(SETTINGS[key]) is tuple:
+            value = value.replace(",", " ").split()
+        try:
+            chosen[key] = msgspec.convert(value, SETTINGS[key], strict=False)
+        except msgspec.ValidationError as error:
+            options = getattr(SETTINGS[key], "__args__", [None])
+            remedy = f"Choose {' or '.join(options)}." if isinstance(options[0], str) else f"{error}."
+            raise InputError(place, f"{key} cannot have this value", remedy) from error
+    return chosen
+
+
+def _full_key(name: str, place: str) -> str:
+    spellings = {key.rpartition(".")[2]: key for key in SETTINGS} | {key: key for key in SETTINGS}
+    spellings["model"] = spellings.pop("name")
+    if name in spellings:
+        return spellings[name]
+    close = get_close_matches(name.rpartition(".")[2].lower(), spellings, n=1)
+    remedy = f"Did you mean {spellings[close[0]]}? {_SEE_THE_LIST}" if close else _SEE_THE_LIST
+    raise InputError(place, f"there is no setting {name!r}", remedy)
+
+
+def _assembled(flat: Mapping[str, Any]) -> Config:
+    document: dict[str, Any] = {}
+    for key, value in flat.items():
+        section, _, name = key.rpartition(".")
+        (document.setdefault(section, {}) if section else document)[name] = value
+    try:
+        return msgspec.convert(document, Config)
+    except msgspec.ValidationError as error:
+        raise InputError("the settings", str(error).partition(" - at `")[0], "Change one of them.") from error

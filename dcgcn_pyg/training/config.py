@@ -1,0 +1,69 @@
+"""A run's settings. `docs/training.md` describes each, and the defaults are DC-GCN's published recipe."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct, field
+
+from dcgcn_preprocess.tree import RELATIONS, base_relation
+from dcgcn_pyg.models.settings import Count, ModelSettings, Positive, Share
+
+NO_SPLIT = "none"
+
+
+class DataSettings(Struct, forbid_unknown_fields=True, kw_only=True):
+    features: str = "default"
+    train: str = "train"
+    val: str | None = None  # A run settles it: "val" if the cache has that split and nothing is held out.
+    holdout: Share = 0.0
+    glove: str | None = None
+    answers: str | None = None
+    max_answers: Positive = 3129
+    max_words: Positive = 14
+    dropped_relations: tuple[str, ...] = ()
+    iou_threshold: Share = 0.0
+    standardize: bool = False
+
+    def __post_init__(self) -> None:
+        for relation in self.dropped_relations:
+            if base_relation(relation) not in RELATIONS:
+                raise ValueError(f"{relation!r} is none of the relations {', '.join(RELATIONS)}")
+        if self.val in self.train_splits:
+            raise ValueError(f"split {self.val!r} is in both --train and --val (--val none leaves it out)")
+        if len(set(self.train_splits)) < len(self.train_splits):
+            raise ValueError(f"--train {self.train} names a split twice")
+        if self.holdout and self.val not in (None, NO_SPLIT):
+            raise ValueError("--holdout takes the place of --val, so only one can be given")
+
+    @property
+    def train_splits(self) -> list[str]:
+        return self.train.split("+")
+
+
+class OptimSettings(Struct, forbid_unknown_fields=True, kw_only=True):
+    epochs: Positive = 20
+    batch_size: Positive = 64
+    lr: Annotated[float, Meta(gt=0, lt=1e30)] = 1e-4
+    betas: tuple[Share, Share] = (0.9, 0.99)
+    schedule: Literal["steps", "linear"] = "steps"
+    prior_bias: bool = False
+
+
+class SystemSettings(Struct, forbid_unknown_fields=True, kw_only=True):
+    """How the work is done, not what is learned: a resumed run may change these."""
+
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    accumulate: Positive = 1
+    compile: bool = False
+    workers: Annotated[int, Meta(ge=0, le=64)] | None = None
+    start_method: Literal["fork", "forkserver", "spawn"] = "spawn"
+    checkpoint_seconds: Count = 600
+
+
+class Config(Struct, forbid_unknown_fields=True, kw_only=True):
+    preset: str = "paper"
+    seed: Count = 0
+    model: ModelSettings = field(default_factory=ModelSettings)
+    data: DataSettings = field(default_factory=DataSettings)
+    optim: OptimSettings = field(default_factory=OptimSettings)
+    system: SystemSettings = field(default_factory=SystemSettings)

@@ -1,0 +1,129 @@
+"""Which of a cache's questions a run trains and validates on, and its vocabulary."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from dcgcn_preprocess.cache.reader import Cache, FeatureSet, Split
+from dcgcn_preprocess.errors import InputError
+from dcgcn_preprocess.readers.answer_lists import read_answer_list
+from dcgcn_preprocess.readers.questions import VISUAL_GENOME
+from dcgcn_pyg.data.batching import soft_targets
+from dcgcn_pyg.data.table import QuestionTable
+from dcgcn_pyg.data.vocabulary import Vocabulary, choose_answers, choose_words
+from dcgcn_pyg.training.config import NO_SPLIT, DataSettings
+from dcgcn_pyg.training.run import Origin, SplitOrigin
+
+Note = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Corpus:
+    train: QuestionTable
+    val: QuestionTable | None
+    images: FeatureSet
+    vocabulary: Vocabulary
+    origin: Origin
+
+
+def default_val(cache: Cache, settings: DataSettings) -> str:
+    return "val" if "val" in cache.manifest.splits and not settings.holdout else NO_SPLIT
+
+
+def read_corpus(
+    cache: Cache, settings: DataSettings, note: Note, vocabulary: Vocabulary | None = None
+) -> Corpus:
+    """A resumed run brings its vocabulary."""
+    images, splits = cache.features(settings.features), [cache.split(name) for name in settings.train_splits]
+    val_splits = [] if settings.val in (None, NO_SPLIT) else [cache.split(str(settings.val))]
+    place = f"{cache.folder}, --train {settings.train}"
+
+    table = QuestionTable.read(chain(*splits, *val_splits), settings.max_words, settings.dropped_relations)
+    sizes = [len(split) for split in splits + val_splits]
+    is_val = np.arange(len(table)) >= sum(map(len, splits))
+    is_extra = np.repeat(_is_extra(splits) + [False] * len(val_splits), sizes)
+    is_main = ~is_val & ~is_extra
+    if settings.holdout:
+        is_val = is_main & _held_out(table, is_main, settings.holdout)
+        is_main &= ~is_val
+    if unanswered := (is_main & (table.answers.counts == 0)).sum():
+        note(f"leaving out {unanswered:,} training questions that have no answer")
+    is_main &= table.answers.counts > 0
+    if not is_main.any():
+        raise InputError(place, "has no answered question", "Add the split again with its --annotations.")
+
+    answers = vocabulary.answers if vocabulary else _answers(table.take(is_main), settings)
+    is_train = is_main
+    if is_extra.any():
+        is_train = is_main | _usable_extras(table, is_extra, is_main, is_val, answers, note)
+    train, val = table.take(is_train), table.take(is_val) if is_val.any() else None
+    images.require(train.image_ids(), f"--train {settings.train}")
+    if val:
+        images.require(val.image_ids(), "the holdout" if settings.holdout else f"--val {settings.val}")
+        _warn_of_overlap(train, val, note)
+    vocabulary = vocabulary or Vocabulary(choose_words(train.tally(train.words)), answers)
+    origins = {
+        split.name: SplitOrigin(split.entry.fingerprint, split.entry.parser) for split in splits + val_splits
+    }
+    return Corpus(train, val, images, vocabulary, Origin(features=images.recipe, splits=origins))
+
+
+def _is_extra(splits: list[Split]) -> list[bool]:
+    """Visual Genome's questions cover validation images too, so beside other splits they only add to those."""
+    is_genome = [split.entry.file_format == VISUAL_GENOME for split in splits]
+    return [False] * len(splits) if all(is_genome) else is_genome
+
+
+def _held_out(table: QuestionTable, eligible: np.ndarray, share: float) -> np.ndarray:
+    """Whole images, chosen by their ids and not by the seed, so that all runs hold out the same ones."""
+    images = sorted(
+        np.unique(table.images[eligible]), key=lambda id: xxh3_64_intdigest(table.texts[id].encode())
+    )
+    count = max(1, round(share * len(images)))
+    if count >= len(images):
+        raise InputError(f"--holdout {share}", "leaves no image to train on", "Hold out less.")
+    return np.isin(table.images, images[:count])
+
+
+def _answers(table: QuestionTable, settings: DataSettings) -> list[str]:
+    if settings.answers is None:
+        return choose_answers(table.tally(table.labels), settings.max_answers)
+    answers = read_answer_list(Path(settings.answers))
+    if not soft_targets(table, Vocabulary([], answers))[0].counts.any():
+        raise InputError(settings.answers, "lists no answer to any training question", "Check --answers.")
+    return answers
+
+
+def _usable_extras(
+    table: QuestionTable,
+    is_extra: np.ndarray,
+    is_main: np.ndarray,
+    is_val: np.ndarray,
+    answers: list[str],
+    note: Note,
+) -> np.ndarray:
+    on_training_images = np.isin(table.images, np.setdiff1d(table.images[is_main], table.images[is_val]))
+    usable = is_extra & on_training_images & (soft_targets(table, Vocabulary([], answers))[0].counts > 0)
+    note(
+        f"keeping {usable.sum():,} of Visual Genome's {is_extra.sum():,} questions: "
+        "those on training images whose answer is in the list"
+    )
+    return usable
+
+
+def _warn_of_overlap(train: QuestionTable, val: QuestionTable, note: Note) -> None:
+    shared = np.intersect1d(train.images, val.images)
+    if not len(shared):
+        return
+
+    def asked(table: QuestionTable) -> list[tuple[int, bytes]]:
+        table = table.take(np.isin(table.images, shared))
+        words = np.split(table.words.flat(), table.words.counts.cumsum()[:-1])
+        return list(zip(table.images.tolist(), map(np.ndarray.tobytes, words), strict=True))
+
+    repeated = sum(map(set(asked(train)).__contains__, asked(val)))
+    note(f"warning: training and validation share {len(shared):,} images and {repeated:,} questions")

@@ -1,0 +1,62 @@
+"""What a new model starts from, beyond random weights."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from dcgcn_preprocess.errors import InputError
+from dcgcn_preprocess.readers.glove import read_glove
+from dcgcn_pyg.data.batching import soft_targets
+from dcgcn_pyg.models.base import VQAModel
+from dcgcn_pyg.training.corpus import Corpus
+
+IMAGES_SAMPLED = 1_000
+# Of the mean variance, added to each channel's: a channel that is nearly always zero must not be blown up.
+VARIANCE_FLOOR = 0.01
+
+
+def word_vectors(path: Path, corpus: Corpus, note: Callable[[str], None]) -> dict[str, np.ndarray]:
+    words = corpus.vocabulary.words[1:]
+    vectors = read_glove(path, words)
+    if not vectors:
+        raise InputError(path, "has a vector for none of the training words", "Check --glove.")
+    known = np.array([word in vectors for word in corpus.vocabulary.words])
+    tally = corpus.train.tally(corpus.train.words)
+    covered = sum(count for word, count in tally.items() if known[corpus.vocabulary.word_id(word)])
+    note(
+        f"GloVe covers {len(vectors):,} of {len(words):,} words ({len(vectors) / len(words):.1%}), "
+        f"and {covered / sum(tally.values()):.1%} of their uses"
+    )
+    return vectors
+
+
+@torch.no_grad()
+def set_word_vectors(model: VQAModel, corpus: Corpus, vectors: dict[str, np.ndarray]) -> None:
+    """The other words keep their random vectors, at the same scale."""
+    known = torch.from_numpy(np.stack(list(vectors.values())))
+    model.embedding.weight.mul_(known.square().mean().sqrt())
+    model.embedding.weight[[corpus.vocabulary.word_id(word) for word in vectors]] = known
+
+
+@torch.no_grad()
+def set_answer_prior(model: VQAModel, corpus: Corpus) -> None:
+    """Each answer's bias gives its mean target, which spares the first epoch from learning that most are rare."""
+    answers, scores = soft_targets(corpus.train, corpus.vocabulary)
+    totals = np.bincount(answers.values, scores, len(corpus.vocabulary.answers))
+    model.classifier.bias.copy_(torch.from_numpy((totals + 0.5) / (len(corpus.train) + 1)).logit())
+
+
+def set_feature_statistics(model: VQAModel, corpus: Corpus) -> None:
+    image_ids = corpus.train.image_ids()
+    rows, moments = 0, torch.zeros(2, corpus.images.recipe.width, dtype=torch.float64)
+    for image_id in image_ids[:: max(1, len(image_ids) // IMAGES_SAMPLED)]:
+        features = torch.from_numpy(corpus.images.read([image_id]).features).double()
+        rows += len(features)
+        moments += torch.stack([features.sum(dim=0), features.square().sum(dim=0)])
+    mean, mean_square = moments / rows
+    variance = (mean_square - mean.square()).clamp(min=0)
+    model.feature_mean.copy_(mean)
+    if variance.any():
+        model.feature_scale.copy_((variance + VARIANCE_FLOOR * variance.mean()).rsqrt())
