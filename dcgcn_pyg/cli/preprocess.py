@@ -207,7 +207,7 @@ def _ingestion(args: argparse.Namespace) -> Iterator[tuple["CacheWriter", Job]]:
 
 
 def _import_spacy_without_torch() -> None:
-    """spaCy imports torch wherever it finds it, which doubles start-up. Its default pipeline never uses it."""
+    """spaCy imports torch wherever it finds it, which doubles start-up. Our pipeline never uses it."""
     if "torch" not in sys.modules:
         sys.modules["torch"] = None  # type: ignore[assignment]
         try:
@@ -228,9 +228,8 @@ def _add_images(
     from dcgcn_preprocess.ingest.images import add_images
 
     added, replaced, unchanged = add_images(writer, photos, feature_files, options, job)
-    say(
-        f"feature set {options.features!r}: {added:,} images added, {replaced:,} replaced, {unchanged:,} unchanged"
-    )
+    counts = f"{added:,} images added, {replaced:,} replaced, {unchanged:,} unchanged"
+    say(f"feature set {options.features!r}: {counts}")
 
 
 def _add_split(writer: "CacheWriter", source: "SplitSource", job: Job) -> None:

@@ -11,7 +11,9 @@ def choose_device(name: str) -> torch.device:
         name = "cuda" if torch.cuda.is_available() else "cpu"
     if name == "cuda" and not torch.cuda.is_available():
         raise InputError(
-            "--device cuda", f"torch {torch.__version__} finds no GPU", "Use --device cpu, or a CUDA build of torch."
+            "--device cuda",
+            f"torch {torch.__version__} finds no GPU",
+            "Use --device cpu, or a CUDA build of torch.",
         )
     return torch.device(name)
 

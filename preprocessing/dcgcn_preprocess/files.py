@@ -71,7 +71,7 @@ def sole_writer(folder: Path) -> Iterator[None]:
 
 
 def stream_checksum(stream: IO[bytes]) -> str:
-    return hashlib.file_digest(stream, xxh3_64).hexdigest()  # type: ignore[arg-type]
+    return hashlib.file_digest(stream, xxh3_64).hexdigest()  # type: ignore[call-overload]
 
 
 def file_checksum(path: Path) -> str:

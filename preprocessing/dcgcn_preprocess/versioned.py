@@ -19,8 +19,12 @@ def decode_versioned(content: bytes | str, kind: type[Document], newest: int, pl
         found = msgspec.json.decode(content, type=_Header).format
         if found > newest:
             raise InputError(
-                place, f"has format {found}, and this version reads up to format {newest}", "Upgrade dcgcn-pyg."
+                place,
+                f"has format {found}, and this version reads up to format {newest}",
+                "Upgrade dcgcn-pyg.",
             )
         return msgspec.json.decode(content, type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise InputError(place, f"is damaged ({error})", "Restore it from a copy, or build it again.") from error
+        raise InputError(
+            place, f"is damaged ({error})", "Restore it from a copy, or build it again."
+        ) from error

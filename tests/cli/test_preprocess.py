@@ -30,12 +30,18 @@ def download(tmp_path_factory):
 
     def vqa(image_id):
         ids = {"question_id": 1000 * image_id, "image_id": image_id}
-        answers = {"answers": [{"answer": "red"}] * 10, "multiple_choice_answer": "red", "answer_type": "other"}
+        answers = {
+            "answers": [{"answer": "red"}] * 10,
+            "multiple_choice_answer": "red",
+            "answer_type": "other",
+        }
         questions = json.dumps({"questions": [ids | {"question": "What color is it?"}]})
         return questions, json.dumps({"annotations": [ids | answers]})
 
     questions, annotations = vqa(900)
-    zipped(root / "v2_Questions_Train_mscoco.zip", {"v2_OpenEnded_mscoco_train2014_questions.json": questions})
+    zipped(
+        root / "v2_Questions_Train_mscoco.zip", {"v2_OpenEnded_mscoco_train2014_questions.json": questions}
+    )
     zipped(root / "v2_Annotations_Train_mscoco.zip", {"v2_mscoco_train2014_annotations.json": annotations})
     questions, annotations = vqa(899)
     write(root / "a" / "v2_OpenEnded_mscoco_val2014_questions.json", questions)
@@ -87,7 +93,12 @@ def test_info_gives_json_alone_on_standard_output(cache):
 
 def test_info_fits_eighty_columns_at_full_size(cache, monkeypatch):
     info = json.loads(attempt(cache, "info", "--json").output)
-    info["features"]["default"] |= {"images": 204_721, "regions": 204_721 * 100, "edges": 10**9, "bytes": 9**12}
+    info["features"]["default"] |= {
+        "images": 204_721,
+        "regions": 204_721 * 100,
+        "edges": 10**9,
+        "bytes": 9**12,
+    }
     info["splits"]["vg"] = info["split_details"]["vg"]["answered"] = 1_445_322
     info["split_details"]["vg"]["bytes"] = 456 * 10**6
     monkeypatch.setattr(summary, "summarize", lambda cache: info)

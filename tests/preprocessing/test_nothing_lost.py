@@ -101,7 +101,9 @@ def test_a_kill_at_any_step_leaves_all_or_nothing_and_repeating_finishes(cache, 
     assert step > 8
 
 
-@pytest.mark.parametrize(("number", "status"), [(signal.SIGKILL, -9), (signal.SIGTERM, -15), (signal.SIGINT, 130)])
+@pytest.mark.parametrize(
+    ("number", "status"), [(signal.SIGKILL, -9), (signal.SIGTERM, -15), (signal.SIGINT, 130)]
+)
 def test_an_interrupted_extraction_goes_on_where_it_stopped(tmp_path, color_extractor, number, status):
     cache, photos = tmp_path / "cache", photo_folder(tmp_path / "photos", 5)
     outcome = forked(cache, "images", photos, prepare=partial(signal_at, 3, number, records_only=True))
@@ -124,7 +126,9 @@ def test_an_interrupted_extraction_whose_draft_was_cut_starts_again(tmp_path, si
 def test_a_full_disk_is_a_message_and_repeating_finishes(cache, command, room):
     run(undisturbed := copy_of(cache, "undisturbed"), *command)
     before = held(cache)
-    outcome = forked(cache, *command, prepare=partial(resource.setrlimit, resource.RLIMIT_FSIZE, (room, room)))
+    outcome = forked(
+        cache, *command, prepare=partial(resource.setrlimit, resource.RLIMIT_FSIZE, (room, room))
+    )
     assert "free disk space" in error_of(outcome)
     assert held(cache) == before
     run(cache, *command)
@@ -203,7 +207,9 @@ def too_many_pixels(folder):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the size of a process from /proc")
-@pytest.mark.parametrize("case", [too_many_regions, endless_row, endless_question, too_many_words, too_many_pixels])
+@pytest.mark.parametrize(
+    "case", [too_many_regions, endless_row, endless_question, too_many_words, too_many_pixels]
+)
 def test_limits_refuse_under_a_memory_cap(cache, tmp_path, case):
     def cap_memory():
         used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()

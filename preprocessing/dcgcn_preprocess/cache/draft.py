@@ -47,7 +47,7 @@ class Draft:
         return None
 
     def _open(self) -> "lmdb.Environment":
-        # The cache's own lock keeps other writers out. Only work that may be resumed needs each commit synced.
+        # The cache's own lock keeps other writers out. Only resumable work needs each commit synced.
         return lmdb.open(str(self._folder), map_size=FIRST_MAP_BYTES, lock=False, sync=self._resumable)
 
     def __enter__(self) -> "Draft":

@@ -42,7 +42,8 @@ def encode_image(regions: Regions, fingerprint: int | None = None) -> bytes:
     features = np.ascontiguousarray(regions.features, "<f2")
     boxes = np.ascontiguousarray(regions.boxes, "<f4")
     if fingerprint is None:
-        fingerprint = xxh3_64_intdigest(features.data, seed=xxh3_64_intdigest(b"%b%d,%d" % (boxes, *regions.size)))
+        seed = xxh3_64_intdigest(boxes.tobytes() + b"%d,%d" % regions.size)
+        fingerprint = xxh3_64_intdigest(features.data, seed=seed)
     source, target, iou = overlaps(boxes)
     degrees = np.bincount(target, minlength=len(boxes))
     header = _HEADER.pack(fingerprint, *regions.size, len(boxes), len(source))

@@ -90,8 +90,8 @@ class Store:
             self._process = os.getpid()
         return self._environment.begin(buffers=True)
 
-    def _checked(self, key: bytes, value: memoryview | None) -> memoryview:
-        payload = None if value is None else intact_payload(key, value)
+    def _checked(self, key: bytes, value: bytes | memoryview | None) -> memoryview:
+        payload = None if value is None else intact_payload(key, memoryview(value))
         if payload is None:
             raise InputError(self.path, f"record {key.decode(errors='replace')} is damaged", REPAIR)
         return payload

@@ -20,7 +20,9 @@ _SCRATCH = "scratch"
 def check_name(name: str, flag: str) -> None:
     """`+` joins splits and `none` means no split, so neither can be in a name."""
     if not re.fullmatch(r"\w[\w.-]{0,99}", name) or name == "none":
-        raise InputError(flag, f"{name!r} cannot be a name", "Use letters, digits, '.', '_' and '-'; not 'none'.")
+        raise InputError(
+            flag, f"{name!r} cannot be a name", "Use letters, digits, '.', '_' and '-'; not 'none'."
+        )
 
 
 class CacheWriter:

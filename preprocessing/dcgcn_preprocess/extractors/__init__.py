@@ -10,6 +10,8 @@ if TYPE_CHECKING:
 EXTRACTORS = {"detr": "detr.DetrExtractor", "grid": "grid.GridExtractor"}
 
 
-def load_extractor(name: str, device: str, size: int | None = None, regions: int | None = None) -> "Extractor":
+def load_extractor(
+    name: str, device: str, size: int | None = None, regions: int | None = None
+) -> "Extractor":
     module, _, kind = EXTRACTORS[name].partition(".")
     return getattr(import_module(f"{__name__}.{module}"), kind)(device, size, regions)

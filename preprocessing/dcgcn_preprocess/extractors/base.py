@@ -70,12 +70,14 @@ def load_pretrained(kind: Any, name: str, **options: Any) -> nn.Module:
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:
-        network, report = kind.from_pretrained(name, use_safetensors=True, output_loading_info=True, **options)
+        network, report = kind.from_pretrained(
+            name, use_safetensors=True, output_loading_info=True, **options
+        )
     except OSError as error:
         raise InputError(
             name,
             f"cannot be loaded ({str(error).splitlines()[0]})",
-            f"Its first use needs huggingface.co; or run `hf download {name}` elsewhere and copy the hub cache.",
+            f"Its first use needs the model hub; or run `hf download {name}` elsewhere and copy its cache.",
         ) from error
     except SafetensorError as error:
         remedy = f"Fetch them again with `hf download {name} --force-download`."

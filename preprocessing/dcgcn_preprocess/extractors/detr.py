@@ -46,14 +46,16 @@ class DetrExtractor(Extractor):
         # The heads run in float32: bfloat16 would round a box to a 256th of the photo.
         confidence = self.network.class_labels_classifier(decoded).softmax(dim=-1)[..., :-1].amax(dim=-1)
         best = confidence.topk(self.count - 1).indices
-        centre, extent = self.network.bbox_predictor(decoded).sigmoid().take_along_dim(best[..., None], 1).split(2, -1)
+        centre, extent = (
+            self.network.bbox_predictor(decoded).sigmoid().take_along_dim(best[..., None], 1).split(2, -1)
+        )
         found = torch.cat([centre - extent / 2, centre + extent / 2], dim=-1).clamp(0, 1)
         boxes = torch.cat([found, found.new_tensor([0, 0, 1, 1]).expand(len(found), 1, 4)], dim=1)
         return pool_boxes(maps[0].float(), boxes), boxes
 
 
 def pool_boxes(feature_map: Tensor, boxes: Tensor) -> Tensor:
-    """The mean of `[B, C, H, W]` under fractional boxes `[B, n, 4]`, weighting cells by their covered share."""
+    """The mean of `[B, C, H, W]` under fractional boxes `[B, n, 4]`, by each cell's covered share."""
 
     def cover(start: Tensor, end: Tensor, cells: int) -> Tensor:
         lines = torch.linspace(0, 1, cells + 1, device=boxes.device)

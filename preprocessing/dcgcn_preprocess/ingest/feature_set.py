@@ -74,7 +74,9 @@ class FeatureSetUpdate:
         self._store_of.update(dict.fromkeys(intact, store))
         for key in damaged:
             self._store_of.pop(key, None)  # A version that it replaced must not come back.
-        self._job.note(f"rebuilding {store.path} from its {len(intact):,} intact images; add any others again")
+        self._job.note(
+            f"rebuilding {store.path} from its {len(intact):,} intact images; add any others again"
+        )
 
     def require(self, recipe: FeatureRecipe, place: str) -> None:
         if self.recipe not in (None, recipe):
@@ -113,7 +115,9 @@ class FeatureSetUpdate:
 
     def publish(self, draft: Draft, sources: Sequence[Path]) -> ImageCounts:
         if not self._written and not self._unchanged:
-            raise InputError(sources[0], "gave no usable image", "Check that it is the right file, and whole.")
+            raise InputError(
+                sources[0], "gave no usable image", "Check that it is the right file, and whole."
+            )
         replaced = len(self._written.keys() & self._store_of.keys())
         counts = ImageCounts(len(self._written) - replaced, replaced, self._unchanged)
         if not self._written and not self._repairing:

@@ -23,18 +23,26 @@ class ImageOptions:
     def __post_init__(self) -> None:
         check_name(self.features, "--features")
         if self.size is not None and not (64 <= self.size <= 1344 and self.size % 32 == 0):
-            raise InputError("--size", f"{self.size} cannot be used", "Give a multiple of 32 from 64 to 1344.")
+            raise InputError(
+                "--size", f"{self.size} cannot be used", "Give a multiple of 32 from 64 to 1344."
+            )
         if self.regions is not None and self.regions < 1:
             raise InputError("--regions", f"{self.regions} cannot be used", "Give 1 or more.")
 
 
 def add_images(
-    writer: CacheWriter, photos: Sequence[Path], feature_files: Sequence[Path], options: ImageOptions, job: Job
+    writer: CacheWriter,
+    photos: Sequence[Path],
+    feature_files: Sequence[Path],
+    options: ImageOptions,
+    job: Job,
 ) -> ImageCounts:
     """Feature files are taken over the photos beside them, unless the options ask for an extractor."""
     if feature_files and not (options.extractor or options.size or options.regions):
         if photos:
-            job.note(f"reading the feature files, not the {len(photos):,} photos; --extractor takes the photos")
+            job.note(
+                f"reading the feature files, not the {len(photos):,} photos; --extractor takes the photos"
+            )
         return add_feature_files(writer, options.features, feature_files, job)
     if not photos:
         raise InputError(

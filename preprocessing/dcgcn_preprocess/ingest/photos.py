@@ -86,7 +86,9 @@ def _fingerprinted(paths: Sequence[Path], job: Job) -> Iterator[_Photo]:
             yield _Photo(path, image_id, fingerprint)
 
 
-def _batches_of_one_shape(photos: Iterable[_Photo], extractor: Extractor, job: Job) -> Iterator[list[_Resized]]:
+def _batches_of_one_shape(
+    photos: Iterable[_Photo], extractor: Extractor, job: Job
+) -> Iterator[list[_Resized]]:
     """Nothing is padded, so a photo's regions do not depend on the photos beside it."""
     by_shape: defaultdict[tuple[int, int], list[_Resized]] = defaultdict(list)
     for photo in photos:

@@ -10,7 +10,12 @@ import msgspec
 from xxhash import xxh3_64
 
 from dcgcn_preprocess.cache.manifest import SplitEntry, source_name
-from dcgcn_preprocess.cache.question_records import QuestionRecord, decode_question, encode_question, question_key
+from dcgcn_preprocess.cache.question_records import (
+    QuestionRecord,
+    decode_question,
+    encode_question,
+    question_key,
+)
 from dcgcn_preprocess.cache.reader import Cache
 from dcgcn_preprocess.cache.verify import is_intact
 from dcgcn_preprocess.cache.writer import CacheWriter, check_name
@@ -59,7 +64,7 @@ def add_split(writer: CacheWriter, source: SplitSource, job: Job) -> tuple[Split
         genome_photos=source.genome_photos,
     )
     read = _read(file, source.name, job)
-    # A row that is skipped later must not claim an id. Without skipping, a duplicate can stop us before parsing.
+    # A row that is skipped later must not claim an id. Without skipping, a duplicate stops us before parsing.
     rows = list(read if job.skip_bad else _unique(read, job))
     for note in file.notes:
         job.note(note)
@@ -111,7 +116,13 @@ def _read(file: QuestionFile, name: str, job: Job) -> Iterator[_Row]:
                 question.choices,
             )
             try:
-                yield _Row(encode_question(record), question.question_id, question.image_id, question.place, bool(question.answers))
+                yield _Row(
+                    encode_question(record),
+                    question.question_id,
+                    question.image_id,
+                    question.place,
+                    bool(question.answers),
+                )
             except UnicodeEncodeError:
                 job.reject(InputError(question.place, "holds half of a Unicode surrogate pair", "Retype it."))
         advance(1)
@@ -137,7 +148,9 @@ def _with_images(rows: list[_Row], cache: Cache, allow_missing: bool, job: Job) 
     if not lacking:
         return rows
     missing = list(dict.fromkeys(row.image_id for row in lacking))
-    summary = f"{len(lacking):,} questions are on {len(missing):,} missing images, such as {', '.join(missing[:5])}"
+    summary = (
+        f"{len(lacking):,} questions are on {len(missing):,} missing images, such as {', '.join(missing[:5])}"
+    )
     if allow_missing:
         job.note(summary)
         return rows

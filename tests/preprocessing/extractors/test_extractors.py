@@ -35,7 +35,9 @@ def disc(size, box):
 def tiny_resnet_config():
     from transformers import ResNetConfig
 
-    return ResNetConfig(embedding_size=8, hidden_sizes=[8, 16, 16, 32], depths=[1] * 4, out_features=["stage4"])
+    return ResNetConfig(
+        embedding_size=8, hidden_sizes=[8, 16, 16, 32], depths=[1] * 4, out_features=["stage4"]
+    )
 
 
 def untrained(name, device):
@@ -100,7 +102,8 @@ def test_the_grid_is_the_plain_network_s_map_row_by_row(tmp_path, monkeypatch):
     disc((128, 128), [70, 5, 120, 55]).save(tmp_path / "disc.png")
     run(tmp_path / "cache", "images", tmp_path / "disc.png")
     stored = Cache(tmp_path / "cache").features("default").read(["disc"])
-    pixels = (np.asarray(read_photo(tmp_path / "disc.png")) / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    mean, deviation = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+    pixels = (np.asarray(read_photo(tmp_path / "disc.png")) / 255 - mean) / deviation
     with torch.no_grad():
         plain = extractor.load()(torch.tensor(pixels).float().permute(2, 0, 1)[None]).last_hidden_state[0]
     cells = [(x, y) for y in range(4) for x in range(4)]

@@ -47,7 +47,9 @@ def test_every_format_gives_the_same_samples(tmp_path, name):
 
 
 def test_a_file_inside_an_archive_is_read(cache, tmp_path):
-    archive = zipped(tmp_path / "all.zip", {"in/new.tsv": feature_file(tmp_path / "new.tsv", NEW).read_bytes()})
+    archive = zipped(
+        tmp_path / "all.zip", {"in/new.tsv": feature_file(tmp_path / "new.tsv", NEW).read_bytes()}
+    )
     run(cache, "images", archive / "in" / "new.tsv")
     assert_holds(cache, OLD + NEW)
 
@@ -101,7 +103,9 @@ def test_a_store_that_is_mostly_replaced_gives_its_space_back(cache, tmp_path):
 
 @pytest.mark.parametrize("fault", BAD_ROWS)
 def test_a_bad_row_is_named_and_never_shadows_a_good_one(cache, tmp_path, fault):
-    path = write_tsv(tmp_path / "new.tsv", [bottom_up_row(NEW[0]), BAD_ROWS[fault], *map(bottom_up_row, NEW[1:])])
+    path = write_tsv(
+        tmp_path / "new.tsv", [bottom_up_row(NEW[0]), BAD_ROWS[fault], *map(bottom_up_row, NEW[1:])]
+    )
     error = refused(cache, "images", path)
     listing = run(cache, "images", path, "--skip-bad")
     for message in (error, listing):

@@ -28,7 +28,10 @@ def test_each_photo_gets_its_own_regions_whatever_its_shape(cache, photos):
     Image.new("RGB", (30, 50), (9, 9, 9)).save(photos / "2.png")
     run(cache, "images", photos)
     assert colors(cache, "1", "2", "3", "5") == [[0, 1, 0], [9, 9, 9], [0, 3, 0], [0, 5, 0]]
-    assert Cache(cache).features("default").read(["1", "2"]).boxes.tolist() == [[0, 0, 20, 20], [0, 0, 15, 50]]
+    assert Cache(cache).features("default").read(["1", "2"]).boxes.tolist() == [
+        [0, 0, 20, 20],
+        [0, 0, 15, 50],
+    ]
 
 
 def test_boxes_are_in_the_upright_photo_s_pixels(cache, tmp_path):

@@ -26,7 +26,9 @@ def stored(cache, field):
 
 def test_a_question_is_stored_whole_with_its_tree(cache, tmp_path):
     record = {"question_id": "007", "question": "Is the ball red?", "answers": ["No", "NA"], "answer": "no"}
-    path = question_file(tmp_path / "q.jsonl", record, {"answer": None, "question": "Is it " + "very " * 40 + "big?"})
+    path = question_file(
+        tmp_path / "q.jsonl", record, {"answer": None, "question": "Is it " + "very " * 40 + "big?"}
+    )
     assert "2 questions stored, 1 with answers" in run(cache, *adding(path))
     first, second = Cache(cache).split("train")
     assert first == QuestionRecord(
