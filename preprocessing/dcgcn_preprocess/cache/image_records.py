@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
+from dcgcn_preprocess.cache.float16 import to_float16
 from dcgcn_preprocess.image_graph import overlaps
 from dcgcn_preprocess.records import Regions
 
@@ -39,7 +40,7 @@ class PackedImages(NamedTuple):
 
 def encode_image(regions: Regions, fingerprint: int | None = None) -> bytes:
     """The fingerprint defaults to one of the stored values, whatever file format they came in."""
-    features = np.ascontiguousarray(regions.features, "<f2")
+    features = to_float16(regions.features)
     boxes = np.ascontiguousarray(regions.boxes, "<f4")
     if fingerprint is None:
         seed = xxh3_64_intdigest(boxes.tobytes() + b"%d,%d" % regions.size)
