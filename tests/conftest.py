@@ -4,6 +4,8 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from tests.tiny_corpus import build_cache
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -23,6 +25,12 @@ def real_data():
     if not REAL_DATA.is_dir():
         pytest.skip("needs the real data sets in ../shared/data")
     return REAL_DATA
+
+
+@pytest.fixture(scope="session")
+def tiny_cache(tmp_path_factory):
+    """Shared by all tests, so one that changes it takes a copy."""
+    return build_cache(tmp_path_factory.mktemp("tiny"))
 
 
 @pytest.fixture(autouse=True)

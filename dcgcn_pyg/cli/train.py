@@ -80,9 +80,14 @@ def _train(args: argparse.Namespace, choices: list[Choice]) -> None:
         except Stopped as stopped:
             reporter.note(f"stopped and saved in {args.out}: --resume goes on from here")
             sys.exit(128 + stopped.signal_number)
-        except torch.OutOfMemoryError as error:
-            remedy = "Cut each batch into more parts, as with --set accumulate=4: the result is the same."
-            raise InputError(args.out, "the GPU ran out of memory", remedy) from error
+        except (RuntimeError, MemoryError) as error:
+            # torch has a class for this on a GPU, and only a wording on a CPU.
+            if not isinstance(error, torch.OutOfMemoryError | MemoryError) and "CPUAllocator" not in str(
+                error
+            ):
+                raise
+            remedy = "Choose a smaller model, or cut each batch into parts, as with --set accumulate=4."
+            raise InputError(args.out, "training ran out of memory", remedy) from error
     if best:
         accuracy = "" if best.val_accuracy is None else f", with accuracy {best.val_accuracy:.2f}"
         reporter.note(f"{args.out} keeps the weights of epoch {best.epoch}{accuracy}")

@@ -14,7 +14,7 @@ DEPENDS = ("word", "depends", "word")
 
 @dataclass
 class VQABatch:
-    """Samples packed end to end, with edges sorted by target. Arrays stay on the host, where sizes are free."""
+    """Samples packed end to end, with edges sorted by target. Sizes stay on the host, as arrays."""
 
     features: Tensor  # [R, width]
     region_edges: Tensor  # [2, E]

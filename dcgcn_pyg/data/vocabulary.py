@@ -39,7 +39,7 @@ def choose_words(tally: Mapping[str, int]) -> list[str]:
 
 
 def choose_answers(tally: Mapping[str, int], most: int) -> list[str]:
-    """Each in its commonest spelling: the 2021 rule wants `t-shirt`, not `t shirt`, where all ten wrote it so."""
+    """Each in its commonest spelling: where all ten wrote `t-shirt`, the 2021 rule refuses `t shirt`."""
     counts: Counter[str] = Counter()
     spellings: dict[str, str] = {}
     for answer in _commonest_first(tally):

@@ -23,7 +23,7 @@ class AskedQuestion(NamedTuple):
 
 def tsv_row(image_id: int, size: tuple[int, int], boxes: np.ndarray, features: np.ndarray) -> bytes:
     arrays = (b64encode(np.ascontiguousarray(array, "<f4").data) for array in (boxes, features))
-    return b"%d\t%d\t%d\t%d\t%b\t%b\r\n" % (image_id, *size, len(boxes), *arrays)
+    return b"\t".join([*(b"%d" % number for number in (image_id, *size, len(boxes))), *arrays]) + b"\r\n"
 
 
 def write_vqa_files(folder: Path, split: str, questions: Iterable[AskedQuestion]) -> tuple[Path, Path]:

@@ -1,6 +1,6 @@
 """Synthetic scenes of six objects in three overlapping pairs.
 
-An object's features tell its shape and colour and not where it is, so only the image graph can tell the pairs.
+An object's features give its shape and colour and not its place, so only the image graph tells the pairs.
 """
 
 from collections.abc import Iterator
@@ -73,5 +73,3 @@ def _questions(scene: Scene, random: np.random.Generator) -> Iterator[tuple[str,
     present = random.random() < 0.5
     shape = random.choice([shape for shape in SHAPES if (shape in names) == present])
     yield "is there a", shape, "yes" if present else "no", "yes/no"
-    color = random.integers(len(COLORS))
-    yield "how many", f"objects are {COLORS[color]}", str((scene.colors == color).sum()), "number"

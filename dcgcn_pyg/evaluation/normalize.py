@@ -10,14 +10,14 @@ _MOST_PERIODS = 32  # The official script passes a regex flag, whose value is 32
 _ARTICLES = {"a", "an", "the"}
 _NUMBERS = "zero one two three four five six seven eight nine ten"
 _CONTRACTIONS = """
-    'ow's'at 'twas ain't aren't can't could've couldn't didn't doesn't don't hadn't hasn't haven't he'd he's how'd
-    how'll how's isn't it'd it'll ma'am might've mightn't must've mustn't needn't not've o'clock oughtn't shan't
-    should've shouldn't somebody'll somebody's someone'd someone'll someone's something'd something'll that's
-    there'd there're there's they'd they'll they're they've wasn't we've weren't what'll what're what's what've
-    when's where'd where's where've who'd who'll who's who've why'll why're why's won't would've wouldn't y'all
-    y'all'll you'd you'll you're you've
-    couldn't've hadn't've mightn't've shouldn't've wouldn't've he'd've it'd've she'd've somebody'd've
-    someone'd've something'd've there'd've they'd've we'd've who'd've y'all'd've you'd've
+    'ow's'at 'twas ain't aren't can't could've couldn't didn't doesn't don't hadn't hasn't haven't he'd he's
+    how'd how'll how's isn't it'd it'll ma'am might've mightn't must've mustn't needn't not've o'clock
+    oughtn't shan't should've shouldn't somebody'll somebody's someone'd someone'll someone's something'd
+    something'll that's there'd there're there's they'd they'll they're they've wasn't we've weren't what'll
+    what're what's what've when's where'd where's where've who'd who'll who's who've why'll why're why's
+    won't would've wouldn't y'all y'all'll you'd you'll you're you've couldn't've hadn't've mightn't've
+    shouldn't've wouldn't've he'd've it'd've she'd've somebody'd've someone'd've something'd've there'd've
+    they'd've we'd've who'd've y'all'd've you'd've
 """
 _REPLACEMENTS = {
     **{word: str(value) for value, word in enumerate(_NUMBERS.split())},

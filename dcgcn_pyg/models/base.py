@@ -11,7 +11,7 @@ from dcgcn_pyg.data.batch import VQABatch
 
 
 class VQAModel(nn.Module, ABC):
-    """Has word vectors and a last linear layer, which a run may start from GloVe and from the answer prior."""
+    """A run may start its word vectors from GloVe, and its last layer from the answer prior."""
 
     embedding: nn.Embedding
     classifier: nn.Linear

@@ -33,7 +33,9 @@ Activation = str | Callable[[Tensor], Tensor] | None
 
 class DCGCNConv(MessagePassing):
     r"""The graph convolution of `"Aligned Dual Channel Graph Convolutional Network for Visual Question
-    Answering" <https://aclanthology.org/2020.acl-main.642/>`_. For a target :math:`i` and its sources :math:`j`:
+    Answering" <https://aclanthology.org/2020.acl-main.642/>`_.
+
+    For a target :math:`i` and its sources :math:`j`:
 
     .. math::
         \alpha_{ij} = \mathrm{softmax}_j \left( \mathbf{w}^\top \mathrm{act}(
@@ -46,7 +48,7 @@ class DCGCNConv(MessagePassing):
     No self-loops are added: the residual carries the node itself.
 
     Args:
-        in_channels: The input's width, a pair of them (source, target), or -1 to take it from the first input.
+        in_channels: The input's width, a pair (source, target), or -1 to take it from the first input.
         out_channels: The output's width, which the heads split. Default: the target's width.
         heads: The number of attention heads.
         act: The activation inside the score: a name, a module or `None`.
@@ -55,13 +57,13 @@ class DCGCNConv(MessagePassing):
         dropout: The probability of dropping an attention weight in training.
         edge_dim: The width of edge features, or -1 to take it from the first input.
         bias: Whether `lin_target` and `lin_value` have a bias.
-        backend: `"scatter"` is plain message passing. `"fused"` is one kernel that holds no tensor of edges by
-            channels, and raises where it cannot serve. `"auto"` takes the kernel where it is known to be faster.
+        backend: `"scatter"` is plain message passing. `"fused"` is one kernel that holds no tensor of edges
+            by channels, and raises where it cannot serve. `"auto"` takes it where it is proven faster.
         **kwargs: For :class:`torch_geometric.nn.conv.MessagePassing`.
 
     Shapes:
-        - **input:** `x` `[N, in_channels]`, or a pair `[N_source, ·]` and `[N_target, ·]`; `edge_index` `[2, E]`
-          from row 0 to row 1, or a transposed sparse matrix; `edge_attr` `[E]` or `[E, edge_dim]`.
+        - **input:** `x` `[N, in_channels]`, or a pair `[N_source, ·]` and `[N_target, ·]`; `edge_index`
+          `[2, E]` from row 0 to row 1, or a transposed sparse matrix; `edge_attr` `[E]` or `[E, edge_dim]`.
         - **output:** `[N_target, out_channels]`; with `return_attention_weights=True`, also
           `(edge_index, alpha)`, with alpha `[E, heads]` in the caller's order.
     """
@@ -182,8 +184,7 @@ class DCGCNConv(MessagePassing):
             elif not torch.jit.is_scripting():
                 return out
             raise AssertionError
-        else:
-            return out
+        return out
 
     def _convolve(
         self, x_source: Tensor, x_target: Tensor, edge_index: Tensor, edge_attr: OptTensor

@@ -38,7 +38,7 @@ def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
         and x.shape[1:] == weight.shape[1:]
         and not needs_standard_operators()
         and len(x) * weight.numel() >= SMALLEST_PRODUCT
-        and torch.backends.mkldnn.enabled
+        and bool(torch.backends.mkldnn.enabled)
         and not torch.is_autocast_enabled("cpu")
     )
 
@@ -48,9 +48,8 @@ class _OneDNNLinear(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(x, weight)
         if not weight.t().is_contiguous():
-            weight = (
-                weight.contiguous()
-            )  # oneDNN is fast on a matrix or its transpose, and on no other strides.
+            # oneDNN is fast on a matrix or its transpose, and on no other strides.
+            weight = weight.contiguous()
         return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
 
     @staticmethod

@@ -78,6 +78,8 @@ def new_config(choices: Iterable[Choice]) -> Config:
 def resumed_config(stored: Config, choices: Iterable[Choice], run: Path) -> Config:
     """A run goes on with its own settings. Only its length and the system's settings may change."""
     before, chosen = _flat(msgspec.to_builtins(stored)), _checked(choices)
+    if stored.data.glove:
+        chosen.pop("model.word_width", None)  # The file's width took its place.
     for key, value in chosen.items():
         if value != before[key] and key != "optim.epochs" and not key.startswith("system."):
             raise InputError(

@@ -62,7 +62,7 @@ class SystemSettings(Struct, forbid_unknown_fields=True, kw_only=True):
 
 class Config(Struct, forbid_unknown_fields=True, kw_only=True):
     preset: str = "paper"
-    seed: Count = 0
+    seed: Annotated[int, Meta(ge=0, lt=2**32)] = 0
     model: ModelSettings = field(default_factory=ModelSettings)
     data: DataSettings = field(default_factory=DataSettings)
     optim: OptimSettings = field(default_factory=OptimSettings)

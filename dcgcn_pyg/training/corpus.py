@@ -73,7 +73,7 @@ def read_corpus(
 
 
 def _is_extra(splits: list[Split]) -> list[bool]:
-    """Visual Genome's questions cover validation images too, so beside other splits they only add to those."""
+    """Visual Genome's questions cover validation images too, so they only add to other splits' images."""
     is_genome = [split.entry.file_format == VISUAL_GENOME for split in splits]
     return [False] * len(splits) if all(is_genome) else is_genome
 

@@ -42,7 +42,7 @@ def set_word_vectors(model: VQAModel, corpus: Corpus, vectors: dict[str, np.ndar
 
 @torch.no_grad()
 def set_answer_prior(model: VQAModel, corpus: Corpus) -> None:
-    """Each answer's bias gives its mean target, which spares the first epoch from learning that most are rare."""
+    """Each answer's bias gives its mean target, so that no epoch is spent on learning that most are rare."""
     answers, scores = soft_targets(corpus.train, corpus.vocabulary)
     totals = np.bincount(answers.values, scores, len(corpus.vocabulary.answers))
     model.classifier.bias.copy_(torch.from_numpy((totals + 0.5) / (len(corpus.train) + 1)).logit())

@@ -33,7 +33,7 @@ def train(
         team.from_leader(lambda: _claim(out, resume, stack))
         config, earlier = team.from_leader(lambda: _settings(cache, out, choices, resume))
         device = team.device(config.system.device)
-        corpus = read_corpus(cache, config.data, reporter.note, earlier and earlier.vocabulary)
+        corpus = read_corpus(cache, config.data, reporter.note, earlier.vocabulary if earlier else None)
         if earlier:
             _require_same_data(earlier, corpus, cache)
         run = Run(out, corpus.origin, config, corpus.vocabulary)
@@ -58,7 +58,7 @@ def train(
 
 
 def _claim(out: Path, resume: bool, stack: ExitStack) -> None:
-    """Lock the folder. A run that ended before its first checkpoint has nothing to lose, and counts as empty."""
+    """Lock the folder. A run that ended before its first checkpoint counts as empty."""
     if not (out / RECORD).exists() and (out.is_file() or not is_unused(out)):
         raise InputError(out, "is neither a run nor an empty folder", "Give --out a new folder.")
     stack.enter_context(sole_writer(out))

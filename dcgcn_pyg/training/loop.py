@@ -144,7 +144,7 @@ class Trainer:
         self._publish()
 
     def _publish(self) -> None:
-        """The files that follow from the state. A resumed run writes them again, in case it died in between."""
+        """The files that follow from the state. Resuming writes them again, in case of a kill in between."""
         position = self._position
         if position.history and not position.batches:
             if position.best() is position.history[-1]:

@@ -16,7 +16,7 @@ from dcgcn_pyg.training.team import Team
 
 
 class Stepper:
-    """A batch is cut into `system.accumulate` parts for each process. The update is that of the whole batch."""
+    """A batch is cut into `system.accumulate` parts for each process. The update is the whole batch's."""
 
     def __init__(self, model: VQAModel, config: Config, device: torch.device, team: Team) -> None:
         self.model, self._config, self._device, self._team = model.to(device), config, device, team
@@ -28,7 +28,7 @@ class Stepper:
         self._network = team.synchronized(model, device)
 
     def parts(self, rows: np.ndarray) -> Sequence[np.ndarray]:
-        """This process's parts of a batch. Every process must step, so one left without rows borrows a row."""
+        """This process's parts of a batch. Every process must step, so one without rows borrows a row."""
         share = np.array_split(rows, self._team.size)[self._team.rank]
         return (
             np.array_split(share, min(self._config.system.accumulate, len(share)))

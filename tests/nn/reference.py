@@ -6,7 +6,7 @@ import torch
 def dense_layer(
     weights, x_source, x_target, edge_index, edge_attr=None, *, heads=1, slope=0.0, residual=True
 ):
-    """One target at a time, on the concatenation `[h_i, h_j]` as the paper has it. Returns output and alpha."""
+    """One target at a time, on the concatenation `[h_i, h_j]` as in the paper. Returns output and alpha."""
     w_a = torch.cat([weights["lin_target.weight"], weights["lin_source.weight"]], dim=1)
     w = weights["att"].reshape(heads, -1)
     values = x_source @ weights["lin_value.weight"].T + weights.get("lin_value.bias", 0)

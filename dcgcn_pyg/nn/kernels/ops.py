@@ -58,7 +58,8 @@ def _(*arguments: Any) -> tuple[Tensor, Tensor]:
 def attend_backward(
     target: Tensor, source: Tensor, value: Tensor, att: Tensor, attr: Tensor, weight: Tensor, keep: Tensor,
     edge_index: Tensor, target_ptr: Tensor, target_order: Tensor, slope: float,
-    source_ptr: Tensor, source_order: Tensor, alpha: Tensor, d_out: Tensor, d_alpha: Tensor, needs_d_attr: bool,
+    source_ptr: Tensor, source_order: Tensor, alpha: Tensor, d_out: Tensor, d_alpha: Tensor,
+    needs_d_attr: bool,
 ) -> list[Tensor]:  # fmt: skip
     """The gradients of the first six operands. That of `attr` has no columns unless it is needed."""
     operands = Operands(
@@ -90,9 +91,7 @@ def _backward(ctx: Any, d_out: Tensor, d_alpha: Tensor) -> tuple[Tensor | None, 
         source_ptr, source_order = group_edges(operands.edge_index[0], operands.source.size(0))
     needed = ctx.needs_input_grad
     gradients = attend_backward(*operands, source_ptr, source_order, alpha, d_out, d_alpha, needed[4])
-    return *(gradient if needed[position] else None for position, gradient in enumerate(gradients)), *[
-        None
-    ] * 7
+    return tuple(gradients[position] if is_needed else None for position, is_needed in enumerate(needed))
 
 
 def _refuse_second_derivative(ctx: Any, *gradients: Tensor) -> None:

@@ -1,0 +1,65 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dcgcn_pyg.evaluation.accuracy import Reference, accuracy_report, credit, score
+from dcgcn_pyg.evaluation.normalize import normalize
+
+
+@pytest.mark.parametrize("rule", ["2017", "2021"])
+def test_all_cases_scored_by_the_official_script_agree(real_data, rule):
+    cases = json.loads((real_data / "metric_cases.json").read_text())
+    assert len(cases) == 200
+    found = [100 * score(case["prediction"], case["answers"], rule) for case in cases]
+    assert found == pytest.approx([case[f"score_{rule}"] for case in cases])
+
+
+def test_ten_answers_give_the_soft_targets():
+    assert [credit(matches, 10) for matches in range(6)] == pytest.approx([0, 0.3, 0.6, 0.9, 1, 1])
+
+
+@given(st.lists(st.sampled_from(["red", "blue", "green"]), min_size=10, max_size=14))
+def test_a_full_panel_is_scored_leaving_each_person_out(answers):
+    left_out = [min(1, (answers[:i] + answers[i + 1 :]).count("red") / 3) for i in range(len(answers))]
+    assert score("red", answers) == pytest.approx(sum(left_out) / len(answers))
+
+
+@pytest.mark.parametrize(
+    ("prediction", "answers", "by_2017", "by_2021"),
+    [
+        ("Black.", ["black"] * 10, 1, 0),
+        ("none", ["none"] * 10, 0, 1),
+        ("two", ["2"] * 9 + ["3"], 1, 1),
+        ("cat", ["the cat"] * 3 + ["dog"] * 7, 0, 0.9),
+        ("The Cat", ["cat."], 1, 1),
+        ("cat", ["cat", "dog"], 0.5, 0.5),
+        ("cat", ["cat", "cat", "dog", "dog", "dog"], 2 / 3, 2 / 3),
+    ],
+)
+def test_cases_worked_by_hand(prediction, answers, by_2017, by_2021):
+    assert [score(prediction, answers, rule) for rule in ("2017", "2021")] == pytest.approx(
+        [by_2017, by_2021]
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "normal"),
+    [
+        ("A T-Shirt!", "t shirt"),
+        ("1,000", "1000"),
+        ("2.5.", "2.5"),
+        ("dont\tknow", "don't know"),
+        ("Ten", "10"),
+    ],
+)
+def test_normalising(text, normal):
+    assert normalize(text) == normal
+
+
+def test_unanswered_questions_are_counted_and_not_scored():
+    references = [Reference(["a1"], "other"), Reference(["b"]), Reference([])]
+    report = accuracy_report(["a1", "c", "d"], references)
+    assert (report["accuracy"], report["questions"], report["scored"]) == (50, 3, 2)
+    assert report["by_answer_type"] == {"other": 100}

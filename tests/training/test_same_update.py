@@ -1,0 +1,79 @@
+"""How the work is done does not change what is learned."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.commands import logged, scored, train_arguments, trained, try_training
+from tests.preprocessing.commands import error_of
+
+
+@pytest.fixture(scope="module")
+def plain(tiny_cache, tmp_path_factory):
+    run = tmp_path_factory.mktemp("plain")
+    trained(tiny_cache, run, dropout=0)
+    return run
+
+
+@pytest.mark.parametrize(
+    ("settings", "tolerance"),
+    [
+        ({}, 0),
+        ({"workers": 2, "start_method": "fork"}, 0),
+        ({"workers": 1, "start_method": "spawn"}, 0),
+        ({"accumulate": 3}, 1e-5),
+        ({"accumulate": 20}, 1e-5),
+        ({"backend": "scatter"}, 1e-5),
+        ({"compile": True}, 1e-5),
+        ({"precision": "bf16"}, 1e-2),
+        pytest.param({"device": "cuda", "precision": "fp32"}, 1e-3, marks=pytest.mark.gpu),
+        pytest.param(
+            {"device": "cuda", "precision": "fp32", "backend": "fused"}, 1e-3, marks=pytest.mark.gpu
+        ),
+        pytest.param({"device": "cuda", "precision": "bf16", "compile": True}, 2e-2, marks=pytest.mark.gpu),
+        pytest.param(
+            {"device": "cuda", "precision": "fp16"}, 0.2, marks=pytest.mark.gpu
+        ),  # Skips its first steps.
+    ],
+    ids=str,
+)
+def test_the_losses_are_those_of_a_plain_run(tiny_cache, tmp_path, plain, settings, tolerance):
+    trained(tiny_cache, tmp_path, dropout=0, **settings)
+    assert logged(tmp_path) == pytest.approx(logged(plain), rel=tolerance, abs=0)
+
+
+def test_another_seed_gives_other_losses(tiny_cache, tmp_path, plain):
+    trained(tiny_cache, tmp_path, "--seed", 1, dropout=0)
+    assert logged(tmp_path) != pytest.approx(logged(plain), rel=1e-3)
+
+
+def torchrun(arguments):
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
+    loopback = ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    return subprocess.run(
+        [*launcher, *loopback, "-m", "dcgcn_pyg.cli.train", *arguments],
+        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
+        capture_output=True,
+        text=True,
+        timeout=240,
+        check=False,
+    )
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
+def test_two_processes_learn_what_one_does(tiny_cache, tmp_path, plain):
+    finished = torchrun(train_arguments(tiny_cache, tmp_path, dropout=0, accumulate=2))
+    assert finished.returncode == 0, finished.stderr
+    assert "on 2 x cpu" in finished.stderr
+    assert finished.stderr.count("epoch 2/2: loss") == 1
+    assert logged(tmp_path) == pytest.approx(logged(plain), rel=1e-5)
+    assert logged(tmp_path, "val_accuracy") == logged(plain, "val_accuracy")
+    assert scored(tmp_path, "--cache", tiny_cache, "--split", "val")["accuracy"] == max(
+        logged(plain, "val_accuracy")
+    )
+
+
+def test_fp16_needs_a_gpu(tiny_cache, tmp_path):
+    assert "needs a GPU" in error_of(try_training(tiny_cache, tmp_path, precision="fp16"))
