@@ -39,11 +39,18 @@ class Extractor(ABC):
     def regions(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """`[B, 3, H, W]` to features `[B, n, width]` and boxes `[B, n, 4]` as fractions of the photo."""
 
+    def rounded_part(self, network: Any) -> nn.Module:
+        """The part of the network that runs under `mixed_precision`."""
+        return network
+
     @cached_property
     def network(self) -> Any:
         """Loaded on first use: a command that finds every photo in the cache needs none."""
         network: Any = self.load().eval()
-        _fold_batch_norms(network, torch.bfloat16 if has_bfloat16(self.device) else torch.float32)
+        _fold_batch_norms(network)
+        if has_bfloat16(self.device):
+            for layer in _resnet_layers(self.rounded_part(network)):
+                layer.to(torch.bfloat16)  # Once, where autocast would do it for every batch.
         return network.to(self.device, memory_format=torch.channels_last)
 
     def mixed_precision(self) -> torch.autocast:
@@ -91,11 +98,15 @@ def load_pretrained(kind: Any, name: str, **options: Any) -> nn.Module:
     return network
 
 
-def _fold_batch_norms(network: Any, dtype: torch.dtype) -> None:
-    """Make each convolution of a ResNet and its batch norm one convolution, with weights cast once."""
-    for layer in [layer for layer in network.modules() if hasattr(layer, "normalization")]:
+def _resnet_layers(network: nn.Module) -> list[Any]:
+    return [layer for layer in network.modules() if hasattr(layer, "normalization")]
+
+
+def _fold_batch_norms(network: nn.Module) -> None:
+    """Make each convolution of a ResNet and its batch norm one convolution."""
+    for layer in _resnet_layers(network):
         conv, norm = layer.convolution, layer.normalization
         conv.weight, conv.bias = fuse_conv_bn_weights(
             conv.weight, conv.bias, norm.running_mean, norm.running_var, 1e-5, norm.weight, norm.bias
         )
-        layer.convolution, layer.normalization = conv.to(dtype), nn.Identity()
+        layer.normalization = nn.Identity()

@@ -1,5 +1,7 @@
 """A ResNet's last map, with each cell as a region."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -28,9 +30,14 @@ class GridExtractor(Extractor):
 
         return load_pretrained(ResNetModel, MODEL)
 
+    def rounded_part(self, network: Any) -> nn.Module:
+        """In bfloat16, the stem and first stage would triple the error, and no pooling averages it out."""
+        return nn.Sequential(*network.encoder.stages[1:])
+
     def regions(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        early_map = self.network.encoder.stages[0](self.network.embedder(pixels))
         with self.mixed_precision():
-            feature_map = self.network(pixels).last_hidden_state
+            feature_map = self.rounded_part(self.network)(early_map)
         lines = torch.linspace(0, 1, self.size // STRIDE + 1)
         (y1, x1), (y2, x2) = (torch.meshgrid(side, side, indexing="ij") for side in (lines[:-1], lines[1:]))
         boxes = torch.stack([x1, y1, x2, y2], dim=-1).view(1, -1, 4)
