@@ -17,6 +17,7 @@ from dcgcn_pyg.cli.command import add_device, clean_exit, help_options, new_pars
 from dcgcn_pyg.cli.terminal import Bars, print_json, print_table, say
 
 if TYPE_CHECKING:
+    from dcgcn_preprocess.cache.manifest import SplitEntry
     from dcgcn_preprocess.cache.writer import CacheWriter
     from dcgcn_preprocess.ingest.images import ImageOptions
     from dcgcn_preprocess.ingest.questions import SplitSource
@@ -52,9 +53,7 @@ def build_parser() -> argparse.ArgumentParser:
         "sources", nargs="+", type=Path, metavar="SOURCE", help="files, folders or zip archives"
     )
 
-    add_split = command(
-        questions, "questions.json --annotations annotations.json --split train --cache cache"
-    )
+    add_split = command(questions, "train.csv --split train --cache cache")
     add_split.add_argument("file", type=Path, metavar="FILE", help="its format is recognised")
     add_split.add_argument("--split", required=True, metavar="NAME", help="the name to store them under")
     add_split.add_argument("--annotations", type=Path, metavar="FILE", help="VQA's file of answers")
@@ -66,7 +65,7 @@ def build_parser() -> argparse.ArgumentParser:
     add_all.add_argument("root", type=Path, metavar="ROOT", help="the folder to search")
 
     for sub in (add_images, add_all):
-        sub.add_argument("--features", default="default", metavar="NAME", help="the feature set to add to")
+        sub.add_argument("--features", default="default", metavar="NAME", help="the set (default: default)")
         sub.add_argument("--extractor", choices=EXTRACTORS, help="for photos (default: detr)")
         sub.add_argument(
             "--size", type=int, metavar="PIXELS", help="a photo's side (default: detr 320, grid 448)"
@@ -113,7 +112,9 @@ def questions(args: argparse.Namespace) -> None:
     with _ingestion(args) as (writer, job):
         if args.parser == "spacy":
             _import_spacy_without_torch()
-        _add_split(writer, source, job)
+        entry = _add_split(writer, source, job)
+    if not entry.answered and entry.file_format in ("vqa", "vqa-cp"):
+        say("unless this is a test split, repeat the command with --annotations FILE --replace")
 
 
 def dataset(args: argparse.Namespace) -> None:
@@ -146,7 +147,8 @@ def info(args: argparse.Namespace) -> None:
     if args.json:
         print_json(summary)
         return
-    print_table(
+    _print_parts(
+        "images",
         ["set", "images", "from", "width", "regions", "edges", "pruned", "size"],
         [
             (
@@ -162,7 +164,8 @@ def info(args: argparse.Namespace) -> None:
             for name, part in summary["features"].items()
         ],
     )
-    print_table(
+    _print_parts(
+        "questions",
         ["split", "questions", "answered", "from", "parser", "size"],
         [
             (
@@ -193,6 +196,13 @@ def verify(args: argparse.Namespace) -> None:
     if damage:
         raise InputError(args.cache, "is damaged", REPAIR)
     say(f"{args.cache}: intact")
+
+
+def _print_parts(command: str, header: list[str], rows: Sequence[Sequence[object]]) -> None:
+    if rows:
+        print_table(header, rows)
+    else:
+        print(f"no {command} yet: add them with `{NAME} {command}`")
 
 
 @contextmanager
@@ -232,12 +242,13 @@ def _add_images(
     say(f"feature set {options.features!r}: {counts}")
 
 
-def _add_split(writer: "CacheWriter", source: "SplitSource", job: Job) -> None:
+def _add_split(writer: "CacheWriter", source: "SplitSource", job: Job) -> "SplitEntry":
     from dcgcn_preprocess.ingest.questions import add_split
 
     entry, changed = add_split(writer, source, job)
     state = "stored" if changed else "unchanged"
     say(f"split {source.name!r}: {entry.questions:,} questions {state}, {entry.answered:,} with answers")
+    return entry
 
 
 if __name__ == "__main__":

@@ -109,6 +109,20 @@ def test_info_fits_eighty_columns_at_full_size(cache, monkeypatch):
     assert max(len(line.rstrip()) for line in tables.splitlines()) <= 80
 
 
+def test_a_cache_that_lacks_answers_or_images_says_how_to_add_them(download, tmp_path):
+    questions = download / "a" / "v2_OpenEnded_mscoco_val2014_questions.json"
+    assert "--annotations FILE --replace" in run(tmp_path, "questions", questions, "--split", "val")
+    assert "no images yet" in attempt(tmp_path, "info").output
+
+
+@pytest.mark.parametrize("command", ["images", "questions", "dataset", "info", "verify"])
+def test_help_has_an_example_and_fits_eighty_columns(tmp_path, monkeypatch, command):
+    monkeypatch.setenv("COLUMNS", "80")
+    lines = attempt(tmp_path, command, "--help").output.splitlines()
+    assert lines[-1].startswith(f"  dcgcn-preprocess {command} ")
+    assert max(map(len, lines)) <= 80
+
+
 @pytest.mark.parametrize(
     ("arguments", "expected"),
     [

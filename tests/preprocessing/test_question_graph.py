@@ -37,7 +37,17 @@ def test_the_possessive_has_the_neighbours_that_the_paper_draws():
 @given(st.integers(1, 12))
 def test_a_cut_question_stays_a_tree(max_words):
     graph = question_graph("Is the man in the red hat on a horse?", max_words=max_words)
-    size = min(max_words, 10)
+    assert_is_a_tree(graph, min(max_words, 10))
+
+
+@given(st.text(), st.text())
+def test_any_text_around_a_word_gives_a_tree(before, after):
+    graph = question_graph(f"{before} dog {after}")
+    assert "dog" in graph.words
+    assert_is_a_tree(graph, len(graph.words))
+
+
+def assert_is_a_tree(graph, size):
     assert graph.num_nodes == len(graph.words) == size
     assert graph.num_edges == 2 * graph.to_head.sum() == 2 * (size - 1)
     assert graph.is_undirected()

@@ -78,7 +78,7 @@ def add_split(writer: CacheWriter, source: SplitSource, job: Job) -> tuple[Split
         if old.fingerprint != fingerprint and not job.replace:
             raise InputError(
                 source.questions,
-                f"differs from split {source.name!r} of {writer.folder}, in its questions or their parser",
+                f"differs from split {source.name!r} of {writer.folder}, in its questions, answers or parser",
                 "Pass --replace to overwrite it, or choose another --split.",
             )
 

@@ -23,7 +23,7 @@ def with_value(value):
 
 BAD_ROWS = {
     "cut short": [*bottom_up_row(VICTIM)[:5], bottom_up_row(VICTIM)[5][:-9]],
-    "has 4 of the 6 columns": bottom_up_row(VICTIM)[:4],
+    "6 columns, but has 4": bottom_up_row(VICTIM)[:4],
     "region 2 holds NaN": with_value(np.nan),
     "or infinity": with_value(-np.inf),
     "70000 is beyond float16": with_value(-70000),

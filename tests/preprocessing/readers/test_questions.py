@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.limits import MAX_QUESTION_CHARACTERS, MAX_TEXT_LINE_BYTES
 from dcgcn_preprocess.readers.questions import read_questions
+from dcgcn_preprocess.readers.questions.annotations import read_annotations
 from tests.preprocessing.readers.scratch import (
     HTML_PAGE,
     good_and_bad,
@@ -443,3 +444,9 @@ def test_real_vqa_agrees_with_the_json_module(real_data):
 def test_real_files_are_read_whole(name, options, count, real_data):
     good, bad = read(real_data / name, **options)
     assert (len(good), bad) == (count, [])
+
+
+def test_labels_in_annotations_are_tidied_as_in_any_other_file(tmp_path):
+    record = {"question_id": 1, "answers": ["no"], "answer_type": " Yes/No ", "question_type": ""}
+    (annotation,) = read_annotations(write(tmp_path / "a.json", json.dumps({"annotations": [record]})))
+    assert (annotation.answer_type, annotation.question_type) == ("yes/no", None)

@@ -107,7 +107,7 @@ def test_progress_counts_compressed_bytes(tmp_path):
         (3, MAX_REGIONS + 1, "2,049 regions"),
         (1, "wide", "width is not a whole number"),
         (2, -1, "image size"),
-        (5, "AAAA\tAAAA", "7 of the 6 columns"),
+        (5, "AAAA\tAAAA", "6 columns, but has 7"),
     ],
 )
 def test_a_bad_row_is_named_and_the_rest_are_read(position, column, value, problem, tmp_path):

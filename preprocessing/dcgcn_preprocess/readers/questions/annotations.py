@@ -18,7 +18,7 @@ from dcgcn_preprocess.readers.json_files import (
     read_json,
     records_under,
 )
-from dcgcn_preprocess.readers.questions.fields import answer_text, identifier
+from dcgcn_preprocess.readers.questions.fields import answer_text, identifier, tidy_label
 from dcgcn_preprocess.readers.questions.source import Rows
 from dcgcn_preprocess.records import Question
 
@@ -100,8 +100,8 @@ def _annotation(raw: msgspec.Raw, place: str) -> Annotation:
         None if record.image_id is None else canonical_image_id(record.image_id),
         tuple([sys.intern(text if type(text) is str else answer_text(text, place)) for text in given]),
         None if consensus is None else sys.intern(answer_text(consensus, place)),
-        record.answer_type and sys.intern(record.answer_type),
-        record.question_type and sys.intern(record.question_type),
+        tidy_label(record.answer_type or ""),
+        tidy_label(record.question_type or ""),
     )
 
 

@@ -31,7 +31,8 @@ def read(source: Source) -> Rows:
             read_text_head(path)
             columns[field] = list(filled_lines(path))
         elif field != "answer_type":
-            raise InputError(folder, f"has no {name}", "Name a file, or a folder with COCO-QA's four files.")
+            remedy = "Name a file of questions, or a folder with COCO-QA's four files."
+            raise InputError(folder, f"is a folder that has no {name}", remedy)
     _check_aligned(columns, folder)
     rows = (
         (

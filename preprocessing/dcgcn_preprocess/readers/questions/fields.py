@@ -107,7 +107,12 @@ def _label(fields: Mapping[Any, Any], name: str, place: str) -> str | None:
     value = fields.get(name)
     if isinstance(value, list | dict):
         raise InputError(place, f"the {name} is {value!r:.60}", "Give text.")
-    return None if value is None else str(value).strip().lower() or None
+    return None if value is None else tidy_label(str(value))
+
+
+@lru_cache(maxsize=1024)  # Also makes the questions of a type share one string.
+def tidy_label(text: str) -> str | None:
+    return text.strip().lower() or None
 
 
 def _answer_list(value: object, place: str) -> tuple[str, ...]:

@@ -63,7 +63,7 @@ def _parsed_rows(
                     limit = f"{MAX_FEATURE_LINE_BYTES // 2**20} MiB"
                     raise InputError(place, f"the line is over the limit of {limit}", EXTRACT_AGAIN)
                 if len(fields) != len(columns):
-                    problem = f"the row has {len(fields)} of the {len(columns)} columns expected"
+                    problem = f"the row should have {len(columns)} columns, but has {len(fields)}"
                     raise InputError(place, problem, EXTRACT_AGAIN)
                 yield parse(name, fields[1:], place)
             except InputError as error:
