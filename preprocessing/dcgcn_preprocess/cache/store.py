@@ -67,8 +67,11 @@ class Store:
 
     def keys(self) -> list[bytes]:
         try:
-            with self._begin() as transaction:
-                return [bytes(key) for key in transaction.cursor().iternext(values=False)]
+            if self._environment is not None:
+                return _keys(self._begin())
+            # LMDB touches each value's first page, so reading ahead would fetch the whole store.
+            with self._open(readahead=False) as environment:
+                return _keys(environment.begin())
         except lmdb.Error as error:
             raise self._unreadable(error) from error
 
@@ -85,10 +88,14 @@ class Store:
             self._environment.close()  # The parent's, inherited through fork.
             self._environment = None
         if self._environment is None:
-            self.check_size()
-            self._environment = lmdb.open(str(self.path.parent), readonly=True, lock=False, max_spare_txns=0)
+            self._environment = self._open(readahead=True)
             self._process = os.getpid()
         return self._environment.begin(buffers=True)
+
+    def _open(self, *, readahead: bool) -> "lmdb.Environment":
+        self.check_size()
+        folder = str(self.path.parent)
+        return lmdb.open(folder, readonly=True, lock=False, max_spare_txns=0, readahead=readahead)
 
     def _checked(self, key: bytes, value: bytes | memoryview | None) -> memoryview:
         payload = None if value is None else intact_payload(key, memoryview(value))
@@ -98,3 +105,8 @@ class Store:
 
     def _unreadable(self, error: Exception) -> InputError:
         return InputError(self.path, f"cannot be read ({error})", REPAIR)
+
+
+def _keys(transaction: "lmdb.Transaction") -> list[bytes]:
+    with transaction:
+        return [bytes(key) for key in transaction.cursor().iternext(values=False)]

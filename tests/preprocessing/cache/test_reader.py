@@ -1,4 +1,7 @@
+import os
 import pickle
+import resource
+import sys
 
 import numpy as np
 import pytest
@@ -51,3 +54,17 @@ def test_a_store_grows_past_its_first_map_and_stays_near_its_features_size(tmp_p
     assert_holds(tmp_path / "cache", images)
     (store,) = Cache(tmp_path / "cache").stores
     assert store.bytes < 1.15 * sum(2 * image.features.size for image in images)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="drops a file from Linux's page cache")
+def test_opening_a_set_leaves_its_features_on_the_disk(tmp_path):
+    def bytes_read():
+        return 512 * resource.getrusage(resource.RUSAGE_SELF).ru_inblock
+
+    run(tmp_path / "cache", "images", feature_file(tmp_path / "f.tsv", make_images([36] * 100, width=2048)))
+    (path,) = tmp_path.glob("cache/stores/*/data.mdb")
+    with path.open("rb") as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    before = bytes_read()
+    assert len(Cache(tmp_path / "cache").features("default").store_of) == 100
+    assert bytes_read() - before < path.stat().st_size / 4
