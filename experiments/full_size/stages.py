@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dcgcn_preprocess.cache.manifest import read_manifest
+from dcgcn_preprocess.files import file_checksum
 from dcgcn_pyg.demo.official_files import write_vqa_files
 from experiments.full_size import decode_only, generated
 from experiments.full_size.generated import REGIONS, WIDTH, Shape
@@ -57,7 +58,7 @@ class Workbench:
         shutil.rmtree(self._folder)
 
     def add_images(self, image_ids: range, rows: list[bytes]) -> Cost:
-        return self._preprocess("images", _synced(generated.write_tsv(self._tsv, image_ids, rows)))
+        return self._preprocess("images", _settled(generated.write_tsv(self._tsv, image_ids, rows)))
 
     def add_images_beside_baselines(self, images: int) -> Ingestion:
         """A shard at a time, since the whole file and its cache would need 68 GB."""
@@ -66,7 +67,7 @@ class Workbench:
         shard = generated.write_tsv(self._tsv, range(min(SHARD_IMAGES, images)), rows)
         for start in range(0, images, SHARD_IMAGES):
             generated.renumber_tsv(shard, range(start, min(start + SHARD_IMAGES, images)), rows)
-            tsv_bytes += _synced(shard).stat().st_size
+            tsv_bytes += _settled(shard).stat().st_size
             for decoder in DECODERS:
                 command = [sys.executable, decode_only.__file__, decoder, shard]
                 baselines[decoder].append(measure(command, self._log))
@@ -113,8 +114,9 @@ class Workbench:
         return measure([_SCRIPTS / "dcgcn-preprocess", *arguments, "--cache", self._cache], self._log)
 
 
-def _synced(path: Path) -> Path:
-    """Otherwise whatever runs next would pay for writing the file."""
+def _settled(path: Path) -> Path:
+    """Otherwise whatever runs next would pay for writing the file, or for being the first to read it."""
     with path.open("rb") as file:
         os.fsync(file.fileno())
+    file_checksum(path)
     return path
