@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dcgcn_pyg.nn.kernels import cpu_loops, forking
+from dcgcn_pyg.nn.kernels import cpu_grouping, cpu_loops, forking
 from dcgcn_pyg.nn.kernels.operands import Operands, accumulator_dtype
 
 ELEMENTS_PER_THREAD = 2**17  # Below this, starting a thread costs more than it saves.
@@ -17,7 +17,7 @@ _launch_lock = threading.Lock()  # numba's fallback thread pool aborts if two th
 
 def group(index: Tensor, nodes: int) -> tuple[Tensor, Tensor]:
     ptr, order = index.new_zeros(nodes + 1), index.new_empty(len(index))
-    cpu_loops.group(_array(index), ptr.numpy(), order.numpy())
+    cpu_grouping.group(_array(index), ptr.numpy(), order.numpy())
     return ptr, order
 
 
@@ -25,7 +25,8 @@ def forward(operands: Operands) -> tuple[Tensor, Tensor]:
     dtype = accumulator_dtype(operands.value)
     out = torch.empty(operands.target.shape, dtype=dtype, device="cpu")
     alpha = out.new_empty(operands.edge_index.size(1), len(operands.att))
-    arrays = *_shared(operands), *_by_target(operands), out.numpy(), alpha.numpy()
+    shares = torch.empty_like(alpha) if operands.keep.size(1) else alpha
+    arrays = *_shared(operands), *_by_target(operands), out.numpy(), alpha.numpy(), shares.numpy()
     _run(cpu_loops.forward, operands.target_ptr, _threads(operands), arrays)
     return out.to(operands.value.dtype), alpha
 
@@ -40,17 +41,17 @@ def backward(
     needs_d_attr: bool,
 ) -> tuple[Tensor, ...]:
     threads, shared = _threads(operands), _shared(operands)
-    d_score = d_alpha.to(alpha.dtype, memory_format=torch.contiguous_format, copy=True)
-    incoming = _array(alpha), _array(d_out.to(alpha.dtype)), d_score.numpy()
-    d_target, d_source, d_value = (alpha.new_empty(tensor.shape) for tensor in operands[:3])
+    shares = alpha * operands.keep if operands.keep.size(1) else alpha
+    d_rows, d_shares = (_array(tensor.to(alpha.dtype)) for tensor in (d_out, d_alpha))
+    d_score, d_target, d_source, d_value = (alpha.new_empty(like.shape) for like in (alpha, *operands[:3]))
     d_att, d_weight = (alpha.new_zeros(threads, *tensor.shape) for tensor in (operands.att, operands.weight))
     d_attr = alpha.new_zeros(len(alpha), len(operands.weight) if needs_d_attr else 0)
 
-    results = d_target.numpy(), d_att.numpy(), d_attr.numpy(), d_weight.numpy()
-    arrays = *shared, *_by_target(operands), *incoming, *results
+    results = map(_array, (d_score, d_target, d_att, d_attr, d_weight))
+    arrays = *shared, *_by_target(operands), _array(alpha), d_rows, d_shares, *results
     _run(cpu_loops.backward_to_targets, operands.target_ptr, threads, arrays)
     by_source = _checked(operands.edge_index, 0, len(operands.target), source_ptr, source_order)
-    arrays = *shared, *by_source, *incoming, d_source.numpy(), d_value.numpy()
+    arrays = *shared, *by_source, _array(shares), d_rows, *map(_array, (d_score, d_source, d_value, d_att))
     _run(cpu_loops.backward_to_sources, source_ptr, threads, arrays)
     return d_target, d_source, d_value, d_att.sum(dim=0), d_attr, d_weight.sum(dim=0)
 
@@ -62,7 +63,9 @@ def _array(tensor: Tensor) -> np.ndarray:
 def _shared(operands: Operands) -> tuple[Any, ...]:
     """Half precision is widened here, node by node: CPUs have no arithmetic for it that numba can use."""
     arrays = [_array(tensor.to(accumulator_dtype(operands.value))) for tensor in operands[:7]]
-    return *arrays, arrays[0].dtype.type(operands.slope)
+    dtype = arrays[0].dtype
+    # For each thread, a row for each of four edges and one that stays zero.
+    return *arrays, dtype.type(operands.slope), np.zeros((_threads(operands), 5, *operands.att.shape), dtype)
 
 
 def _by_target(operands: Operands) -> tuple[np.ndarray, ...]:
@@ -72,7 +75,7 @@ def _by_target(operands: Operands) -> tuple[np.ndarray, ...]:
 def _checked(edge_index: Tensor, row: int, others: int, ptr: Tensor, order: Tensor) -> tuple[np.ndarray, ...]:
     """Each edge's other end, and the grouping of the edges by `row`."""
     own, other, grouping = _array(edge_index[row]), _array(edge_index[1 - row]), (_array(ptr), _array(order))
-    if not cpu_loops.is_grouping(own, other, others, *grouping):
+    if not cpu_grouping.is_grouping(own, other, others, *grouping):
         raise IndexError("edge_index names a node that does not exist, or is not sorted as it claims")
     return other, *grouping
 

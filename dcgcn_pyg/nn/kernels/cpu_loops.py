@@ -1,212 +1,255 @@
-"""The CPU kernel's loops, compiled by numba on first use and cached on disk.
+"""The CPU kernel's loops.
 
 Node arrays are `[nodes, heads, channels]`, edge arrays are in the caller's order, and
 `order[ptr[i]:ptr[i + 1]]` lists the edges of node i. A part writes only to its own nodes and their edges, so
 threads need no atomics. Without edge features or dropout, `attr` or `keep` has no columns.
+
+A sweep over the channels serves four edges, so that a node's own rows are read and written a quarter as
+often. A node's last four are filled up by repeating its last edge, with a weight of zero.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import numba
 import numpy as np
 from numpy import ndarray
 
-# Sums may be reordered, so that they vectorise. NaN and infinity keep their meaning.
-_FAST_MATH = {"reassoc", "contract", "nsz"}
+from dcgcn_pyg.nn.kernels.cpu_compiler import compiled
+
+Four = tuple[Any, Any, Any, Any]
+Arrays = tuple[Any, ...]
+# Nothing here allocates, and counting references to rows would cost about as much as the arithmetic on them.
+_loop, _helper = compiled(_nrt=False), compiled(_nrt=False, forceinline=True)
 
 
-def _compiled(**options: Any) -> Callable[[Callable[..., Any]], Any]:
-    def decorate(function: Callable[..., Any]) -> Any:
-        settings = {"nogil": True, "fastmath": _FAST_MATH, "error_model": "numpy", **options}
-        try:
-            return numba.njit(function, cache=True, **settings)
-        except RuntimeError:  # Neither the install nor the home folder is writable.
-            return numba.njit(function, **settings)
-
-    return decorate
+@_helper
+def _four(edges: ndarray, first: int) -> Four:
+    last = len(edges) - 1
+    return edges[first], edges[min(first + 1, last)], edges[min(first + 2, last)], edges[min(first + 3, last)]
 
 
-@_compiled()
-def group(index: ndarray, ptr: ndarray, order: ndarray) -> None:
-    """A stable counting sort. `ptr` starts as zeros."""
-    for node in index:
-        if not 0 <= node < len(ptr) - 1:
-            raise IndexError("edge_index names a node that does not exist")
-        ptr[node + 1] += 1
-    for node in range(1, len(ptr)):
-        ptr[node] += ptr[node - 1]
-    free = ptr.copy()
-    for edge, node in enumerate(index):
-        order[free[node]] = edge
-        free[node] += 1
+@_helper
+def _at(values: ndarray, four: Four) -> Four:
+    return values[four[0]], values[four[1]], values[four[2]], values[four[3]]
 
 
-@_compiled()
-def is_grouping(own: ndarray, other: ndarray, others: int, ptr: ndarray, order: ndarray) -> bool:
-    """Whether the loops below may trust these indices, which they read unchecked."""
-    if ptr[0] != 0 or ptr[-1] != len(own) or len(order) != len(own):
-        return False
-    for node in range(len(ptr) - 1):
-        if not ptr[node] <= ptr[node + 1] <= len(own):
-            return False
-        for edge in order[ptr[node] : ptr[node + 1]]:
-            if not (0 <= edge < len(own) and own[edge] == node and 0 <= other[edge] < others):
-                return False
-    return True
+@_helper
+def _weights(values: ndarray, four: Four) -> Four:
+    a, b, c, d = _at(values, four)
+    zero = values.dtype.type(0)
+    return (
+        a,
+        zero if four[1] == four[0] else b,
+        zero if four[2] == four[1] else c,
+        zero if four[3] == four[2] else d,
+    )
 
 
-@_compiled(inline="always")
-def _add_edge_term(
-    row: ndarray, nodes: ndarray, node: int, head: int, attr: ndarray, edge: int, weight: ndarray
+@_helper
+def _activated(z: float, slope: float) -> float:
+    return z if z > 0 else slope * z
+
+
+@_helper
+def _summands(own: ndarray, table: ndarray, ends: Four, h: int, four: Four, edge_terms: Arrays) -> Arrays:
+    """A row, and four rows of a table, whose sums are the edges' arguments to the activation."""
+    attr, weight, scratch = edge_terms
+    if attr.shape[1] == 0:
+        return own, table, ends
+    for k in range(4):
+        row = scratch[k, h]
+        for c in range(len(row)):
+            row[c] = own[c] + table[ends[k], h, c]
+        for feature in range(attr.shape[1]):
+            amount = attr[four[k], feature]
+            if amount != 0:  # One-hot labels are cheap.
+                for c in range(len(row)):
+                    row[c] += amount * weight[feature, h, c]
+    return scratch[4, 0], scratch, (0, 1, 2, 3)
+
+
+@_helper
+def _weighted_sum(
+    out: ndarray, table: ndarray, ends: ndarray, h: int, edges: ndarray, shares: ndarray
 ) -> None:
-    """`row = nodes[node, head] + attr[edge] @ weight[:, head]`. Skipping zeros makes one-hot labels cheap."""
-    for c in range(len(row)):
-        row[c] = nodes[node, head, c]
-    for k in range(attr.shape[1]):
-        amount = attr[edge, k]
+    out[:] = 0
+    for first in range(0, len(edges), 4):
+        four = _four(edges, first)
+        rows, weights = _at(ends, four), _weights(shares, four)
+        for c in range(len(out)):
+            total = out[c]
+            for k in range(4):
+                total += weights[k] * table[rows[k], h, c]
+            out[c] = total
+
+
+@_helper
+def _add_gated(
+    out: ndarray, own: ndarray, table: ndarray, rows: Four, h: int, on: Four, slope: float
+) -> None:
+    """Adds each edge's `on` times the activation's derivative."""
+    for c in range(len(out)):
+        total = out[c]
+        for k in range(4):
+            total += on[k] if own[c] + table[rows[k], h, c] > 0 else slope * on[k]
+        out[c] = total
+
+
+@_helper
+def _finish(d_own: ndarray, own: ndarray, att: ndarray, d_att: ndarray) -> None:
+    """The activation is its argument times its derivative, so `att`'s gradient can be summed node by node."""
+    for c in range(len(d_own)):
+        d_att[c] += d_own[c] * own[c]
+        d_own[c] *= att[c]
+
+
+@_helper
+def _score(
+    scores: ndarray, four: Four, own: ndarray, table: ndarray, rows: Four, h: int, att: ndarray, slope: float
+) -> None:
+    s0 = s1 = s2 = s3 = att.dtype.type(0)
+    for c in range(len(att)):
+        s0 += att[c] * _activated(own[c] + table[rows[0], h, c], slope)
+        s1 += att[c] * _activated(own[c] + table[rows[1], h, c], slope)
+        s2 += att[c] * _activated(own[c] + table[rows[2], h, c], slope)
+        s3 += att[c] * _activated(own[c] + table[rows[3], h, c], slope)
+    scores[four[0]], scores[four[1]], scores[four[2]], scores[four[3]] = s0, s1, s2, s3
+
+
+@_helper
+def _dot(results: ndarray, four: Four, own: ndarray, table: ndarray, rows: Four, h: int) -> None:
+    s0 = s1 = s2 = s3 = own.dtype.type(0)
+    for c in range(len(own)):
+        s0 += own[c] * table[rows[0], h, c]
+        s1 += own[c] * table[rows[1], h, c]
+        s2 += own[c] * table[rows[2], h, c]
+        s3 += own[c] * table[rows[3], h, c]
+    results[four[0]], results[four[1]], results[four[2]], results[four[3]] = s0, s1, s2, s3
+
+
+@_helper
+def _softmax(scores: ndarray, edges: ndarray) -> None:
+    largest, total = scores.dtype.type(-np.inf), scores.dtype.type(0)
+    for edge in edges:
+        largest = max(largest, scores[edge])
+    for edge in edges:
+        scores[edge] = np.exp(scores[edge] - largest)
+        total += scores[edge]
+    for edge in edges:
+        scores[edge] /= total
+
+
+@_loop
+def forward(start: int, stop: int, part: int, operands: Arrays) -> None:
+    """`shares` is alpha after dropout, and without dropout alpha itself."""
+    target, source, value, att, attr, weight, keep, slope, scratch, sources, ptr, order = operands[:12]
+    out, alpha, shares = operands[12:]
+    edge_terms = attr, weight, scratch[part]
+    for i in range(start, stop):
+        edges = order[ptr[i] : ptr[i + 1]]
+        for h in range(len(att)):
+            scores, own, direction = alpha[:, h], target[i, h], att[h]
+            for first in range(0, len(edges), 4):
+                four = _four(edges, first)
+                row, table, rows = _summands(own, source, _at(sources, four), h, four, edge_terms)
+                _score(scores, four, row, table, rows, h, direction, slope)
+            _softmax(scores, edges)
+            if keep.shape[1]:
+                for edge in edges:
+                    shares[edge, h] = scores[edge] * keep[edge, h]
+            _weighted_sum(out[i, h], value, sources, h, edges, shares[:, h])
+
+
+@_helper
+def _backward_to_edge(
+    edge: int, d_score: float, z: ndarray, h: int, att: ndarray, slope: float, edge_arrays: Arrays
+) -> None:
+    """Overwrites `z`. `d_weight` is left for `_finish`."""
+    attr, weight, d_attr, d_weight = edge_arrays
+    for c in range(len(z)):
+        z[c] = d_score if z[c] > 0 else slope * d_score
+    for feature in range(attr.shape[1]):
+        amount = attr[edge, feature]
         if amount != 0:
-            for c in range(len(row)):
-                row[c] += amount * weight[k, head, c]
+            for c in range(len(z)):
+                d_weight[feature, h, c] += amount * z[c]
+    for feature in range(d_attr.shape[1]):
+        total = z.dtype.type(0)
+        for c in range(len(z)):
+            total += z[c] * att[c] * weight[feature, h, c]
+        d_attr[edge, feature] += total
 
 
-@_compiled()
-def forward(start: int, stop: int, part: int, operands: tuple[Any, ...]) -> None:
-    target, source, value, att, attr, weight, keep, slope, sources, ptr, order, out, alpha = operands
-    heads, channels = att.shape
-    zero = att.dtype.type(0)
-    row = np.empty(channels, att.dtype)
+@_loop
+def backward_to_targets(start: int, stop: int, part: int, operands: Arrays) -> None:
+    """Also fills `d_score`. `d_att` and `d_weight` have a slice for each part."""
+    target, source, value, att, attr, weight, keep, slope, scratch, sources, ptr, order = operands[:12]
+    alpha, d_out, d_alpha, d_score, d_target, d_att, d_attr, d_weight = operands[12:]
+    edge_terms, edge_arrays = (attr, weight, scratch[part]), (attr, weight, d_attr, d_weight[part])
     for i in range(start, stop):
-        for h in range(heads):
-            largest = att.dtype.type(-np.inf)
-            for position in range(ptr[i], ptr[i + 1]):
-                edge = order[position]
-                j = sources[edge]
-                if attr.shape[1] or position == ptr[i]:
-                    _add_edge_term(row, target, i, h, attr, edge, weight)
-                score = zero
-                for c in range(channels):
-                    z = row[c] + source[j, h, c]
-                    score += att[h, c] * (z if z > 0 else slope * z)
-                alpha[edge, h] = score
-                largest = max(largest, score)
+        edges = order[ptr[i] : ptr[i + 1]]
+        for h in range(len(att)):
+            d_scores, own, d_own, incoming = d_score[:, h], target[i, h], d_target[i, h], d_out[i, h]
+            for first in range(0, len(edges), 4):
+                four = _four(edges, first)
+                _dot(d_scores, four, incoming, value, _at(sources, four), h)
+            expected = att.dtype.type(0)
+            for edge in edges:
+                if keep.shape[1]:
+                    d_scores[edge] *= keep[edge, h]
+                d_scores[edge] += d_alpha[edge, h]
+                expected += alpha[edge, h] * d_scores[edge]
+            for edge in edges:
+                d_scores[edge] = alpha[edge, h] * (d_scores[edge] - expected)
 
-            total = zero
-            for position in range(ptr[i], ptr[i + 1]):
-                edge = order[position]
-                alpha[edge, h] = np.exp(alpha[edge, h] - largest)
-                total += alpha[edge, h]
-
-            for c in range(channels):
-                out[i, h, c] = 0
-            for position in range(ptr[i], ptr[i + 1]):
-                edge = order[position]
-                j = sources[edge]
-                alpha[edge, h] /= total
-                share = alpha[edge, h] * keep[edge, h] if keep.shape[1] else alpha[edge, h]
-                for c in range(channels):
-                    out[i, h, c] += share * value[j, h, c]
-
-
-@_compiled()
-def backward_to_targets(start: int, stop: int, part: int, operands: tuple[Any, ...]) -> None:
-    """`d_score` arrives as alpha's gradient. `d_att` and `d_weight` have a slice for each part."""
-    target, source, value, att, attr, weight, keep, slope, sources, ptr, order = operands[:11]
-    alpha, d_out, d_score, d_target, d_att, d_attr, d_weight = operands[11:]
-    heads, channels = att.shape
-    zero = att.dtype.type(0)
-    row, d_row = np.empty(channels, att.dtype), np.empty(channels, att.dtype)
-    for i in range(start, stop):
-        for h in range(heads):
-            expected = zero
-            for position in range(ptr[i], ptr[i + 1]):
-                edge = order[position]
-                j = sources[edge]
-                d_share = zero
-                for c in range(channels):
-                    d_share += d_out[i, h, c] * value[j, h, c]
-                d_score[edge, h] += d_share * keep[edge, h] if keep.shape[1] else d_share
-                expected += alpha[edge, h] * d_score[edge, h]
-
-            for c in range(channels):
-                d_row[c] = 0
-            for position in range(ptr[i], ptr[i + 1]):
-                edge = order[position]
-                j = sources[edge]
-                d_on = alpha[edge, h] * (d_score[edge, h] - expected)
-                d_off = slope * d_on
-                d_score[edge, h] = d_on
-                if attr.shape[1] or position == ptr[i]:
-                    _add_edge_term(row, target, i, h, attr, edge, weight)
-                for c in range(channels):
-                    z = row[c] + source[j, h, c]
-                    gated = d_on if z > 0 else d_off
-                    d_row[c] += gated
-                    d_att[part, h, c] += gated * z
+            d_own[:] = 0
+            for first in range(0, len(edges), 4):
+                four = _four(edges, first)
+                row, table, rows = _summands(own, source, _at(sources, four), h, four, edge_terms)
+                _add_gated(d_own, row, table, rows, h, _weights(d_scores, four), slope)
                 if attr.shape[1]:
-                    for c in range(channels):
-                        row[c] = att[h, c] * (d_on if row[c] + source[j, h, c] > 0 else d_off)
-                    for k in range(attr.shape[1]):
-                        amount = attr[edge, k]
-                        if amount != 0:
-                            for c in range(channels):
-                                d_weight[part, k, h, c] += amount * row[c]
-                    for k in range(d_attr.shape[1]):
-                        d_amount = zero
-                        for c in range(channels):
-                            d_amount += row[c] * weight[k, h, c]
-                        d_attr[edge, k] += d_amount
-            for c in range(channels):
-                d_target[i, h, c] = att[h, c] * d_row[c]
+                    for k, edge in enumerate(edges[first : first + 4]):
+                        _backward_to_edge(edge, d_scores[edge], table[k, h], h, att[h], slope, edge_arrays)
+            _finish(d_own, own, att[h], d_att[part, h])
+    for feature in range(len(weight)):
+        for h in range(len(att)):
+            _finish(d_weight[part, feature, h], weight[feature, h], att[h], d_att[part, h])
 
 
-@_compiled()
-def backward_to_sources(start: int, stop: int, part: int, operands: tuple[Any, ...]) -> None:
-    """Over the edges grouped by source, once `backward_to_targets` has finished `d_score`."""
-    target, source, _, att, attr, weight, keep, slope, targets, ptr, order = operands[:11]
-    alpha, d_out, d_score, d_source, d_value = operands[11:]
-    heads, channels = att.shape
-    row, d_row = np.empty(channels, att.dtype), np.empty(channels, att.dtype)
+@_loop
+def backward_to_sources(start: int, stop: int, part: int, operands: Arrays) -> None:
+    """Over the edges grouped by source, once `backward_to_targets` has finished."""
+    target, source, _, att, attr, weight, _, slope, scratch, targets, ptr, order = operands[:12]
+    shares, d_out, d_score, d_source, d_value, d_att = operands[12:]
+    edge_terms = attr, weight, scratch[part]
     for j in range(start, stop):
-        for h in range(heads):
-            for c in range(channels):
-                d_row[c] = 0
-                d_value[j, h, c] = 0
-            for position in range(ptr[j], ptr[j + 1]):
-                edge = order[position]
-                i = targets[edge]
-                d_on = d_score[edge, h]
-                d_off = slope * d_on
-                share = alpha[edge, h] * keep[edge, h] if keep.shape[1] else alpha[edge, h]
-                if attr.shape[1]:
-                    # Summed in the forward pass's order, so that both sides see the same sign.
-                    _add_edge_term(row, target, i, h, attr, edge, weight)
-                    for c in range(channels):
-                        d_row[c] += d_on if row[c] + source[j, h, c] > 0 else d_off
-                        d_value[j, h, c] += share * d_out[i, h, c]
-                else:
-                    for c in range(channels):
-                        d_row[c] += d_on if target[i, h, c] + source[j, h, c] > 0 else d_off
-                        d_value[j, h, c] += share * d_out[i, h, c]
-            for c in range(channels):
-                d_source[j, h, c] = att[h, c] * d_row[c]
+        edges = order[ptr[j] : ptr[j + 1]]
+        for h in range(len(att)):
+            d_scores, own, d_own = d_score[:, h], source[j, h], d_source[j, h]
+            d_own[:] = 0
+            for first in range(0, len(edges), 4):
+                four = _four(edges, first)
+                row, table, rows = _summands(own, target, _at(targets, four), h, four, edge_terms)
+                _add_gated(d_own, row, table, rows, h, _weights(d_scores, four), slope)
+            _finish(d_own, own, att[h], d_att[part, h])
+            _weighted_sum(d_value[j, h], d_out, targets, h, edges, shares[:, h])
 
 
 # numba can cache these only if each names its loop outright.
-@_compiled(parallel=True)
-def _forward_threaded(bounds: ndarray, operands: tuple[Any, ...]) -> None:
+@compiled(parallel=True)
+def _forward_threaded(bounds: ndarray, operands: Arrays) -> None:
     for part in numba.prange(len(bounds) - 1):
         forward(bounds[part], bounds[part + 1], np.int64(part), operands)
 
 
-@_compiled(parallel=True)
-def _targets_threaded(bounds: ndarray, operands: tuple[Any, ...]) -> None:
+@compiled(parallel=True)
+def _targets_threaded(bounds: ndarray, operands: Arrays) -> None:
     for part in numba.prange(len(bounds) - 1):
         backward_to_targets(bounds[part], bounds[part + 1], np.int64(part), operands)
 
 
-@_compiled(parallel=True)
-def _sources_threaded(bounds: ndarray, operands: tuple[Any, ...]) -> None:
+@compiled(parallel=True)
+def _sources_threaded(bounds: ndarray, operands: Arrays) -> None:
     for part in numba.prange(len(bounds) - 1):
         backward_to_sources(bounds[part], bounds[part + 1], np.int64(part), operands)
 
