@@ -82,7 +82,9 @@ def copy_of(cache, name):
 
 def assert_no_litter(cache):
     stores = {Path("stores", store.name, "data.mdb") for store in Cache(cache).stores}
-    assert set(files_of(cache)) == {Path("manifest.json"), *stores}
+    of_images = (store for entry in Cache(cache).manifest.features.values() for store in entry.stores)
+    listings = (Path("stores", store.name, "keys") for store in of_images)
+    assert set(files_of(cache)) == {Path("manifest.json"), *stores, *listings}
 
 
 def test_a_kill_at_any_step_leaves_all_or_nothing_and_repeating_finishes(cache, command):

@@ -8,9 +8,10 @@ from pathlib import Path
 from types import TracebackType
 
 import lmdb
+import msgspec
 
 from dcgcn_preprocess.cache.manifest import StoreEntry
-from dcgcn_preprocess.cache.store import DATA_FILE, checksum, intact_payload
+from dcgcn_preprocess.cache.store import DATA_FILE, KEYS_FILE, checksum, intact_payload
 from dcgcn_preprocess.files import cannot_write, file_checksum
 
 FIRST_MAP_BYTES = 64 * 2**20
@@ -80,19 +81,24 @@ class Draft:
         return None if value is None else intact_payload(key, memoryview(value))
 
     def keep_only(self, keys: set[bytes]) -> None:
-        with self._environment.begin() as transaction:
-            stored = list(transaction.cursor().iternext(values=False))
-        self._waiting.update({key: None for key in stored if key not in keys})
+        self._waiting.update({key: None for key in self._keys() if key not in keys})
 
-    def finish(self, stores: Path) -> StoreEntry:
+    def _keys(self) -> list[bytes]:
+        with self._environment.begin() as transaction:
+            return list(transaction.cursor().iternext(values=False))
+
+    def finish(self, stores: Path, *, list_keys: bool = False) -> StoreEntry:
         """Move the store under `stores`. It counts once the manifest names it."""
         self._commit()
         name, data = secrets.token_hex(8), self._folder / DATA_FILE
         try:
             self._environment.sync(True)
+            listing = msgspec.msgpack.encode(self._keys() if list_keys else [])
             self._finished = True
             self._environment.close()
             entry = StoreEntry(name, data.stat().st_size, file_checksum(data))
+            if list_keys:
+                (self._folder / KEYS_FILE).write_bytes(listing + checksum(entry.checksum.encode(), listing))
             stores.mkdir(exist_ok=True)
             self._folder.rename(stores / name)
         except (lmdb.Error, OSError) as error:

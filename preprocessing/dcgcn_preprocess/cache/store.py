@@ -6,6 +6,7 @@ from pathlib import Path
 from weakref import WeakValueDictionary
 
 import lmdb
+import msgspec
 from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
 from dcgcn_preprocess.cache.manifest import StoreEntry
@@ -13,6 +14,7 @@ from dcgcn_preprocess.cache.pins import pin
 from dcgcn_preprocess.errors import InputError
 
 DATA_FILE = "data.mdb"
+KEYS_FILE = "keys"
 CHECKSUM_BYTES = 8
 REPAIR = "Copy the cache again, or repeat with --replace the commands that built the damaged part."
 
@@ -66,6 +68,14 @@ class Store:
         return self._checked(key, value)
 
     def keys(self) -> list[bytes]:
+        """From the list beside the store, if that is whole: a walk reads a page of the disk for each key."""
+        listing = self.path.with_name(KEYS_FILE)
+        content = listing.read_bytes() if listing.is_file() else b""
+        payload = intact_payload(self.entry.checksum.encode(), memoryview(content))
+        return self.walk() if payload is None else msgspec.msgpack.decode(payload, type=list[bytes])
+
+    def walk(self) -> list[bytes]:
+        """The keys that LMDB itself finds."""
         try:
             if self._environment is not None:
                 return _keys(self._begin())

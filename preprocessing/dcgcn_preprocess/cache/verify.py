@@ -52,7 +52,7 @@ def survey(store: Store) -> Survey:
 
 def _read_every_record(store: Store) -> Survey:
     found = Survey([], [])
-    for key in store.keys():  # noqa: SIM118
+    for key in store.walk():
         try:
             store.get(key)
         except InputError:

@@ -139,7 +139,7 @@ class FeatureSetUpdate:
             len(kept) + len(headers),
             *totals,
             sources=list(dict.fromkeys([*old.sources, *map(source_name, sources)]))[:MOST_SOURCES],
-            stores=[*stores, draft.finish(self._writer.stores)],
+            stores=[*stores, draft.finish(self._writer.stores, list_keys=True)],
         )
         self._writer.publish(manifest)
         return counts

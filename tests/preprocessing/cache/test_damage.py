@@ -1,10 +1,12 @@
 import os
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from dcgcn_preprocess.cache.reader import Cache
+from dcgcn_preprocess.cache.store import Store
 from dcgcn_preprocess.errors import InputError
 from tests.preprocessing.commands import (
     assert_holds,
@@ -124,3 +126,14 @@ def test_a_newer_or_cut_manifest_is_refused_by_readers_and_writers(cache, tmp_pa
     write(cache / "drafts" / "scratch" / "data.mdb", "not ours to remove")
     for command in (["info"], ["verify"], ["images", tmp_path / "first.tsv"]):
         assert f"manifest.json: {expected}" in refused(cache, *command)
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda path: flip(path, b"900"), Path.unlink, lambda path: os.truncate(path, 3)]
+)
+def test_the_list_of_keys_spares_a_walk_and_is_not_needed(cache, monkeypatch, damage):
+    with monkeypatch.context() as patched:
+        patched.delattr(Store, "walk")
+        assert_holds(cache, IMAGES)
+    damage(newest_store(cache).with_name("keys"))
+    assert_holds(cache, IMAGES)
