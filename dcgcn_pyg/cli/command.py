@@ -1,10 +1,12 @@
 """What makes a function a command: its parser, and its exit."""
 
 import argparse
+import os
 import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from importlib.metadata import version
 from typing import Any
 
@@ -32,6 +34,17 @@ def add_device(parser: Any) -> None:
     parser.add_argument(
         "--device", choices=["auto", "cpu", "cuda"], default="auto", help="default: a GPU if any"
     )
+
+
+def prepare_for_packed_batches() -> None:
+    """Call before the first matrix product.
+
+    oneDNN keeps a plan for each of the last 1,024 shapes. Packed batches never repeat one, and the stale
+    plans fragment the heap by hundreds of megabytes.
+    """
+    for variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(variable, "16")
+    import_module("dcgcn_pyg.nn")  # It imports PyG the quick way.
 
 
 @contextmanager

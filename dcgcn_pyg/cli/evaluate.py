@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from dcgcn_preprocess.errors import InputError
-from dcgcn_pyg.cli.command import add_device, clean_exit, new_parser
+from dcgcn_pyg.cli.command import add_device, clean_exit, new_parser, prepare_for_packed_batches
 from dcgcn_pyg.cli.terminal import Bars, print_json, print_table, say
 from dcgcn_pyg.evaluation.accuracy import RULES, accuracy_report
 
@@ -52,6 +52,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 
 def _score_run(args: argparse.Namespace) -> dict[str, Any]:
+    prepare_for_packed_batches()
     from dcgcn_preprocess.cache.reader import Cache
     from dcgcn_preprocess.devices import choose_device
     from dcgcn_pyg.evaluation.results import write_results

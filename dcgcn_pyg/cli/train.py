@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dcgcn_preprocess.errors import InputError
-from dcgcn_pyg.cli.command import clean_exit, new_parser
+from dcgcn_pyg.cli.command import clean_exit, new_parser, prepare_for_packed_batches
 from dcgcn_pyg.cli.terminal import Bars, say
 from dcgcn_pyg.models import MODELS
 from dcgcn_pyg.training.choices import SETTINGS, Choice, from_assignment, from_file
@@ -68,6 +68,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 
 def _train(args: argparse.Namespace, choices: list[Choice]) -> None:
+    prepare_for_packed_batches()
     import torch
 
     from dcgcn_pyg.training.launch import train
