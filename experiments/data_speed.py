@@ -30,15 +30,16 @@ CPU = torch.device("cpu")
 
 def loading(images: FeatureSet, batcher: Batcher, rounds: int) -> Iterator[list[str]]:
     row_sets = np.random.default_rng(0).permutation(len(batcher.image_of_row)).reshape(-1, BATCH_SIZE)
-    id_sets = [batcher.image_ids(rows) for rows in row_sets]
+    key_sets = [[image_id.encode() for image_id in batcher.image_ids(rows)] for rows in row_sets]
     buffer = memoryview(bytearray(2 * BATCH_SIZE * len(images.record("0"))))
 
     def copy() -> None:
-        """Into memory that is used again, which is as fast as a copy gets."""
-        for image_ids in id_sets:
-            end = 0
-            for record in map(images.record, image_ids):
-                buffer[end : (end := end + len(record))] = record
+        """With no checksum, into memory that is used again: as fast as a copy gets."""
+        with images.store_of["0"]._begin() as transaction:
+            for keys in key_sets:
+                end = 0
+                for record in map(transaction.get, keys):
+                    buffer[end : (end := end + len(record))] = record
 
     with Loader(images, BATCH_SIZE, CPU, 0) as inline, Loader(images, BATCH_SIZE, CPU, 1) as with_worker:
         rivals = {

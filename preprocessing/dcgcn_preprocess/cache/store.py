@@ -46,6 +46,7 @@ class Store:
         self.path = folder / entry.name / DATA_FILE
         self._environment: lmdb.Environment | None = None
         self._process = os.getpid()
+        self._found_intact: set[bytes] = set()
         pin(self.path, self)
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -60,12 +61,16 @@ class Store:
             raise InputError(self.path, f"is truncated: {size:,} of {self.entry.bytes:,} bytes", REPAIR)
 
     def get(self, key: bytes) -> memoryview:
-        try:
-            with self._begin() as transaction:
-                value = transaction.get(key)
-        except lmdb.Error as error:
-            raise self._unreadable(error) from error
-        return self._checked(key, value)
+        return self._checked(key, self._value(key))
+
+    def get_checking_once(self, key: bytes) -> memoryview:
+        """As `get`, but a record's checksum is tested only the first time."""
+        value = self._value(key)
+        if value is not None and key in self._found_intact:
+            return value[:-CHECKSUM_BYTES]
+        payload = self._checked(key, value)
+        self._found_intact.add(key)
+        return payload
 
     def keys(self) -> list[bytes]:
         """From the list beside the store, if that is whole: a walk reads a page of the disk for each key."""
@@ -90,6 +95,13 @@ class Store:
             with self._begin() as transaction:
                 for key, value in transaction.cursor():
                     yield self._checked(bytes(key), value)
+        except lmdb.Error as error:
+            raise self._unreadable(error) from error
+
+    def _value(self, key: bytes) -> memoryview | None:
+        try:
+            with self._begin() as transaction:
+                return transaction.get(key)
         except lmdb.Error as error:
             raise self._unreadable(error) from error
 

@@ -7,7 +7,12 @@ if TYPE_CHECKING:
     from dcgcn_preprocess.extractors.base import Extractor
 
 # By name, so that listing them imports neither torch nor transformers.
-EXTRACTORS = {"detr": "detr.DetrExtractor", "grid": "grid.GridExtractor"}
+EXTRACTORS = {
+    "siglip": "described_boxes.SiglipExtractor",
+    "dinov2": "described_boxes.DinoExtractor",
+    "detr": "detr.DetrExtractor",
+    "grid": "grid.GridExtractor",
+}
 
 
 def load_extractor(

@@ -16,8 +16,8 @@ from dcgcn_preprocess.devices import choose_device, has_bfloat16
 from dcgcn_preprocess.errors import InputError
 
 STRIDE = 32  # pixels to a cell of a ResNet's last map
-_IMAGENET_MEAN = (0.485, 0.456, 0.406)
-_IMAGENET_STD = (0.229, 0.224, 0.225)
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
 
 
 class Extractor(ABC):
@@ -39,9 +39,9 @@ class Extractor(ABC):
     def regions(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """`[B, 3, H, W]` to features `[B, n, width]` and boxes `[B, n, 4]` as fractions of the photo."""
 
-    def rounded_part(self, network: Any) -> nn.Module:
-        """The part of the network that runs under `mixed_precision`."""
-        return network
+    def rounded_layers(self, network: Any) -> list[nn.Module]:
+        """Layers that run only under `mixed_precision`."""
+        return resnet_layers(network)
 
     @cached_property
     def network(self) -> Any:
@@ -49,7 +49,7 @@ class Extractor(ABC):
         network: Any = self.load().eval()
         _fold_batch_norms(network)
         if has_bfloat16(self.device):
-            for layer in _resnet_layers(self.rounded_part(network)):
+            for layer in self.rounded_layers(network):
                 layer.to(torch.bfloat16)  # Once, where autocast would do it for every batch.
         return network.to(self.device, memory_format=torch.channels_last)
 
@@ -60,7 +60,7 @@ class Extractor(ABC):
     def extract(self, photos: Sequence[Image.Image]) -> list[tuple[np.ndarray, np.ndarray]]:
         """Features and fractional boxes for each of some RGB photos, resized to one `input_shape`."""
         pixels = torch.from_numpy(np.stack([np.asarray(photo) for photo in photos])).to(self.device) / 255
-        pixels = (pixels - pixels.new_tensor(_IMAGENET_MEAN)) / pixels.new_tensor(_IMAGENET_STD)
+        pixels = (pixels - pixels.new_tensor(IMAGENET_MEAN)) / pixels.new_tensor(IMAGENET_STD)
         try:
             features, boxes = self.regions(pixels.permute(0, 3, 1, 2))
         except torch.OutOfMemoryError as error:
@@ -69,42 +69,13 @@ class Extractor(ABC):
         return list(zip(features.float().cpu().numpy(), boxes.float().cpu().numpy(), strict=True))
 
 
-def load_pretrained(kind: Any, name: str, **options: Any) -> nn.Module:
-    """transformers only warns of missing weights, and leaves them random."""
-    from safetensors import SafetensorError
-    from transformers.utils import logging
-
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        network, report = kind.from_pretrained(
-            name, use_safetensors=True, output_loading_info=True, **options
-        )
-    except OSError as error:
-        raise InputError(
-            name,
-            f"cannot be loaded ({str(error).splitlines()[0]})",
-            f"Its first use needs the model hub; or run `hf download {name}` elsewhere and copy its cache.",
-        ) from error
-    except SafetensorError as error:
-        remedy = f"Fetch them again with `hf download {name} --force-download`."
-        raise InputError(name, f"has damaged weights ({error})", remedy) from error
-    if missing := sorted(report["missing_keys"]):
-        raise InputError(
-            name,
-            f"gave no weights for {len(missing)} parts of the network, such as {missing[0]}",
-            "Install a version of transformers that dcgcn-pyg supports.",
-        )
-    return network
-
-
-def _resnet_layers(network: nn.Module) -> list[Any]:
+def resnet_layers(network: nn.Module) -> list[Any]:
     return [layer for layer in network.modules() if hasattr(layer, "normalization")]
 
 
 def _fold_batch_norms(network: nn.Module) -> None:
     """Make each convolution of a ResNet and its batch norm one convolution."""
-    for layer in _resnet_layers(network):
+    for layer in resnet_layers(network):
         conv, norm = layer.convolution, layer.normalization
         conv.weight, conv.bias = fuse_conv_bn_weights(
             conv.weight, conv.bias, norm.running_mean, norm.running_var, 1e-5, norm.weight, norm.bias

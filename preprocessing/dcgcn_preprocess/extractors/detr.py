@@ -7,7 +7,9 @@ from torch import Tensor, nn
 
 from dcgcn_preprocess.cache.manifest import FeatureRecipe
 from dcgcn_preprocess.errors import InputError
-from dcgcn_preprocess.extractors.base import STRIDE, Extractor, load_pretrained
+from dcgcn_preprocess.extractors.base import STRIDE, Extractor
+from dcgcn_preprocess.extractors.pooling import pool_boxes
+from dcgcn_preprocess.pretrained import load_pretrained
 
 MODEL = "facebook/detr-resnet-50"
 QUERIES = 100
@@ -52,21 +54,6 @@ class DetrExtractor(Extractor):
         found = torch.cat([centre - extent / 2, centre + extent / 2], dim=-1).clamp(0, 1)
         boxes = torch.cat([found, found.new_tensor([0, 0, 1, 1]).expand(len(found), 1, 4)], dim=1)
         return pool_boxes(maps[0].float(), boxes), boxes
-
-
-def pool_boxes(feature_map: Tensor, boxes: Tensor) -> Tensor:
-    """The mean of `[B, C, H, W]` under fractional boxes `[B, n, 4]`, by each cell's covered share."""
-
-    def cover(start: Tensor, end: Tensor, cells: int) -> Tensor:
-        lines = torch.linspace(0, 1, cells + 1, device=boxes.device)
-        start = start.clamp(max=1 - 1e-4)
-        end = end.maximum(start + 1e-4)  # A box without area takes the cell that it lies in.
-        share = (end[..., None].minimum(lines[1:]) - start[..., None].maximum(lines[:-1])).clamp(min=0)
-        return share / share.sum(dim=-1, keepdim=True)
-
-    x1, y1, x2, y2 = boxes.unbind(dim=-1)
-    weights = cover(y1, y2, feature_map.size(2))[..., None] * cover(x1, x2, feature_map.size(3))[..., None, :]
-    return weights.flatten(2) @ feature_map.flatten(2).transpose(1, 2)
 
 
 def _resnet_names() -> dict[str, str]:

@@ -7,7 +7,8 @@ from torch import Tensor, nn
 
 from dcgcn_preprocess.cache.manifest import FeatureRecipe
 from dcgcn_preprocess.errors import InputError
-from dcgcn_preprocess.extractors.base import STRIDE, Extractor, load_pretrained
+from dcgcn_preprocess.extractors.base import STRIDE, Extractor, resnet_layers
+from dcgcn_preprocess.pretrained import load_pretrained
 
 MODEL = "microsoft/resnet-50"
 
@@ -30,14 +31,14 @@ class GridExtractor(Extractor):
 
         return load_pretrained(ResNetModel, MODEL)
 
-    def rounded_part(self, network: Any) -> nn.Module:
+    def rounded_layers(self, network: Any) -> list[nn.Module]:
         """In bfloat16, the stem and first stage would triple the error, and no pooling averages it out."""
-        return nn.Sequential(*network.encoder.stages[1:])
+        return resnet_layers(network.encoder.stages[1:])
 
     def regions(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         early_map = self.network.encoder.stages[0](self.network.embedder(pixels))
         with self.mixed_precision():
-            feature_map = self.rounded_part(self.network)(early_map)
+            feature_map = nn.Sequential(*self.network.encoder.stages[1:])(early_map)
         lines = torch.linspace(0, 1, self.size // STRIDE + 1)
         (y1, x1), (y2, x2) = (torch.meshgrid(side, side, indexing="ij") for side in (lines[:-1], lines[1:]))
         boxes = torch.stack([x1, y1, x2, y2], dim=-1).view(1, -1, 4)

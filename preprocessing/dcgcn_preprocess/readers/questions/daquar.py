@@ -11,6 +11,11 @@ from dcgcn_preprocess.records import Question
 
 _IMAGE = re.compile(r"image[0-9]+")
 _CLOSING = re.compile(r"(?: (?:in|on|of))?(?: (?:the|this))? (image[0-9]+) ?\?$")
+# The files have no types. The usual three are told from the wording.
+_TYPES = {
+    "number": re.compile(r"\bhow many\b", re.IGNORECASE),
+    "color": re.compile(r"\b(?:what|which)(?: is| are)?(?: the)? colou?rs?\b", re.IGNORECASE),
+}
 
 
 def recognises(source: Source) -> bool:
@@ -48,4 +53,6 @@ def _question(lines: list[str], position: int, place: str) -> Question:
         raise InputError(place, "the record has a line too few or too many, or names no image", remedy)
     # The image's number says nothing about the picture, and would let a model learn answers by heart.
     text = _IMAGE.sub("image", _CLOSING.sub(" ?", lines[0]))
-    return question_from_fields({"image_id": image_id, "question": text, "answer": lines[1]}, position, place)
+    answer_type = next((name for name, pattern in _TYPES.items() if pattern.search(text)), "object")
+    fields = {"image_id": image_id, "question": text, "answer": lines[1], "answer_type": answer_type}
+    return question_from_fields(fields, position, place)
