@@ -20,11 +20,8 @@ TINY = {
     "lr": 0.003,
     "hidden": 8,
     "word_width": 4,
-    "heads": 2,
-    "image_layers": 1,
-    "question_layers": 1,
-    "alignment_levels": 1,
 }
+TINY_DCGCN = {"heads": 2, "image_layers": 1, "question_layers": 1, "alignment_levels": 1}
 STEPS_PER_EPOCH = 5  # The tiny corpus has 33 training questions, so the last batch holds one.
 
 
@@ -40,7 +37,8 @@ def call(main, arguments):
 
 
 def train_arguments(cache, out, *flags, **settings):
-    assignments = [f"--set={key}={value}" for key, value in (TINY | settings).items()]
+    usual = TINY if "model" in settings else TINY | TINY_DCGCN
+    assignments = [f"--set={key}={value}" for key, value in (usual | settings).items()]
     return list(map(str, ["--cache", cache, "--out", out, *flags, *assignments]))
 
 

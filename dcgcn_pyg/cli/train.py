@@ -10,7 +10,7 @@ from dcgcn_preprocess.errors import InputError
 from dcgcn_pyg.cli.command import clean_exit, new_parser, prepare_for_packed_batches
 from dcgcn_pyg.cli.terminal import Bars, say
 from dcgcn_pyg.models import MODELS
-from dcgcn_pyg.training.choices import SETTINGS, Choice, from_assignment, from_file
+from dcgcn_pyg.training.choices import ALL_KEYS, Choice, from_assignment, from_file
 from dcgcn_pyg.training.reporter import Reporter
 from dcgcn_pyg.training.signals import Stopped
 
@@ -39,7 +39,7 @@ def build_parser() -> argparse.ArgumentParser:
         f"{NAME} --cache cache --out runs/first --preset small",
         f"{NAME} --cache cache --out runs/wide --train train+vg --set model.hidden=1024 --resume",
     )
-    listed = textwrap.fill(", ".join(SETTINGS), 79, initial_indent="  ", subsequent_indent="  ")
+    listed = textwrap.fill(", ".join(ALL_KEYS), 79, initial_indent="  ", subsequent_indent="  ")
     parser.epilog = f"settings:\n{listed}\n\n{parser.epilog}"
     parser.add_argument("--cache", type=Path, required=True, metavar="DIR", help="from dcgcn-preprocess")
     parser.add_argument("--out", type=Path, required=True, metavar="RUN", help="a new or empty folder")

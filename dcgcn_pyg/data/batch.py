@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
+from dcgcn_pyg.nn.layout import Layouts
+
 OVERLAPS = ("region", "overlaps", "region")
 DEPENDS = ("word", "depends", "word")
 
@@ -17,6 +19,7 @@ class VQABatch:
     """Samples packed end to end, with edges sorted by target. Sizes stay on the host, as arrays."""
 
     features: Tensor  # [R, width]
+    boxes: Tensor  # [R, 4]
     region_edges: Tensor  # [2, E]
     region_counts: np.ndarray  # [images]
     tokens: Tensor  # [W]
@@ -42,8 +45,18 @@ class VQABatch:
         )
         target = getattr(data, "target", None)
         return cls(
-            regions.x, region_edges, region_counts, words.token, word_edges, word_counts, target=target
+            regions.x,
+            regions.box,
+            region_edges,
+            region_counts,
+            words.token,
+            word_edges,
+            word_counts,
+            target=target,
         )
+
+    def layouts(self) -> Layouts:
+        return Layouts(self.word_counts, self.region_counts, self.image_of_question, self.tokens.device)
 
     def to(self, device: torch.device) -> "VQABatch":
         return self._with_tensors(lambda tensor: tensor.to(device, non_blocking=True))

@@ -45,6 +45,7 @@ class Batcher:
         positions = tokens.positions()
         return VQABatch(
             torch.from_numpy(regions.features),
+            torch.from_numpy(regions.boxes),
             torch.from_numpy(region_edges),
             regions.counts,
             torch.from_numpy(tokens.values[positions]),

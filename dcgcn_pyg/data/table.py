@@ -1,7 +1,7 @@
 """Questions in columns: small, quick to batch, and not copied page by page into forked workers."""
 
 from array import array
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import count
@@ -11,6 +11,7 @@ import numpy as np
 from dcgcn_preprocess.cache.question_records import QuestionRecord
 from dcgcn_pyg.data.ragged import Ragged
 from dcgcn_pyg.evaluation.accuracy import Reference
+from dcgcn_pyg.evaluation.sheet import Sheet
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,16 @@ class QuestionTable:
             labels=self.labels.take(rows),
         )
 
+    def with_consensus_alone(self) -> "QuestionTable":
+        """Each answered question keeps one answer: its consensus, or else the first of the commonest."""
+        labels = self.labels
+        chosen = labels.values[np.minimum(labels.starts, len(labels.values) - 1)]
+        for row in (labels.counts > 1).nonzero()[0]:
+            given = labels.values[labels.starts[row] : labels.starts[row] + labels.counts[row]]
+            chosen[row] = Counter(given.tolist()).most_common(1)[0][0]
+        alone = Ragged(chosen, np.arange(len(self)), np.minimum(labels.counts, 1))
+        return replace(self, answers=alone, labels=alone)
+
     def image_ids(self) -> list[str]:
         """Each once, in order of first appearance among the texts."""
         return self.texts[np.unique(self.images)].tolist()
@@ -89,6 +100,11 @@ class QuestionTable:
         """How often each text occurs in the column."""
         counts = np.bincount(column.flat(), minlength=len(self.texts))
         return dict(zip(self.texts[counts > 0], counts[counts > 0].tolist(), strict=True))
+
+    def sheet(self, answers: list[str]) -> Sheet:
+        return Sheet(
+            self.question_ids.tolist(), self.texts[self.images].tolist(), answers, list(self.references())
+        )
 
     def references(self) -> Iterator[Reference]:
         answers = self.texts[self.answers.values]

@@ -1,18 +1,15 @@
 """Generate synthetic scenes, then preprocess, train and score, with and without the image graph."""
 
 import json
-import shlex
-import subprocess
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from dcgcn_pyg.cli.command import clean_exit, new_parser
+from dcgcn_pyg.cli.subcommand import run_command as run
 from dcgcn_pyg.cli.terminal import print_table, results, say
 from dcgcn_pyg.demo.scenes import OVERLAP_TYPE, write_scenes
 
 SCENES = {"train": 3000, "val": 300}
-MODULES = {"dcgcn-preprocess": "preprocess", "dcgcn-train": "train", "dcgcn-eval": "evaluate"}
 SETTINGS = """\
 preset = "small"
 
@@ -30,18 +27,6 @@ epochs = 8
 lr = 1e-3
 """
 RUNS = {"dcgcn": [], "no-image-graph": ["--set", "image_layers=0"]}
-
-
-def run(command: str, *arguments: object) -> str:
-    words = list(map(str, arguments))
-    say(f"\n$ {shlex.join([command, *words])}", "bold")
-    module = f"dcgcn_pyg.cli.{MODULES[command]}"
-    finished = subprocess.run(
-        [sys.executable, "-m", module, *words], stdout=subprocess.PIPE, text=True, check=False
-    )
-    if finished.returncode:
-        sys.exit(finished.returncode)
-    return finished.stdout
 
 
 def main(argv: Sequence[str] | None = None) -> None:

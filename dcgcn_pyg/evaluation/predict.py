@@ -17,10 +17,18 @@ def batches_by_image(batcher: Batcher, size: int) -> list[np.ndarray]:
 
 
 @torch.no_grad()
+def answer_logits(
+    model: nn.Module, loader: Loader, batcher: Batcher, row_sets: Sequence[np.ndarray]
+) -> Iterator[tuple[np.ndarray, Tensor]]:
+    """Each set of rows, and its logits `[rows, answers]`. In float32, whatever training used."""
+    model.eval()
+    for rows, batch in zip(row_sets, loader.batches(batcher, row_sets), strict=True):
+        yield rows, model(batch)
+
+
 def best_answers(
     model: nn.Module, loader: Loader, batcher: Batcher, row_sets: Sequence[np.ndarray]
 ) -> Iterator[tuple[np.ndarray, Tensor]]:
-    """Each set of rows, and the ids of its answers `[rows]`. In float32, whatever training used."""
-    model.eval()
-    for rows, batch in zip(row_sets, loader.batches(batcher, row_sets), strict=True):
-        yield rows, model(batch).argmax(dim=1).cpu()
+    """Each set of rows, and the ids of its answers `[rows]`."""
+    for rows, logits in answer_logits(model, loader, batcher, row_sets):
+        yield rows, logits.argmax(dim=1).cpu()

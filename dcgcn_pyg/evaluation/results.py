@@ -13,7 +13,8 @@ from dcgcn_preprocess.readers.json_files import Records, decode_record, read_jso
 from dcgcn_preprocess.readers.questions import read_questions
 from dcgcn_preprocess.readers.questions.annotations import read_annotations
 from dcgcn_preprocess.readers.questions.fields import answer_text, identifier
-from dcgcn_pyg.evaluation.accuracy import Reference, accuracy_report
+from dcgcn_pyg.evaluation.accuracy import Reference
+from dcgcn_pyg.evaluation.sheet import Sheet
 
 _SAME_SPLIT = "Give the results and the annotations of the same split."
 
@@ -28,9 +29,9 @@ def write_results(path: Path, question_ids: Iterable[int | str], answers: Iterab
     write_atomically(path, msgspec.json.encode(results) + b"\n")
 
 
-def score_results(results: Path, annotations: Path, rule: str) -> dict[str, Any]:
+def results_sheet(results: Path, annotations: Path) -> Sheet:
     """As on the server, the results must answer every question once, and no other."""
-    answers, references = _read_results(only_file(results)), _read_references(annotations)
+    answers, (references, image_ids) = read_results(only_file(results)), _read_references(annotations)
     for problem, ids in (
         ("lacks {} of the questions in {}", [id for id in references if id not in answers]),
         ("answers {} questions that are not in {}", [id for id in answers if id not in references]),
@@ -38,10 +39,11 @@ def score_results(results: Path, annotations: Path, rule: str) -> dict[str, Any]
         if ids:
             problem = problem.format(f"{len(ids):,}", annotations)
             raise InputError(results, f"{problem}, such as {', '.join(ids[:5])}", _SAME_SPLIT)
-    return accuracy_report(map(answers.__getitem__, references), references.values(), rule)
+    ids = list(references)
+    return Sheet(ids, [image_ids[id] for id in ids], [answers[id] for id in ids], list(references.values()))
 
 
-def _read_results(path: Path) -> dict[str, str]:
+def read_results(path: Path) -> dict[str, str]:
     decoder, answers = msgspec.json.Decoder(_Result), {}
     for number, record in enumerate(read_json(path, Records), 1):
         place = f"{path}, record {number}"
@@ -55,7 +57,7 @@ def _read_results(path: Path) -> dict[str, str]:
     return answers
 
 
-def _read_references(path: Path) -> dict[str, Reference]:
+def _read_references(path: Path) -> tuple[dict[str, Reference], dict[str, str | None]]:
     """From VQA's annotations, or from any file of questions that holds their answers."""
     try:
         rows: list[Any] = list(read_annotations(path))
@@ -73,4 +75,4 @@ def _read_references(path: Path) -> dict[str, Reference]:
         reference = Reference(row.answers, row.answer_type, row.question_type)
         if references.setdefault(str(row.question_id), reference) != reference:
             raise InputError(path, f"annotates question {row.question_id} twice, differently", "Remove one.")
-    return references
+    return references, {str(row.question_id): row.image_id for row in rows}

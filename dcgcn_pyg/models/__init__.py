@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from dcgcn_pyg.models.base import VQAModel
 
 # By name, so that listing them imports no torch.
-MODELS = {"dcgcn": "dcgcn.DCGCN"}
+MODELS = {"dcgcn": "dcgcn.DCGCN", "hiecoatt": "hiecoatt.HieCoAtt", "butd": "butd.BUTD"}
 
 
 def build_model(settings: ModelSettings, num_words: int, num_answers: int, feature_width: int) -> "VQAModel":

@@ -4,10 +4,11 @@ from abc import ABC, abstractmethod
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import binary_cross_entropy_with_logits
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 from torch_geometric.data import HeteroData
 
 from dcgcn_pyg.data.batch import VQABatch
+from dcgcn_pyg.nn.learned_mixin import LearnedMixin
 
 
 class VQAModel(nn.Module, ABC):
@@ -17,21 +18,28 @@ class VQAModel(nn.Module, ABC):
     classifier: nn.Linear
     feature_mean: Tensor
     feature_scale: Tensor
+    has_softmax = False
 
     def __init__(self, feature_width: int) -> None:
         super().__init__()
         self.register_buffer("feature_mean", torch.zeros(feature_width))
         self.register_buffer("feature_scale", torch.ones(feature_width))
+        self.mixin: LearnedMixin | None = None  # Only training uses it.
 
     def forward(self, batch: VQABatch | HeteroData) -> Tensor:
         """Logits `[questions, answers]`, for one encoded sample or a batch of them."""
-        return self.logits(batch if isinstance(batch, VQABatch) else VQABatch.from_pyg(batch))
+        return self.classifier(
+            self.represent(batch if isinstance(batch, VQABatch) else VQABatch.from_pyg(batch))
+        )
 
     @abstractmethod
-    def logits(self, batch: VQABatch) -> Tensor: ...
+    def represent(self, batch: VQABatch) -> Tensor:
+        """What the classifier takes: `[questions, width]`."""
 
     def losses(self, logits: Tensor, target: Tensor) -> Tensor:
-        """Binary cross-entropy against soft targets, summed over answers in float32: `[questions]`."""
+        """In float32, `[questions]`: the softmax's cross-entropy, or each answer's binary one, summed."""
+        if self.has_softmax:
+            return cross_entropy(logits.float(), target, reduction="none")
         return binary_cross_entropy_with_logits(logits.float(), target, reduction="none").sum(dim=1)
 
     def standardized(self, features: Tensor) -> Tensor:

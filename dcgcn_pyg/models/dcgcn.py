@@ -3,17 +3,27 @@
 from typing import Any
 
 import msgspec
+import torch
 from torch import Tensor, nn
 
 from dcgcn_pyg.data.batch import VQABatch
 from dcgcn_pyg.models.base import VQAModel
 from dcgcn_pyg.models.settings import DCGCNSettings
 from dcgcn_pyg.nn.alignment import FeedForward, LiteralAlignment, TransformerAlignment
+from dcgcn_pyg.nn.answer_classifier import VectorClassifier
 from dcgcn_pyg.nn.channel import GraphChannel
-from dcgcn_pyg.nn.layout import Layouts
+from dcgcn_pyg.nn.dropout import Dropout
+from dcgcn_pyg.nn.layout import Layout
 from dcgcn_pyg.nn.linear import Linear
 from dcgcn_pyg.nn.lstm import PackedLSTM
 from dcgcn_pyg.nn.pooling import AttentionPooling
+from dcgcn_pyg.nn.region_relations import (
+    BOX_FEATURES,
+    SPATIAL_CLASSES,
+    Relatedness,
+    box_features,
+    spatial_classes,
+)
 
 
 class DCGCN(VQAModel):
@@ -33,11 +43,25 @@ class DCGCN(VQAModel):
 
         self.embedding = nn.Embedding(num_words, chosen.word_width, padding_idx=0)  # Unknown words get zeros.
         self.lstm = PackedLSTM(chosen.word_width, hidden)
-        self.question_gcn = GraphChannel(hidden, chosen.question_layers, chosen.backend)
+        self.question_gcn = GraphChannel(
+            hidden, chosen.question_layers, chosen.backend, None, chosen.graph_residual == "gated"
+        )
         self.pool_words = AttentionPooling(hidden, 2 * hidden, chosen.dropout)
         if sees_images:
+            self.drop_features = Dropout(chosen.feature_dropout)
             self.project_regions = Linear(feature_width, hidden)
-            self.image_gcn = GraphChannel(hidden, chosen.image_layers, chosen.backend)
+            if chosen.box_features:
+                self.project_boxes = Linear(BOX_FEATURES, hidden, bias=False)
+            if chosen.relatedness and chosen.image_layers:
+                self.relatedness = Relatedness(hidden)
+            edge_dim = SPATIAL_CLASSES * chosen.spatial_classes + chosen.relatedness
+            self.image_gcn = GraphChannel(
+                hidden,
+                chosen.image_layers,
+                chosen.backend,
+                edge_dim or None,
+                chosen.graph_residual == "gated",
+            )
             self.pool_regions = AttentionPooling(hidden, 2 * hidden, chosen.dropout)
         self.alignment = (
             LiteralAlignment(chosen.alignment_levels)
@@ -47,25 +71,44 @@ class DCGCN(VQAModel):
             )
         )
         self.norm = nn.LayerNorm(2 * hidden)
-        self.classifier = Linear(2 * hidden, num_answers)
-
-    def logits(self, batch: VQABatch) -> Tensor:
-        layouts = Layouts(
-            batch.word_counts, batch.region_counts, batch.image_of_question, batch.tokens.device
+        self.classifier = (
+            VectorClassifier(2 * hidden, num_answers, chosen.word_width)
+            if chosen.answer_vectors
+            else Linear(2 * hidden, num_answers)
         )
-        words = self.lstm.over(self.embedding(batch.tokens), layouts.words)
-        words = self.question_gcn(words, batch.word_edges)
-        regions = None
-        if not self.settings.question_only:
-            regions = self.image_gcn(
-                self.project_regions(self.standardized(batch.features)), batch.region_edges
-            )
 
-        words, aligned, aligned_layout = self.alignment(words, regions, layouts)
+    def represent(self, batch: VQABatch) -> Tensor:
+        chosen, layouts = self.settings, batch.layouts()
+        words = self.lstm.over(self.embedding(batch.tokens), layouts.words)
+        word_edges = batch.word_edges if chosen.question_graph == "pruned" else layouts.words.complete_edges()
+        words = self.question_gcn(words, word_edges)
+        regions = None if chosen.question_only else self._image_channel(batch, layouts.images)
+
+        if chosen.alignment_levels:
+            words, regions, layout = self.alignment(words, regions, layouts)
+        elif regions is not None:
+            regions, layout = layouts.for_each_question(regions), layouts.regions
         fused = self.pool_words(words, layouts.words)
-        if aligned is not None:
-            fused = fused + self.pool_regions(aligned, aligned_layout)
-        return self.classifier(self.norm(fused))
+        if regions is not None:
+            fused = fused + self.pool_regions(regions, layout)
+        return self.norm(fused)
+
+    def _image_channel(self, batch: VQABatch, layout: Layout) -> Tensor:
+        chosen = self.settings
+        regions = self.project_regions(self.drop_features(self.standardized(batch.features)))
+        if chosen.box_features:
+            regions = regions + self.project_boxes(
+                box_features(batch.boxes, layout).to(self.feature_mean.dtype)
+            )
+        if not chosen.image_layers:
+            return regions
+        edges = batch.region_edges if chosen.image_graph == "pruned" else layout.complete_edges()
+        described = []
+        if chosen.spatial_classes:
+            described.append(spatial_classes(batch.boxes, edges).to(regions.dtype))
+        if chosen.relatedness:
+            described.append(self.relatedness(regions, edges))
+        return self.image_gcn(regions, edges, torch.cat(described, dim=1) if described else None)
 
     def compile_parts(self) -> None:
         """The blocks whose work is all on packed rows, so that one graph serves every batch."""

@@ -1,23 +1,35 @@
-"""Each model's settings. They import no torch, so that a mistyped one is reported at once."""
+"""Each model's settings, with its paper's as defaults. They import no torch, so a slip is named at once."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, Struct
 
 Positive = Annotated[int, Meta(ge=1)]
 Count = Annotated[int, Meta(ge=0)]
 Share = Annotated[float, Meta(ge=0, lt=1)]
+Level = Literal["word", "phrase", "question"]
+LEVELS: tuple[Level, ...] = get_args(Level)
 
 
-class DCGCNSettings(Struct, tag="dcgcn", tag_field="name", forbid_unknown_fields=True, kw_only=True):
-    """The defaults are the paper's."""
+class _Settings(Struct, tag_field="name", forbid_unknown_fields=True, kw_only=True):
+    pass
 
+
+class DCGCNSettings(_Settings, tag="dcgcn", kw_only=True):
     hidden: Positive = 512
     word_width: Positive = 300
     image_layers: Count = 4
     question_layers: Count = 4
+    image_graph: Literal["pruned", "complete"] = "pruned"
+    question_graph: Literal["pruned", "complete"] = "pruned"
+    spatial_classes: bool = False
+    relatedness: bool = False
+    graph_residual: Literal["relu", "gated"] = "relu"
+    box_features: bool = False
+    feature_dropout: Share = 0.0
+    answer_vectors: bool = False
     alignment: Literal["transformer", "literal"] = "transformer"
-    alignment_levels: Positive = 4
+    alignment_levels: Count = 4
     heads: Positive = 8
     dropout: Share = 0.1
     question_only: bool = False
@@ -28,4 +40,28 @@ class DCGCNSettings(Struct, tag="dcgcn", tag_field="name", forbid_unknown_fields
             raise ValueError(f"model.heads ({self.heads}) must divide model.hidden ({self.hidden})")
 
 
-ModelSettings = DCGCNSettings
+class HieCoAttSettings(_Settings, tag="hiecoatt", kw_only=True):
+    hidden: Positive = 512
+    word_width: Positive = 512
+    answer_hidden: Positive = 1024
+    dropout: Share = 0.5
+    coattention: Literal["alternating", "parallel"] = "alternating"
+    rounds: Positive = 1
+    attend_to: Literal["both", "image", "question"] = "both"
+    convolution: bool = True
+    uniform_levels: tuple[Level, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.rounds > 1 and (self.coattention, self.attend_to) != ("alternating", "both"):
+            raise ValueError("model.rounds needs alternating co-attention that attends to both sides")
+
+
+class BUTDSettings(_Settings, tag="butd", kw_only=True):
+    hidden: Positive = 1024
+    word_width: Positive = 300
+    answer_hidden: Positive = 2048
+    dropout: Share = 0.2
+    answer_dropout: Share = 0.5
+
+
+ModelSettings = DCGCNSettings | HieCoAttSettings | BUTDSettings

@@ -60,6 +60,18 @@ class Layout:
         )
         return [part.unflatten(0, shape) for part, shape in zip(parts, self._shapes, strict=True)]
 
+    def zero_pad(self, x: Tensor) -> list[Tensor]:
+        """As `pad`, for a use that has no mask."""
+        parts = zip(self.pad(x), self.masks, strict=True)
+        return [part if mask is None else part * mask[:, 0].mT for part, mask in parts]
+
+    def complete_edges(self) -> Tensor:
+        """`[2, E]` between all pairs of different rows within a sample, sorted by target."""
+        sizes = self.counts.repeat(self.counts)
+        sources = row_ranges(self.starts.repeat(self.counts), sizes)
+        edges = np.stack([sources, np.arange(len(sizes)).repeat(sizes)])
+        return to_device(edges.compress(edges[0] != edges[1], axis=1), self.sample_of_row.device)
+
     def pack(self, padded: Sequence[Tensor]) -> Tensor:
         """The inverse of `pad`."""
         slots = torch.cat([part.flatten(0, 1) for part in padded]) if padded[1:] else padded[0].flatten(0, 1)

@@ -9,6 +9,14 @@ from dcgcn_pyg.nn.layout import Layout
 from dcgcn_pyg.nn.linear import Linear
 
 
+def softmax_mean(x: Tensor, scores: Tensor | None, layout: Layout) -> Tensor:
+    """Packed rows `[R, C]` to `[samples, C]`, weighted by the softmax of scores `[R, 1]`, or else equally."""
+    samples, scores = len(layout.counts), x.new_zeros(len(x), 1) if scores is None else scores
+    scores = scores.to(torch.promote_types(scores.dtype, torch.float32))
+    weighted = x * softmax(scores, layout.sample_of_row, num_nodes=samples)
+    return weighted.new_zeros(samples, x.size(1)).index_add_(0, layout.sample_of_row, weighted)
+
+
 class AttentionPooling(nn.Module):
     """A learned weighted mean of packed rows `[R, width]`, projected to `[samples, out_width]`."""
 
@@ -20,9 +28,4 @@ class AttentionPooling(nn.Module):
         self.project = Linear(width, out_width)
 
     def forward(self, x: Tensor, layout: Layout) -> Tensor:
-        samples, scores = len(layout.counts), self.score(x)
-        scores = scores.to(torch.promote_types(scores.dtype, torch.float32))
-        weighted = x * softmax(scores, layout.sample_of_row, num_nodes=samples)
-        return self.project(
-            weighted.new_zeros(samples, x.size(1)).index_add_(0, layout.sample_of_row, weighted)
-        )
+        return self.project(softmax_mean(x, self.score(x), layout))

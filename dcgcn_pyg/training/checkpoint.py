@@ -43,6 +43,10 @@ class Position(Struct, kw_only=True):
         """Of epochs that score alike, or not at all, the last."""
         return max(reversed(self.history), key=lambda epoch: epoch.val_accuracy or 0, default=None)
 
+    def epochs_without_gain(self) -> int:
+        scores = [epoch.val_accuracy for epoch in self.history if epoch.val_accuracy is not None]
+        return len(scores) - 1 - scores.index(max(scores)) if scores else 0
+
 
 class Checkpoint(NamedTuple):
     tensors: dict[str, Tensor]

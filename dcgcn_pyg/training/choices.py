@@ -4,13 +4,14 @@ import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, NamedTuple, get_origin
+from typing import Any, NamedTuple, get_args, get_origin
 
 import msgspec
 import yaml
 
 from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.readers.text import read_lines
+from dcgcn_pyg.models.settings import ModelSettings
 from dcgcn_pyg.training.config import Config
 from dcgcn_pyg.training.presets import PRESETS
 
@@ -29,17 +30,24 @@ class Choice(NamedTuple):
     place: str
 
 
-def _setting_types(section: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _setting_types(section: Any, model: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
     if tag_field := section.__struct_config__.tag_field:
         yield prefix + tag_field, str
     for field in msgspec.structs.fields(section):
-        if hasattr(field.type, "__struct_fields__"):
-            yield from _setting_types(field.type, f"{field.name}.")
+        kind = model if field.type == ModelSettings else field.type
+        if hasattr(kind, "__struct_fields__"):
+            yield from _setting_types(kind, model, f"{field.name}.")
         else:
-            yield prefix + field.name, field.type
+            yield prefix + field.name, kind
 
 
-SETTINGS = dict(_setting_types(Config))
+# For each model, the type of every key.
+SETTINGS = {
+    model.__struct_config__.tag: dict(_setting_types(Config, model)) for model in get_args(ModelSettings)
+}
+ALL_KEYS = sorted(
+    dict.fromkeys(key for types in SETTINGS.values() for key in types), key=lambda key: key.rpartition(".")[0]
+)
 
 
 def from_assignment(text: str) -> Choice:
@@ -67,19 +75,19 @@ def from_file(path: Path) -> list[Choice]:
 
 def new_config(choices: Iterable[Choice]) -> Config:
     """The preset, and over it the choices, of which later ones win."""
-    chosen = _checked(choices)
-    model, preset = chosen.setdefault("model.name", "dcgcn"), chosen.get("preset", Config().preset)
-    for kind, name, known in (("model", model, PRESETS), ("preset", preset, PRESETS.get(model, {}))):
-        if name not in known:
-            raise InputError(f"--{kind} {name}", f"there is no such {kind}", f"Choose {' or '.join(known)}.")
-    return _assembled(PRESETS[model][preset] | chosen)
+    chosen = _checked(choices, Config().model.__struct_config__.tag)
+    presets, preset = PRESETS[chosen["model.name"]], chosen.get("preset", Config().preset)
+    if preset not in presets:
+        raise InputError(f"--preset {preset}", "there is no such preset", f"Choose {' or '.join(presets)}.")
+    return _assembled(presets[preset] | chosen)
 
 
 def resumed_config(stored: Config, choices: Iterable[Choice], run: Path) -> Config:
     """A run goes on with its own settings. Only its length and the system's settings may change."""
-    before, chosen = _flat(msgspec.to_builtins(stored)), _checked(choices)
-    if stored.data.glove:
-        chosen.pop("model.word_width", None)  # The file's width took its place.
+    before = _flat(msgspec.to_builtins(stored))
+    chosen = _checked(choices, before["model.name"])
+    if stored.data.glove or stored.data.text_encoder:
+        chosen.pop("model.word_width", None)  # The vectors' width took its place.
     for key, value in chosen.items():
         if value != before[key] and key != "optim.epochs" and not key.startswith("system."):
             raise InputError(
@@ -100,23 +108,31 @@ def _flat(document: Mapping[Any, Any]) -> dict[str, Any]:
     return flat
 
 
-def _checked(choices: Iterable[Choice]) -> dict[str, Any]:
-    chosen = {}
-    for name, value, place in choices:
-        key = _full_key(name, place)
-        if isinstance(value, str) and get_origin(SETTINGS[key]) is tuple:
+def _checked(choices: Iterable[Choice], default_model: Any) -> dict[str, Any]:
+    """The model comes first, since it decides what the other keys mean."""
+    named = [Choice(_full_key(name, place), value, place) for name, value, place in choices]
+    model = next((value for key, value, _ in reversed(named) if key == "model.name"), default_model)
+    if model not in list(SETTINGS):
+        raise InputError(f"--model {model}", "there is no such model", f"Choose {' or '.join(SETTINGS)}.")
+    types, chosen = SETTINGS[model], {"model.name": model}
+    for key, value, place in named:
+        if key not in types:
+            raise InputError(
+                place, f"{key} is not a setting of {model}", "Drop it, or choose another --model."
+            )
+        if isinstance(value, str) and get_origin(types[key]) is tuple:
             value = value.replace(",", " ").split()
         try:
-            chosen[key] = msgspec.convert(value, SETTINGS[key], strict=False)
+            chosen[key] = msgspec.convert(value, types[key], strict=False)
         except msgspec.ValidationError as error:
-            options = getattr(SETTINGS[key], "__args__", [None])
+            options = getattr(types[key], "__args__", [None])
             remedy = f"Choose {' or '.join(options)}." if isinstance(options[0], str) else f"{error}."
             raise InputError(place, f"{key} cannot have this value", remedy) from error
     return chosen
 
 
 def _full_key(name: str, place: str) -> str:
-    spellings = {key.rpartition(".")[2]: key for key in SETTINGS} | {key: key for key in SETTINGS}
+    spellings = {key.rpartition(".")[2]: key for key in ALL_KEYS} | {key: key for key in ALL_KEYS}
     spellings["model"] = spellings.pop("name")
     if name in spellings:
         return spellings[name]

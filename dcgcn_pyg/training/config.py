@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, field
 
 from dcgcn_preprocess.tree import RELATIONS, base_relation
-from dcgcn_pyg.models.settings import Count, ModelSettings, Positive, Share
+from dcgcn_pyg.models.settings import Count, DCGCNSettings, ModelSettings, Positive, Share
 
 NO_SPLIT = "none"
 
@@ -16,8 +16,10 @@ class DataSettings(Struct, forbid_unknown_fields=True, kw_only=True):
     val: str | None = None  # A run settles it: "val" if the cache has that split and nothing is held out.
     holdout: Share = 0.0
     glove: str | None = None
+    text_encoder: str | None = None
     answers: str | None = None
     max_answers: Positive = 3129
+    target: Literal["soft", "consensus"] = "soft"
     max_words: Positive = 14
     dropped_relations: tuple[str, ...] = ()
     iou_threshold: Share = 0.0
@@ -27,6 +29,8 @@ class DataSettings(Struct, forbid_unknown_fields=True, kw_only=True):
         for relation in self.dropped_relations:
             if base_relation(relation) not in RELATIONS:
                 raise ValueError(f"{relation!r} is none of the relations {', '.join(RELATIONS)}")
+        if self.glove and self.text_encoder:
+            raise ValueError("--glove and data.text_encoder would both give the words their vectors")
         if self.val in self.train_splits:
             raise ValueError(f"split {self.val!r} is in both --train and --val (--val none leaves it out)")
         if len(set(self.train_splits)) < len(self.train_splits):
@@ -40,12 +44,17 @@ class DataSettings(Struct, forbid_unknown_fields=True, kw_only=True):
 
 
 class OptimSettings(Struct, forbid_unknown_fields=True, kw_only=True):
+    optimizer: Literal["adam", "adamax", "rmsprop"] = "adam"
     epochs: Positive = 20
+    patience: Count = 0
     batch_size: Positive = 64
     lr: Annotated[float, Meta(gt=0, lt=1e30)] = 1e-4
     betas: tuple[Share, Share] = (0.9, 0.99)
-    schedule: Literal["steps", "linear"] = "steps"
+    schedule: Literal["steps", "linear", "constant"] = "steps"
+    max_gradient_norm: Annotated[float, Meta(ge=0)] = 0.0
     prior_bias: bool = False
+    learned_mixin: bool = False
+    entropy_weight: Annotated[float, Meta(ge=0, lt=1e30)] = 0.36
 
 
 class SystemSettings(Struct, forbid_unknown_fields=True, kw_only=True):
@@ -63,7 +72,11 @@ class SystemSettings(Struct, forbid_unknown_fields=True, kw_only=True):
 class Config(Struct, forbid_unknown_fields=True, kw_only=True):
     preset: str = "paper"
     seed: Annotated[int, Meta(ge=0, lt=2**32)] = 0
-    model: ModelSettings = field(default_factory=ModelSettings)
+    model: ModelSettings = field(default_factory=DCGCNSettings)
     data: DataSettings = field(default_factory=DataSettings)
     optim: OptimSettings = field(default_factory=OptimSettings)
     system: SystemSettings = field(default_factory=SystemSettings)
+
+    def __post_init__(self) -> None:
+        if getattr(self.model, "answer_vectors", False) and not self.data.text_encoder:
+            raise ValueError("model.answer_vectors come from a data.text_encoder, and none is set")

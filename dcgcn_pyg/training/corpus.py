@@ -61,6 +61,8 @@ def read_corpus(
     if is_extra.any():
         is_train = is_main | _usable_extras(table, is_extra, is_main, is_val, answers, note)
     train, val = table.take(is_train), table.take(is_val) if is_val.any() else None
+    if settings.target == "consensus":
+        train = _with_known_consensus(train, answers, place, note)
     images.require(train.image_ids(), f"--train {settings.train}")
     if val:
         images.require(val.image_ids(), "the holdout" if settings.holdout else f"--val {settings.val}")
@@ -96,6 +98,16 @@ def _answers(table: QuestionTable, settings: DataSettings) -> list[str]:
     if not soft_targets(table, Vocabulary([], answers))[0].counts.any():
         raise InputError(settings.answers, "lists no answer to any training question", "Check --answers.")
     return answers
+
+
+def _with_known_consensus(table: QuestionTable, answers: list[str], place: str, note: Note) -> QuestionTable:
+    table = table.with_consensus_alone()
+    is_known = soft_targets(table, Vocabulary([], answers))[0].counts > 0
+    if not is_known.any():
+        raise InputError(place, "has no question whose consensus is in the answer list", "Check --answers.")
+    if not is_known.all():
+        note(f"leaving out {(~is_known).sum():,} training questions whose answer is not in the list")
+    return table.take(is_known)
 
 
 def _usable_extras(

@@ -5,16 +5,43 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from msgspec.structs import replace
 
 from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.readers.glove import read_glove
 from dcgcn_pyg.data.batching import soft_targets
 from dcgcn_pyg.models.base import VQAModel
+from dcgcn_pyg.nn.answer_classifier import VectorClassifier
 from dcgcn_pyg.training.corpus import Corpus
+from dcgcn_pyg.training.run import Run
+from dcgcn_pyg.training.text_vectors import TextEncoder
 
 IMAGES_SAMPLED = 1_000
 # Of the mean variance, added to each channel's: a channel that is nearly always zero must not be blown up.
 VARIANCE_FLOOR = 0.01
+
+
+def first_model(run: Run, corpus: Corpus, note: Callable[[str], None]) -> VQAModel:
+    """Pretrained word vectors set the run's `model.word_width`."""
+    config, vectors, encoder = run.config, {}, None
+    if config.data.glove:
+        vectors = word_vectors(Path(config.data.glove), corpus, note)
+    if config.data.text_encoder:
+        encoder, words = TextEncoder(config.data.text_encoder), corpus.vocabulary.words[1:]
+        vectors = dict(zip(words, encoder.vectors(words).numpy(), strict=True))
+    if vectors:
+        config.model = replace(config.model, word_width=len(next(iter(vectors.values()))))
+    torch.manual_seed(config.seed)
+    model = run.new_model()
+    if vectors:
+        set_word_vectors(model, corpus, vectors)
+    if encoder and isinstance(model.classifier, VectorClassifier):
+        model.classifier.vectors.copy_(encoder.vectors(corpus.vocabulary.answers))
+    if config.optim.prior_bias:
+        set_answer_prior(model, corpus)
+    if config.data.standardize:
+        set_feature_statistics(model, corpus)
+    return model
 
 
 def word_vectors(path: Path, corpus: Corpus, note: Callable[[str], None]) -> dict[str, np.ndarray]:
@@ -45,7 +72,8 @@ def set_answer_prior(model: VQAModel, corpus: Corpus) -> None:
     """Each answer's bias gives its mean target, so that no epoch is spent on learning that most are rare."""
     answers, scores = soft_targets(corpus.train, corpus.vocabulary)
     totals = np.bincount(answers.values, scores, len(corpus.vocabulary.answers))
-    model.classifier.bias.copy_(torch.from_numpy((totals + 0.5) / (len(corpus.train) + 1)).logit())
+    prior = torch.from_numpy((totals + 0.5) / (len(corpus.train) + 1))
+    model.classifier.bias.copy_(prior.log() if model.has_softmax else prior.logit())
 
 
 def set_feature_statistics(model: VQAModel, corpus: Corpus) -> None:

@@ -4,20 +4,18 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-import torch
-from msgspec.structs import replace
-
 from dcgcn_preprocess.cache.reader import Cache
 from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.files import is_unused, sole_writer
 from dcgcn_pyg.data.loader import Loader
 from dcgcn_pyg.models.base import VQAModel
-from dcgcn_pyg.training import initial_weights
 from dcgcn_pyg.training.checkpoint import Checkpoint, Position
 from dcgcn_pyg.training.choices import Choice, new_config, resumed_config
 from dcgcn_pyg.training.config import Config
 from dcgcn_pyg.training.corpus import Corpus, default_val, read_corpus
+from dcgcn_pyg.training.initial_weights import first_model
 from dcgcn_pyg.training.loop import Trainer
+from dcgcn_pyg.training.objective import DebiasedObjective, Objective
 from dcgcn_pyg.training.reporter import Reporter
 from dcgcn_pyg.training.run import CONFIG, RECORD, STATE, Run, has_progress, read_config
 from dcgcn_pyg.training.signals import deferred_signals
@@ -37,9 +35,8 @@ def train(
         if earlier:
             _require_same_data(earlier, corpus, cache)
         run = Run(out, corpus.origin, config, corpus.vocabulary)
-        stepper = Stepper(
-            run.new_model() if earlier else _first_model(run, corpus, reporter), config, device, team
-        )
+        model = run.new_model() if earlier else first_model(run, corpus, reporter.note)
+        stepper = Stepper(_objective(model, config, corpus), config, device, team)
         _introduce(
             run, corpus, stepper, f"{team.size} x {device.type}" if team.size > 1 else device.type, reporter
         )
@@ -86,20 +83,10 @@ def _require_same_data(earlier: Run, corpus: Corpus, cache: Cache) -> None:
             raise InputError(cache.folder, problem, "Give the same cache, or a new --out.")
 
 
-def _first_model(run: Run, corpus: Corpus, reporter: Reporter) -> VQAModel:
-    config, vectors = run.config, {}
-    if config.data.glove:
-        vectors = initial_weights.word_vectors(Path(config.data.glove), corpus, reporter.note)
-        config.model = replace(config.model, word_width=len(next(iter(vectors.values()))))
-    torch.manual_seed(config.seed)
-    model = run.new_model()
-    if vectors:
-        initial_weights.set_word_vectors(model, corpus, vectors)
-    if config.optim.prior_bias:
-        initial_weights.set_answer_prior(model, corpus)
-    if config.data.standardize:
-        initial_weights.set_feature_statistics(model, corpus)
-    return model
+def _objective(model: VQAModel, config: Config, corpus: Corpus) -> Objective:
+    if config.optim.learned_mixin:
+        return DebiasedObjective(model, corpus.train, corpus.vocabulary, config.optim.entropy_weight)
+    return Objective(model)
 
 
 def _last_state(run: Run, reporter: Reporter) -> Checkpoint:

@@ -51,6 +51,9 @@ class Trainer:
 
     def train(self) -> Position:
         for epoch in range(len(self._position.history) + 1, self._optim.epochs + 1):
+            if 0 < self._optim.patience <= self._position.epochs_without_gain():
+                self._reporter.note(f"stopping early: no better accuracy in {self._optim.patience} epochs")
+                break
             self._train_epoch(epoch)
             done, questions = self._position, len(self._corpus.train)
             metrics = EpochMetrics(

@@ -2,19 +2,54 @@
 
 from typing import Any
 
+_ON_A_CPU = {
+    "model.hidden": 256,
+    "data.standardize": True,
+    "optim.epochs": 6,
+    "optim.schedule": "linear",
+    "optim.prior_bias": True,
+}
+_ONE_OF_A_THOUSAND = {"data.max_words": 26, "data.max_answers": 1000, "data.target": "consensus"}
+
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "dcgcn": {
         "paper": {},
         "small": {
-            "model.hidden": 256,
+            **_ON_A_CPU,
             "model.image_layers": 2,
             "model.question_layers": 2,
             "model.alignment_levels": 2,
-            "data.standardize": True,
-            "optim.epochs": 6,
             "optim.lr": 3e-4,
-            "optim.schedule": "linear",
-            "optim.prior_bias": True,
         },
+    },
+    "hiecoatt": {
+        "paper": {
+            **_ONE_OF_A_THOUSAND,
+            "optim.optimizer": "rmsprop",
+            "optim.epochs": 256,
+            "optim.patience": 5,
+            "optim.batch_size": 300,
+            "optim.lr": 4e-4,
+            "optim.schedule": "constant",
+        },
+        "small": {
+            **_ON_A_CPU,
+            **_ONE_OF_A_THOUSAND,
+            "model.word_width": 256,
+            "model.answer_hidden": 512,
+            "model.dropout": 0.2,
+            "optim.lr": 1e-3,
+        },
+    },
+    "butd": {
+        "paper": {
+            "optim.optimizer": "adamax",
+            "optim.epochs": 13,
+            "optim.batch_size": 512,
+            "optim.lr": 2e-3,
+            "optim.betas": (0.9, 0.999),
+            "optim.max_gradient_norm": 0.25,
+        },
+        "small": {**_ON_A_CPU, "model.answer_hidden": 512, "optim.lr": 1e-3},
     },
 }

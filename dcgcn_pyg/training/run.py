@@ -15,6 +15,7 @@ from dcgcn_preprocess.versioned import decode_versioned
 from dcgcn_pyg.data.vocabulary import Vocabulary
 from dcgcn_pyg.models import build_model
 from dcgcn_pyg.models.base import VQAModel
+from dcgcn_pyg.nn.learned_mixin import LearnedMixin
 from dcgcn_pyg.training.checkpoint import FORMAT, RESTORE, Checkpoint, EpochMetrics, Position
 from dcgcn_pyg.training.config import Config
 
@@ -75,7 +76,10 @@ class Run:
 
     def new_model(self) -> VQAModel:
         sizes = len(self.vocabulary.words), len(self.vocabulary.answers), self.origin.features.width
-        return build_model(self.config.model, *sizes)
+        model = build_model(self.config.model, *sizes)
+        if self.config.optim.learned_mixin:
+            model.mixin = LearnedMixin(model.classifier.weight.size(1), model.has_softmax)
+        return model
 
     def best_model(self) -> tuple[VQAModel, Position]:
         """In evaluation mode, with how far the run had come when it was saved."""

@@ -15,4 +15,4 @@ def linear(step: int, steps: int) -> float:
     return min((step + 1) / warm_up, (steps - step) / (steps - warm_up + 1))
 
 
-SCHEDULES = {"steps": in_steps, "linear": linear}
+SCHEDULES = {"steps": in_steps, "linear": linear, "constant": lambda step, steps: 1.0}

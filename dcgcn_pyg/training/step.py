@@ -10,22 +10,32 @@ from torch import Tensor
 
 from dcgcn_pyg.data.batch import VQABatch
 from dcgcn_pyg.models.base import VQAModel
-from dcgcn_pyg.training.config import Config
+from dcgcn_pyg.training.config import Config, OptimSettings
+from dcgcn_pyg.training.objective import Objective
 from dcgcn_pyg.training.precision import Precision
 from dcgcn_pyg.training.team import Team
+
+
+def _optimizer(model: VQAModel, settings: OptimSettings) -> torch.optim.Optimizer:
+    weights = model.parameters()
+    if settings.optimizer == "rmsprop":
+        return torch.optim.RMSprop(weights, settings.lr, alpha=settings.betas[1], foreach=True)
+    if settings.optimizer == "adamax":
+        return torch.optim.Adamax(weights, settings.lr, settings.betas, foreach=True)
+    return torch.optim.Adam(weights, settings.lr, settings.betas, fused=True)
 
 
 class Stepper:
     """A batch is cut into `system.accumulate` parts for each process. The update is the whole batch's."""
 
-    def __init__(self, model: VQAModel, config: Config, device: torch.device, team: Team) -> None:
-        self.model, self._config, self._device, self._team = model.to(device), config, device, team
+    def __init__(self, objective: Objective, config: Config, device: torch.device, team: Team) -> None:
+        self.model, self._config, self._device, self._team = objective.to(device).model, config, device, team
         self.part_size = math.ceil(config.optim.batch_size / team.size / config.system.accumulate)
         self.precision = Precision(config.system.precision, device)
-        self.optimizer = torch.optim.Adam(model.parameters(), config.optim.lr, config.optim.betas, fused=True)
+        self.optimizer = _optimizer(self.model, config.optim)
         if config.system.compile:
-            model.compile_parts()
-        self._network = team.synchronized(model, device)
+            self.model.compile_parts()
+        self._network = team.synchronized(objective, device)
 
     def parts(self, rows: np.ndarray) -> Sequence[np.ndarray]:
         """This process's parts of a batch. Every process must step, so one without rows borrows a row."""
@@ -41,20 +51,21 @@ class Stepper:
     ) -> Tensor:
         """Takes the batches of `parts(rows)`, and returns the sum of their losses."""
         self._seed_dropout(number)
-        parts, has_own_rows = len(self.parts(rows)), self._team.rank < len(rows)
+        parts, has_own_rows = self.parts(rows), self._team.rank < len(rows)
         scaler, loss_sum = self.precision.scaler, torch.zeros((), device=self._device)
-        for part in range(parts):
+        for part in parts:
             batch = next(batches)
-            assert batch.target is not None
             # A team averages its gradients once, with the last part.
-            with getattr(self._network, "no_sync", nullcontext)() if part < parts - 1 else nullcontext():
+            with getattr(self._network, "no_sync", nullcontext)() if part is not parts[-1] else nullcontext():
                 with self.precision.autocast():
-                    logits = self._network(batch)
-                loss = self.model.losses(logits, batch.target).sum() * has_own_rows
+                    loss = self._network(batch, part).sum() * has_own_rows
                 scaler.scale(loss * (self._team.size / len(rows))).backward()
             loss_sum += loss.detach()
         for group in self.optimizer.param_groups:
             group["lr"] = learning_rate
+        if largest := self._config.optim.max_gradient_norm:
+            scaler.unscale_(self.optimizer)
+            torch.nn.utils.clip_grad_norm_(self.model.parameters(), largest, foreach=True)
         scaler.step(self.optimizer)
         scaler.update()
         self.optimizer.zero_grad()

@@ -138,3 +138,41 @@ def test_the_two_forms_do_not_mix(run):
     outcome = try_scoring(run, "--results", "results.json")
     assert outcome.status == 2
     assert "give either" in outcome.messages
+
+
+def test_two_results_files_are_compared_by_image(annotations, tmp_path):
+    (tmp_path / "other").mkdir()
+    worse = results_file(
+        tmp_path / "other", lambda results: [each | {"answer": "?"} for each in results[::-1]]
+    )
+    arguments = "--results", results_file(tmp_path), "--annotations", annotations, "--against", worse
+    expected = {"accuracy": 0, "difference": 20, "interval": [20, 20], "images": 5}
+    assert scored(*arguments)["against"] == expected | {"p_value": pytest.approx(2 / 32, abs=0.01)}
+    assert "against 0.00: +20.00, 95% interval +20.00 to +20.00" in try_scoring(*arguments).output
+
+
+def test_two_runs_are_compared(tiny_cache, run, tmp_path):
+    trained(tiny_cache, tmp_path, model="butd")
+    where = "--cache", tiny_cache, "--split", "val"
+    report, other = scored(run, *where, "--against", tmp_path), scored(tmp_path, *where)
+    assert report["against"]["accuracy"] == other["accuracy"]
+    assert report["against"]["difference"] == pytest.approx(report["accuracy"] - other["accuracy"], abs=0.011)
+
+
+def test_multiple_choice_takes_the_best_that_is_offered(tiny_cache, run, tmp_path):
+    cache, out = shutil.copytree(tiny_cache, tmp_path / "cache"), tmp_path / "results.json"
+    known = json.loads((run / "vocabulary.json").read_text())["answers"]
+    offers = [known, known[::-1], ["zebra", "Blue."], ["zebra", "okapi"]]
+    asked = question_file(
+        tmp_path / "q.jsonl", *({"image_id": 1, "multiple_choices": offer} for offer in offers)
+    )
+    call(preprocess, ["questions", asked, "--split", "mc", "--cache", cache])
+
+    def answers(*flags):
+        scored(run, "--cache", cache, "--split", "mc", "--out", out, *flags)
+        return [result["answer"] for result in json.loads(out.read_text())]
+
+    assert answers("--multiple-choice") == [*answers()[:2], "Blue.", "zebra"]
+    assert "have no choices" in error_of(
+        try_scoring(run, "--cache", cache, "--split", "val", "--multiple-choice")
+    )

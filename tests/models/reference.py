@@ -1,28 +1,48 @@
-"""DC-GCN for one question, written out densely in float64, sharing no code with the product."""
+"""The models for one question, written out densely in float64, sharing no code with the product."""
+
+import math
+from functools import partial
+from itertools import permutations
 
 import torch
 
+from dcgcn_pyg.data.batch import DEPENDS, OVERLAPS
 from tests.nn.reference import dense_layer
 
 
-def dense_dcgcn(weights, settings, tokens, word_edges, features, region_edges):
-    """Logits `[answers]`."""
+def affine(weights, name, x):
+    return x @ weights[f"{name}.weight"].T + weights.get(f"{name}.bias", 0)
 
-    def linear(name, x):
-        return x @ weights[f"{name}.weight"].T + weights.get(f"{name}.bias", 0)
+
+def standardized(weights, data):
+    return (data["region"].x - weights["feature_mean"]) * weights["feature_scale"]
+
+
+def dense_dcgcn(weights, settings, data):
+    """Logits `[answers]`."""
+    linear = partial(affine, weights)
+
+    def edges(kind, graph):
+        if graph == "pruned":
+            return data[kind].edge_index
+        return (
+            torch.tensor(list(permutations(range(data[kind[0]].num_nodes), 2)), dtype=torch.long)
+            .view(-1, 2)
+            .T
+        )
 
     def norm(name, x):
         centred = x - x.mean(dim=-1, keepdim=True)
         scaled = centred / (centred.square().mean(dim=-1, keepdim=True) + 1e-5).sqrt()
         return scaled * weights[f"{name}.weight"] + weights[f"{name}.bias"]
 
-    def channel(name, x, edges, layers):
+    def channel(name, x, edges, layers, edge_attr=None):
         for layer in range(layers):
             prefix = f"{name}.{layer}."
             own = {
                 key.removeprefix(prefix): value for key, value in weights.items() if key.startswith(prefix)
             }
-            x, _ = dense_layer(own, x, x, edges)
+            x, _ = dense_layer(own, x, x, edges, edge_attr)
         return x
 
     def attention(name, x, context):
@@ -39,8 +59,8 @@ def dense_dcgcn(weights, settings, tokens, word_edges, features, region_edges):
         return linear(f"{name}.project", (shares * x).sum(dim=0))
 
     levels, literal = range(settings.alignment_levels), settings.alignment == "literal"
-    q = lstm(weights, weights["embedding.weight"][tokens])
-    q = channel("question_gcn", q, word_edges, settings.question_layers)
+    q = lstm(weights, weights["embedding.weight"][data["word"].token])
+    q = channel("question_gcn", q, edges(DEPENDS, settings.question_graph), settings.question_layers)
     for level in levels:
         name = f"alignment.word_levels.{level}"
         if literal:
@@ -50,9 +70,20 @@ def dense_dcgcn(weights, settings, tokens, word_edges, features, region_edges):
     fused = pool("pool_words", q)
 
     if not settings.question_only:
-        v = linear("project_regions", (features - weights["feature_mean"]) * weights["feature_scale"])
-        v = channel("image_gcn", v, region_edges, settings.image_layers)
-        aligned = q if literal else v
+        v = linear("project_regions", standardized(weights, data))
+        (i, j), boxes, columns = edges(OVERLAPS, settings.image_graph), data["region"].box.tolist(), []
+        if settings.spatial_classes:
+            columns.append(
+                torch.eye(11).double()[
+                    [spatial_class(boxes[a], boxes[b]) - 1 for a, b in zip(i, j, strict=True)]
+                ]
+            )
+        if settings.relatedness:
+            mapped = linear("relatedness.mlp.2", linear("relatedness.mlp.0", v).relu())
+            columns.append((mapped @ mapped.T)[i, j, None] / 8)
+        edge_attr = torch.cat(columns, dim=1) if columns else None
+        v = channel("image_gcn", v, torch.stack([i, j]), settings.image_layers, edge_attr)
+        aligned = q if literal and levels else v
         for level in levels:
             name = f"alignment.region_levels.{level}"
             if literal:
@@ -64,15 +95,98 @@ def dense_dcgcn(weights, settings, tokens, word_edges, features, region_edges):
     return linear("classifier", norm("norm", fused))
 
 
+def spatial_class(i, j):
+    """From 1 to 11."""
+    for number, outer, inner in ((1, i, j), (2, j, i)):
+        if outer[0] <= inner[0] and outer[1] <= inner[1] and inner[2] <= outer[2] and inner[3] <= outer[3]:
+            return number
+    shared = math.prod(max(0, min(i[k + 2], j[k + 2]) - max(i[k], j[k])) for k in (0, 1))
+    if shared / (sum((box[2] - box[0]) * (box[3] - box[1]) for box in (i, j)) - shared) >= 0.5:
+        return 3
+    right, down = ((j[k] + j[k + 2]) / 2 - (i[k] + i[k + 2]) / 2 for k in (0, 1))
+    return 4 + int(math.degrees(math.atan2(down, right)) % 360 // 45)
+
+
+def dense_hiecoatt(weights, settings, data):
+    linear, tokens = partial(affine, weights), data["word"].token
+
+    def summary(x, name, hidden, attended):
+        return linear(f"{name}.2", hidden().tanh())[:, 0].softmax(dim=0) @ x if attended else x.mean(dim=0)
+
+    def guided(x, name, guide, attended):
+        def hidden():
+            return linear(f"{name}.project", x) + (0 if guide is None else linear(f"{name}.guide", guide))
+
+        return summary(x, f"{name}.score", hidden, attended)
+
+    def coattention(level, q):
+        name, is_uniform = f"coattention.{level}", level in settings.uniform_levels
+        on_q, on_v = (
+            not is_uniform and settings.attend_to != "image",
+            not is_uniform and settings.attend_to != "question",
+        )
+        if settings.coattention == "parallel" and not is_uniform:
+            c = (linear(f"{name}.affinity", q) @ v.T).tanh()
+            wq, wv = linear(f"{name}.project_words", q), linear(f"{name}.project_regions", v)
+            q_hat = summary(q, f"{name}.score_words", lambda: wq + c @ wv, on_q)
+            return q_hat + summary(v, f"{name}.score_regions", lambda: wv + c.T @ wq, on_v)
+        q_hat = guided(q, f"{name}.summarise", None, on_q and on_v)
+        for turn in range(settings.rounds):
+            v_hat = guided(v, f"{name}.to_regions.{turn}", q_hat, on_v)
+            q_hat = guided(q, f"{name}.to_words.{turn}", v_hat, on_q)
+        return q_hat + v_hat
+
+    def convolved(name, width, padding):
+        kernel = weights[f"phrases.{name}.weight"].unflatten(1, (width, -1)).mT
+        return torch.conv1d(
+            torch.nn.functional.pad(words.T, padding), kernel, weights[f"phrases.{name}.bias"]
+        ).T.tanh()
+
+    v, words = (
+        linear("project_regions", standardized(weights, data)).tanh(),
+        weights["embedding.weight"][tokens],
+    )
+    if settings.word_width != settings.hidden:
+        words = linear("project_words", words)
+    if settings.convolution:
+        grams = (
+            convolved("unigram", 1, (0, 0)),
+            convolved("bigram", 2, (1, 0)),
+            convolved("trigram", 3, (1, 1)),
+        )
+        phrases = torch.stack(grams).amax(dim=0)
+    else:
+        phrases = weights["phrases.weight"][tokens]
+    states = lstm(weights, lstm(weights, phrases), layer=1)
+    h_w = linear("head.word", coattention("word", words)).tanh()
+    h_p = linear("head.phrase", torch.cat([coattention("phrase", phrases), h_w])).tanh()
+    return linear(
+        "classifier", linear("head.question", torch.cat([coattention("question", states), h_p])).tanh()
+    )
+
+
+def dense_butd(weights, settings, data):
+    linear, v = partial(affine, weights), standardized(weights, data)
+    q = lstm(weights, weights["embedding.weight"][data["word"].token])[-1]
+    joined = torch.cat([weights["look_at_region.weight"], weights["look_for.weight"]], dim=1)
+    hidden = torch.cat([v, q.expand(len(v), -1)], dim=1) @ joined.T + weights["look_at_region.bias"]
+    v_hat = linear("score.1", hidden.relu())[:, 0].softmax(dim=0) @ v
+    joint = linear("project_question", q).relu() * linear("project_image", v_hat).relu()
+    return linear("classifier", linear("head.0", joint).relu())
+
+
 def dot_product(query, key, value):
     return (query @ key.T / query.size(1) ** 0.5).softmax(dim=1) @ value
 
 
-def lstm(weights, inputs):
-    hidden = cell = inputs.new_zeros(weights["lstm.weight_hh_l0"].size(1))
-    bias, states = weights["lstm.bias_ih_l0"] + weights["lstm.bias_hh_l0"], []
+def lstm(weights, inputs, layer=0):
+    w_in, w_hidden, *biases = (
+        weights[f"lstm.{kind}_{side}h_l{layer}"] for kind in ("weight", "bias") for side in "ih"
+    )
+    hidden = cell = inputs.new_zeros(w_hidden.size(1))
+    states = []
     for x in inputs:
-        gates = weights["lstm.weight_ih_l0"] @ x + weights["lstm.weight_hh_l0"] @ hidden + bias
+        gates = w_in @ x + w_hidden @ hidden + sum(biases)
         enter, forget, candidate, leave = gates.chunk(4)
         cell = forget.sigmoid() * cell + enter.sigmoid() * candidate.tanh()
         hidden = leave.sigmoid() * cell.tanh()

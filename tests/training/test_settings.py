@@ -2,7 +2,7 @@ import msgspec
 import pytest
 
 from dcgcn_preprocess.errors import InputError
-from dcgcn_pyg.training.choices import SETTINGS, from_assignment, from_file, new_config
+from dcgcn_pyg.training.choices import ALL_KEYS, from_assignment, from_file, new_config
 from dcgcn_pyg.training.schedule import in_steps, linear
 
 FILES = {
@@ -45,7 +45,7 @@ def test_later_choices_win_over_earlier_ones_and_the_preset():
 
 
 def test_no_two_settings_share_their_short_name():
-    assert len({key.rpartition(".")[2] for key in SETTINGS}) == len(SETTINGS)
+    assert len({key.rpartition(".")[2] for key in ALL_KEYS}) == len(ALL_KEYS)
 
 
 @pytest.mark.parametrize("suffix", FILES)
@@ -78,6 +78,9 @@ def test_a_run_s_own_config_reads_back(tmp_path):
         (["alignment=literally"], "Choose transformer or literal"),
         (["hidden=100"], "must divide"),
         (["preset=tiny"], "Choose paper or small"),
+        (["heads=2", "model=butd"], "model.heads is not a setting of butd"),
+        (["model=hiecoatt", "uniform_levels=sentence"], "model.uniform_levels cannot"),
+        (["model=hiecoatt", "coattention=parallel", "rounds=2"], "needs alternating"),
         (["model=vit"], "no such model"),
         (["train=train+val", "val=val"], "in both --train and --val"),
         (["train=train+train"], "twice"),

@@ -1,6 +1,7 @@
 import math
 from dataclasses import replace
 
+import msgspec
 import numpy as np
 import pytest
 import torch
@@ -10,31 +11,62 @@ from torch_geometric.data import Batch, HeteroData
 
 from dcgcn_pyg import DCGCN
 from dcgcn_pyg.data.batch import DEPENDS, OVERLAPS, VQABatch
-from tests.models.reference import dense_dcgcn
+from dcgcn_pyg.models import build_model
+from dcgcn_pyg.models.settings import ModelSettings
+from dcgcn_pyg.nn.region_relations import spatial_classes
+from tests.models.reference import dense_butd, dense_dcgcn, dense_hiecoatt
 from tests.nn.reference import random_edges, randomised
 
 WORDS, ANSWERS, WIDTH = 11, 5, 6
 TINY = {
-    "hidden": 8,
-    "word_width": 5,
-    "heads": 2,
-    "image_layers": 2,
-    "question_layers": 2,
-    "alignment_levels": 2,
+    "dcgcn": {
+        "hidden": 8,
+        "word_width": 5,
+        "heads": 2,
+        "image_layers": 2,
+        "question_layers": 2,
+        "alignment_levels": 2,
+    },
+    "hiecoatt": {"hidden": 8, "word_width": 8, "answer_hidden": 7},
+    "butd": {"hidden": 8, "word_width": 5, "answer_hidden": 7},
 }
-VARIANTS = [
+EQUATIONS = {"dcgcn": dense_dcgcn, "hiecoatt": dense_hiecoatt, "butd": dense_butd}
+MAIN_FORMS = [
     {},
     {"alignment": "literal"},
+    {"image_graph": "complete", "question_graph": "complete", "spatial_classes": True, "relatedness": True},
+    {"name": "hiecoatt"},
+    {"name": "hiecoatt", "coattention": "parallel"},
+    {"name": "butd"},
+]
+VARIANTS = [
+    *MAIN_FORMS,
     {"backend": "scatter"},
     {"image_layers": 0, "question_layers": 0},
+    {"alignment_levels": 0},
+    {"alignment_levels": 0, "alignment": "literal"},
+    {"spatial_classes": True},
+    {"relatedness": True},
     {"question_only": True},
     {"question_only": True, "alignment": "literal"},
+    {"name": "hiecoatt", "rounds": 2, "word_width": 5},
+    {"name": "hiecoatt", "convolution": False},
+    *(
+        {"name": "hiecoatt", "coattention": form} | ablation
+        for form in ("alternating", "parallel")
+        for ablation in (
+            {"attend_to": "image"},
+            {"attend_to": "question"},
+            {"uniform_levels": ["word", "question"]},
+        )
+    ),
 ]
 variants = pytest.mark.parametrize("variant", VARIANTS, ids=str)
 
 
-def tiny_model(**variant):
-    model = randomised(DCGCN(WORDS, ANSWERS, WIDTH, **TINY | variant)).double().eval()
+def tiny_model(name="dcgcn", **variant):
+    chosen = msgspec.convert(TINY[name] | variant | {"name": name}, ModelSettings)
+    model = randomised(build_model(chosen, WORDS, ANSWERS, WIDTH)).double().eval()
     model.feature_mean.normal_()
     model.feature_scale.uniform_(0.5, 2)
     return model
@@ -43,6 +75,7 @@ def tiny_model(**variant):
 def sample(words, regions):
     data = HeteroData()
     data["region"].x = torch.randn(regions, WIDTH).double()
+    data["region"].box = torch.rand(regions, 2, 2).sort(dim=1).values.flatten(1)
     data[OVERLAPS].edge_index = random_edges(regions, regions, 2 * (regions - 1))
     data["word"].update({"token": torch.randint(1, WORDS, (words,)), "num_nodes": words})
     data[DEPENDS].edge_index = random_edges(words, words, 2 * (words - 1))
@@ -51,11 +84,8 @@ def sample(words, regions):
 
 def by_the_equations(model, samples):
     weights = dict(model.named_parameters()) | dict(model.named_buffers())
-    inputs = [
-        (data["word"].token, data[DEPENDS].edge_index, data["region"].x, data[OVERLAPS].edge_index)
-        for data in samples
-    ]
-    return torch.stack([dense_dcgcn(weights, model.settings, *parts) for parts in inputs])
+    equations = EQUATIONS[type(model).__name__.lower()]
+    return torch.stack([equations(weights, model.settings, data) for data in samples])
 
 
 @variants
@@ -69,12 +99,12 @@ def test_logits_and_gradients_follow_the_equations(variant):
     torch.testing.assert_close(gradients, torch.autograd.grad(true, weights, direction))
 
 
-@pytest.mark.parametrize("alignment", ["transformer", "literal"])
-@settings(max_examples=10)
+@pytest.mark.parametrize("variant", MAIN_FORMS, ids=str)
+@settings(max_examples=6)
 @given(seed=st.integers(0, 999), count=st.sampled_from([2, 5, 35, 50]), most=st.integers(1, 12))
-def test_an_answer_does_not_depend_on_its_batch(alignment, seed, count, most):
+def test_an_answer_does_not_depend_on_its_batch(variant, seed, count, most):
     torch.manual_seed(seed)
-    model = tiny_model(alignment=alignment)
+    model = tiny_model(**variant)
     samples = [sample(*sizes) for sizes in torch.randint(1, most + 1, (count, 2)).tolist()]
     with torch.no_grad():
         torch.testing.assert_close(model(Batch.from_data_list(samples)), torch.cat(list(map(model, samples))))
@@ -86,10 +116,10 @@ def test_questions_that_share_an_image_get_the_logits_of_their_own_copy(variant)
     image_of_question = np.random.default_rng(0).integers(3, size=40)
     samples = [sample(1 + number % 5, 1) for number in range(40)]
     for data, image in zip(samples, image_of_question, strict=True):
-        data["region"].x = images[image]["region"].x
+        data["region"].update(images[image]["region"].to_dict())
         data[OVERLAPS].edge_index = images[image][OVERLAPS].edge_index
     copied, once = (VQABatch.from_pyg(Batch.from_data_list(part)) for part in (samples, images))
-    regions = {name: getattr(once, name) for name in ("features", "region_edges", "region_counts")}
+    regions = {name: getattr(once, name) for name in ("features", "boxes", "region_edges", "region_counts")}
     shared = replace(copied, image_of_question=image_of_question, **regions)
     torch.testing.assert_close(model(shared), model(copied))
 
@@ -102,8 +132,22 @@ def test_the_loss_is_cross_entropy_summed_over_answers_in_float32():
     assert loss.tolist() == pytest.approx([math.log(2) - 0.3 * math.log(p) - 0.7 * math.log(1 - p)])
 
 
-def test_dropout_acts_only_in_training():
-    model, data = tiny_model(), sample(4, 4)
+def test_co_attention_s_loss_is_that_of_a_softmax():
+    loss = tiny_model("hiecoatt").losses(torch.tensor([[0, math.log(3)]]), torch.tensor([[1.0, 0]]))
+    assert loss.tolist() == pytest.approx([math.log(4)])
+
+
+def test_spatial_classes_worked_by_hand():
+    steps = [(8, 0), (8, 8), (0, 8), (-8, 8), (-8, 0), (-8, -8), (0, -8), (8, -8)]
+    shifted = [[x, y, 10 + x, 10 + y] for x, y in [(2, 0), *steps]]
+    boxes = torch.tensor([[0, 0, 10, 10], [0, 2, 5, 5], [-1, -1, 11, 11], *shifted]).float()
+    edge_index = torch.stack([torch.zeros(11, dtype=torch.long), torch.arange(1, 12)])
+    assert torch.equal(spatial_classes(boxes, edge_index), torch.eye(11).bool())
+
+
+@pytest.mark.parametrize("name", TINY)
+def test_dropout_acts_only_in_training(name):
+    model, data = tiny_model(name), sample(4, 4)
     assert torch.equal(model(data), model(data))
     assert not torch.equal(model.train()(data), model(data))
 

@@ -1,0 +1,1 @@
+"""The papers' studies. Run one with `python -m experiments.studies NAME`."""

@@ -1,0 +1,69 @@
+"""Train a study's rows over seeds, and write its table and plot. Other flags go to dcgcn-train."""
+
+import argparse
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from dcgcn_preprocess.cache.reader import Cache
+from dcgcn_preprocess.errors import InputError
+from dcgcn_pyg.cli.command import clean_exit, new_parser
+from dcgcn_pyg.data.table import QuestionTable
+from experiments.reporting import publish
+from experiments.studies import report
+from experiments.studies.catalogue import STUDIES
+from experiments.studies.runs import Bench
+
+NAME = "python -m experiments.studies"
+
+
+def run_study(args: argparse.Namespace, flags: list[str]) -> None:
+    study, bench = STUDIES[args.study], Bench(args.cache, args.runs, args.split, flags)
+    table = QuestionTable.read(Cache(args.cache).split(args.split), max_words=1)
+    if not table.answers.counts.any():
+        raise InputError(args.cache, f"split {args.split!r} has no answers", "Choose another --split.")
+    sheets = {}
+    for row in study.rows:
+        seeds = range(args.seeds if row.is_headline else args.other_seeds)
+        answers = [bench.answers(f"{study.shared_settings} {row.settings}", seed) for seed in seeds]
+        sheets[row] = [table.sheet([given[str(id)] for id in table.question_ids]) for given in answers]
+
+    found, page = report.outcomes(sheets), args.out or args.runs / f"{args.study}.md"
+    settings = shlex.join([*flags, *(f"--set={pair}" for pair in study.shared_settings.split())])
+    publish(
+        page,
+        study.title,
+        f"Scored on the {len(table):,} questions of {args.data or f'split `{args.split}`'}, after "
+        f"`dcgcn-train {settings}`. Brackets give 95% intervals from resampling images, which leave out the "
+        f"variation between seeds. The published column is {study.published_on}: only its differences "
+        "compare with ours.",
+        report.table(found),
+        f"![Each row against the first]({page.with_suffix('.png').name})",
+    )
+    report.plot(study.title, found).savefig(page.with_suffix(".png"), dpi=100)
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    example = f"{NAME} dcgcn-main --cache cache --runs runs/studies --preset small --holdout 0.1"
+    parser = new_parser(NAME, str(__doc__), example)
+    parser.add_argument("study", choices=STUDIES)
+    parser.add_argument("--cache", type=Path, required=True, metavar="DIR")
+    parser.add_argument(
+        "--runs", type=Path, required=True, metavar="DIR", help="where runs are kept and found"
+    )
+    parser.add_argument("--split", default="val", metavar="NAME", help="to score on (default: val)")
+    parser.add_argument(
+        "--seeds", type=int, default=3, metavar="N", help="for the headline rows (default: 3)"
+    )
+    parser.add_argument("--other-seeds", type=int, default=1, metavar="N", help="for the rest (default: 1)")
+    parser.add_argument("--data", metavar="TEXT", help="what the page calls the scored questions")
+    parser.add_argument("--out", type=Path, metavar="PAGE.md", help="default: in the folder of runs")
+    args, flags = parser.parse_known_args(argv)
+    if min(args.seeds, args.other_seeds) < 1:
+        parser.error("every row needs a seed")
+    with clean_exit():
+        run_study(args, flags)
+
+
+if __name__ == "__main__":
+    main()
