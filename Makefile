@@ -4,7 +4,7 @@ VENV ?= .venv
 TORCH ?=
 BIN := $(VENV)/bin
 
-.PHONY: install demo test gpu
+.PHONY: install demo test test-install gpu
 
 install: $(VENV)/.installed
 
@@ -16,6 +16,9 @@ test: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4
+
+test-install: $(VENV)/.installed-dev
+	$(BIN)/pytest -m install tests/test_install.py
 
 gpu: $(VENV)/.installed-dev
 	$(BIN)/python -c "import torch, sys; sys.exit(None if torch.cuda.is_available() else 'torch finds no GPU')"

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import torch
@@ -35,6 +36,7 @@ def loading(images: FeatureSet, batcher: Batcher, rounds: int) -> Iterator[list[
 
     def copy() -> None:
         """With no checksum, into memory that is used again: as fast as a copy gets."""
+        transaction: Any
         with images.store_of["0"]._begin() as transaction:
             for keys in key_sets:
                 end = 0
@@ -58,7 +60,7 @@ def evaluating(
     torch.manual_seed(0)
     settings = new_config([from_assignment(f"preset={preset}")]).model
     model = build_model(settings, len(vocabulary.words), len(vocabulary.answers), images.recipe.width)
-    answers = {}
+    answers: dict[bool, torch.Tensor] = {}
 
     def answer(shared: bool) -> None:
         # A training batch gives each question a copy of its image.

@@ -1,9 +1,11 @@
+from functools import cache
 from pathlib import Path
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from tests.commands import TINY_DCGCN, trained
 from tests.tiny_corpus import build_cache
 
 settings.register_profile(
@@ -31,6 +33,22 @@ def real_data():
 def tiny_cache(tmp_path_factory):
     """Shared by all tests, so one that changes it takes a copy."""
     return build_cache(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="session")
+def tiny_run(tiny_cache, tmp_path_factory):
+    """For a model's name, a run that has learned the tiny corpus. It is shared too."""
+
+    @cache
+    def of(model):
+        folder, sizes = (
+            tmp_path_factory.mktemp(model),
+            TINY_DCGCN if model == "dcgcn" else {"answer_hidden": 32},
+        )
+        trained(tiny_cache, folder, model=model, epochs=15, hidden=16, lr=0.02, dropout=0, **sizes)
+        return folder
+
+    return of
 
 
 @pytest.fixture(autouse=True)

@@ -64,13 +64,13 @@ def test_transformers_can_be_imported_after_the_layer():
     assert "transformers" in modules_after("from dcgcn_pyg import DCGCNConv; import transformers")
 
 
-@pytest.mark.parametrize("command", ["preprocess", "train", "evaluate"])
+@pytest.mark.parametrize("command", ["preprocess", "train", "evaluate", "ask"])
 def test_help_needs_no_heavy_import(command):
     program = f"from dcgcn_pyg.cli.{command} import main\ntry: main(['--help'])\nexcept SystemExit: pass"
     assert not modules_after(program) & (HEAVY | {"torch"})
 
 
-@pytest.mark.parametrize("command", ["dcgcn-preprocess", "dcgcn-train", "dcgcn-eval"])
+@pytest.mark.parametrize("command", ["dcgcn-preprocess", "dcgcn-train", "dcgcn-eval", "dcgcn-ask"])
 def test_an_installed_command_has_a_version_and_an_example(command):
     path = Path(sys.executable).with_name(command)
     assert subprocess.check_output([path, "--version"], text=True).startswith(f"{command} 0.")

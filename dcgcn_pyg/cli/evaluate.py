@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from dcgcn_preprocess.errors import InputError
 from dcgcn_pyg.cli.command import add_device, clean_exit, new_parser, prepare_for_packed_batches
 from dcgcn_pyg.cli.terminal import Bars, print_json, print_table, say
 from dcgcn_pyg.evaluation.accuracy import RULES, accuracy_report
@@ -27,6 +26,8 @@ def build_parser() -> argparse.ArgumentParser:
     of_run.add_argument("--split", metavar="NAME")
     of_run.add_argument("--features", metavar="NAME", help="default: the set that the run was trained on")
     of_run.add_argument("--out", type=Path, metavar="RESULTS.json", help="write answers for the VQA server")
+    of_run.add_argument("--report", type=Path, metavar="OUT.html", help="write curves, errors and a gallery")
+    of_run.add_argument("--photos", type=Path, metavar="DIR", help="to draw in the gallery")
     of_run.add_argument("--multiple-choice", action="store_true", help="answer from each question's choices")
     add_device(of_run)
     of_file = parser.add_argument_group("a results file")
@@ -46,9 +47,10 @@ def main(argv: Sequence[str] | None = None) -> None:
     args = parser.parse_args(argv)
     for_run, for_file = (args.run, args.cache, args.split), (args.results, args.annotations)
     scores_a_run = all(for_run) and not any(for_file)
-    if not scores_a_run and (
-        not all(for_file) or any((*for_run, args.out, args.features, args.multiple_choice))
-    ):
+    run_options = args.out, args.features, args.multiple_choice, args.report
+    if args.photos and not args.report:
+        parser.error("--photos is for the gallery of --report")
+    if not scores_a_run and (not all(for_file) or any((*for_run, *run_options))):
         parser.error("give either RUN with --cache and --split, or --results with --annotations")
     with clean_exit():
         from dcgcn_pyg.evaluation import resampling, wups
@@ -73,13 +75,19 @@ def _answer(args: argparse.Namespace) -> list[Sheet]:
     prepare_for_packed_batches()
     from dcgcn_preprocess.cache.reader import Cache
     from dcgcn_preprocess.devices import choose_device
+    from dcgcn_preprocess.files import require_place_for, write_atomically
+    from dcgcn_preprocess.readers.sources import find_sources
     from dcgcn_pyg.evaluation.results import write_results
     from dcgcn_pyg.evaluation.run_on_split import answer_split
+    from dcgcn_pyg.explain.formats import format_of
     from dcgcn_pyg.training.reporter import Reporter
     from dcgcn_pyg.training.run import Run
 
-    if args.out and (args.out.is_dir() or not args.out.parent.is_dir()):
-        raise InputError(args.out, "cannot be written", "Give --out a file name in a folder that exists.")
+    if args.out:
+        require_place_for(args.out)
+    if args.report:
+        format_of(args.report, ["html"])
+    photos = find_sources([args.photos]).photos if args.photos else []
     runs = [Run.open(folder) for folder in (args.run, args.against) if folder]
     cache, device = Cache(args.cache), choose_device(args.device)
     with Bars() as bars:
@@ -90,6 +98,13 @@ def _answer(args: argparse.Namespace) -> list[Sheet]:
         say(f"{args.out}: {len(sheets[0].answers):,} answers")
         if args.split.endswith("test-dev"):
             say("warning: the VQA server wants the whole test split, also for a test-dev score", "yellow")
+    if args.report:
+        from dcgcn_pyg.explain.report import report_page
+
+        images = cache.features(args.features or runs[0].config.data.features)
+        page = report_page(runs[0], cache.split(args.split), images, sheets[0], args.rule, photos)
+        write_atomically(args.report, page.encode())
+        say(f"wrote {args.report}")
     return sheets
 
 

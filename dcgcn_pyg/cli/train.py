@@ -18,13 +18,14 @@ NAME = "dcgcn-train"
 # Each is short for the setting of its name.
 FLAGS = {
     "model": ("|".join(MODELS), "default: dcgcn"),
-    "preset": ("paper|small", "the published recipe (default), or one that suits a CPU"),
+    "preset": ("paper|small|plus", "the published recipe (default), one for a CPU, or our best DC-GCN"),
     "features": ("NAME", "the cache's feature set"),
     "train": ("SPLIT[+SPLIT...]", "default: train"),
     "val": ("SPLIT|none", "scored after each epoch (default: val, if the cache has it)"),
     "holdout": ("FRACTION", "validate on this share of the training images instead"),
     "glove": ("FILE", "word vectors to start from"),
     "answers": ("FILE", "the answers to choose from (default: the commonest in training)"),
+    "init": ("RUN", "start from this run's weights, also with new words and answers"),
     "epochs": ("N", "stretches the whole schedule"),
     "seed": ("N", "default: 0"),
     "device": ("auto|cpu|cuda", "default: a GPU if any"),
@@ -52,19 +53,27 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--resume", action="store_true", help="go on from the run's checkpoint, if it has one"
     )
+    parser.add_argument("--tensorboard", action="store_true", help="also log each epoch for TensorBoard")
     return parser
+
+
+def choices_in(args: argparse.Namespace) -> list[Choice]:
+    """The file's, then the flags', then those of --set."""
+    choices = from_file(args.config) if args.config else []
+    choices += [
+        Choice(flag, value, f"--{flag} {value}")
+        for flag in FLAGS
+        if (value := getattr(args, flag)) is not None
+    ]
+    if args.tensorboard:
+        choices.append(Choice("tensorboard", True, "--tensorboard"))
+    return choices + [from_assignment(text) for text in args.set]
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     args = build_parser().parse_args(argv)
     with clean_exit():
-        choices = from_file(args.config) if args.config else []
-        choices += [
-            Choice(flag, value, f"--{flag} {value}")
-            for flag in FLAGS
-            if (value := getattr(args, flag)) is not None
-        ]
-        _train(args, choices + [from_assignment(text) for text in args.set])
+        _train(args, choices_in(args))
 
 
 def _train(args: argparse.Namespace, choices: list[Choice]) -> None:

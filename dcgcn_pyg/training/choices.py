@@ -1,9 +1,10 @@
 """From what a user chose, by flag, file or `--set`, to a `Config`."""
 
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from pathlib import Path
+from types import NoneType
 from typing import Any, NamedTuple, get_args, get_origin
 
 import msgspec
@@ -73,6 +74,12 @@ def from_file(path: Path) -> list[Choice]:
     return [Choice(key, value, f"{path}, {key}") for key, value in _flat(document).items()]
 
 
+def chosen_value(choices: Sequence[Choice], key: str) -> Any:
+    """The last that was chosen for one setting, or None."""
+    values = [choice.value for choice in choices if _full_key(choice.key, choice.place) == key]
+    return _converted(key, values[-1], SETTINGS["dcgcn"][key], key) if values else None
+
+
 def new_config(choices: Iterable[Choice]) -> Config:
     """The preset, and over it the choices, of which later ones win."""
     chosen = _checked(choices, Config().model.__struct_config__.tag)
@@ -84,7 +91,7 @@ def new_config(choices: Iterable[Choice]) -> Config:
 
 def resumed_config(stored: Config, choices: Iterable[Choice], run: Path) -> Config:
     """A run goes on with its own settings. Only its length and the system's settings may change."""
-    before = _flat(msgspec.to_builtins(stored))
+    before = flat_settings(stored)
     chosen = _checked(choices, before["model.name"])
     if stored.data.glove or stored.data.text_encoder:
         chosen.pop("model.word_width", None)  # The vectors' width took its place.
@@ -96,6 +103,10 @@ def resumed_config(stored: Config, choices: Iterable[Choice], run: Path) -> Conf
                 "Resume it without that setting, or give a new --out.",
             )
     return _assembled(before | chosen)
+
+
+def flat_settings(config: Config) -> dict[str, Any]:
+    return _flat(msgspec.to_builtins(config))
 
 
 def _flat(document: Mapping[Any, Any]) -> dict[str, Any]:
@@ -120,15 +131,21 @@ def _checked(choices: Iterable[Choice], default_model: Any) -> dict[str, Any]:
             raise InputError(
                 place, f"{key} is not a setting of {model}", "Drop it, or choose another --model."
             )
-        if isinstance(value, str) and get_origin(types[key]) is tuple:
-            value = value.replace(",", " ").split()
-        try:
-            chosen[key] = msgspec.convert(value, types[key], strict=False)
-        except msgspec.ValidationError as error:
-            options = getattr(types[key], "__args__", [None])
-            remedy = f"Choose {' or '.join(options)}." if isinstance(options[0], str) else f"{error}."
-            raise InputError(place, f"{key} cannot have this value", remedy) from error
+        chosen[key] = _converted(key, value, types[key], place)
     return chosen
+
+
+def _converted(key: str, value: Any, kind: Any, place: str) -> Any:
+    if isinstance(value, str) and get_origin(kind) is tuple:
+        value = value.replace(",", " ").split()
+    if value == "null" and NoneType in get_args(kind):
+        return None
+    try:
+        return msgspec.convert(value, kind, strict=False)
+    except msgspec.ValidationError as error:
+        options = getattr(kind, "__args__", [None])
+        remedy = f"Choose {' or '.join(options)}." if isinstance(options[0], str) else f"{error}."
+        raise InputError(place, f"{key} cannot have this value", remedy) from error
 
 
 def _full_key(name: str, place: str) -> str:

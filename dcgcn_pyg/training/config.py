@@ -67,11 +67,13 @@ class SystemSettings(Struct, forbid_unknown_fields=True, kw_only=True):
     workers: Annotated[int, Meta(ge=0, le=64)] | None = None
     start_method: Literal["fork", "forkserver", "spawn"] = "spawn"
     checkpoint_seconds: Count = 600
+    tensorboard: bool = False
 
 
 class Config(Struct, forbid_unknown_fields=True, kw_only=True):
     preset: str = "paper"
     seed: Annotated[int, Meta(ge=0, lt=2**32)] = 0
+    init: str | None = None
     model: ModelSettings = field(default_factory=DCGCNSettings)
     data: DataSettings = field(default_factory=DataSettings)
     optim: OptimSettings = field(default_factory=OptimSettings)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 from dcgcn_preprocess.cache.reader import Cache
@@ -10,9 +11,10 @@ from dcgcn_preprocess.files import is_unused, sole_writer
 from dcgcn_pyg.data.loader import Loader
 from dcgcn_pyg.models.base import VQAModel
 from dcgcn_pyg.training.checkpoint import Checkpoint, Position
-from dcgcn_pyg.training.choices import Choice, new_config, resumed_config
+from dcgcn_pyg.training.choices import Choice, chosen_value, new_config, resumed_config
 from dcgcn_pyg.training.config import Config
 from dcgcn_pyg.training.corpus import Corpus, default_val, read_corpus
+from dcgcn_pyg.training.fine_tuning import inherited_choices, take_weights, with_words_of
 from dcgcn_pyg.training.initial_weights import first_model
 from dcgcn_pyg.training.loop import Trainer
 from dcgcn_pyg.training.objective import DebiasedObjective, Objective
@@ -21,6 +23,7 @@ from dcgcn_pyg.training.run import CONFIG, RECORD, STATE, Run, has_progress, rea
 from dcgcn_pyg.training.signals import deferred_signals
 from dcgcn_pyg.training.step import Stepper
 from dcgcn_pyg.training.team import Team
+from dcgcn_pyg.training.tensorboard_log import require_tensorboard
 
 
 def train(
@@ -30,12 +33,20 @@ def train(
     with ExitStack() as stack:
         team.from_leader(lambda: _claim(out, resume, stack))
         config, earlier = team.from_leader(lambda: _settings(cache, out, choices, resume))
+        if config.system.tensorboard:
+            require_tensorboard()
         device = team.device(config.system.device)
         corpus = read_corpus(cache, config.data, reporter.note, earlier.vocabulary if earlier else None)
         if earlier:
             _require_same_data(earlier, corpus, cache)
+        source = Run.open(Path(config.init)) if config.init and not earlier else None
+        if source:
+            source.require_its_features(corpus.images)
+            corpus = replace(corpus, vocabulary=with_words_of(source, corpus.vocabulary))
         run = Run(out, corpus.origin, config, corpus.vocabulary)
         model = run.new_model() if earlier else first_model(run, corpus, reporter.note)
+        if source:
+            take_weights(model, corpus.vocabulary, source, reporter.note)
         stepper = Stepper(_objective(model, config, corpus), config, device, team)
         _introduce(
             run, corpus, stepper, f"{team.size} x {device.type}" if team.size > 1 else device.type, reporter
@@ -69,6 +80,8 @@ def _settings(cache: Cache, out: Path, choices: Sequence[Choice], resume: bool) 
         return resumed_config(earlier.config, choices, out), earlier
     if resume and (out / CONFIG).exists():
         return resumed_config(read_config(out), choices, out), None
+    if init := chosen_value(choices, "init"):
+        choices = [*inherited_choices(Run.open(Path(init))), *choices]
     config = new_config(choices)
     if config.data.val is None:
         config = new_config([*choices, Choice("data.val", default_val(cache, config.data), "--val")])

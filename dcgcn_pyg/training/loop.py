@@ -19,6 +19,7 @@ from dcgcn_pyg.training.schedule import SCHEDULES
 from dcgcn_pyg.training.signals import Stopped, StopRequest
 from dcgcn_pyg.training.step import Stepper
 from dcgcn_pyg.training.team import Team
+from dcgcn_pyg.training.tensorboard_log import log_epoch
 
 GPU_STEPS_PER_LOOK = 100  # Reading the loss makes the host wait for the GPU.
 
@@ -153,6 +154,8 @@ class Trainer:
             if position.best() is position.history[-1]:
                 Checkpoint(self._model.state_dict(), position).save(self._run.folder / WEIGHTS)
             self._run.write_metrics(position.history)
+            if self._run.config.system.tensorboard:
+                log_epoch(self._run.folder, position.history[-1])
 
     def _diverged(self, problem: str) -> InputError:
         kept = "The last good checkpoint is kept. " if (self._run.folder / STATE).exists() else ""

@@ -74,6 +74,15 @@ class Run:
     def write_metrics(self, history: list[EpochMetrics]) -> None:
         write_atomically(self.folder / METRICS, msgspec.json.Encoder().encode_lines(history))
 
+    def read_metrics(self) -> list[EpochMetrics]:
+        path = self.folder / METRICS
+        try:
+            return msgspec.json.Decoder(EpochMetrics).decode_lines(
+                path.read_bytes() if path.exists() else b""
+            )
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise InputError(path, f"is damaged ({error})", RESTORE) from error
+
     def new_model(self) -> VQAModel:
         sizes = len(self.vocabulary.words), len(self.vocabulary.answers), self.origin.features.width
         model = build_model(self.config.model, *sizes)

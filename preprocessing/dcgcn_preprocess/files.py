@@ -46,6 +46,12 @@ def cannot_write(path: Path, error: Exception) -> InputError:
     )
 
 
+def require_place_for(path: Path) -> None:
+    """So that a mistyped path is refused before the work whose result goes there."""
+    if path.is_dir() or not path.parent.is_dir():
+        raise InputError(path, "cannot be written", "Give a file name in a folder that exists.")
+
+
 def is_unused(folder: Path) -> bool:
     """Whether the folder is absent, or holds only what a writer leaves before its first file."""
     return not folder.exists() or all(

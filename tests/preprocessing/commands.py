@@ -10,6 +10,7 @@ from PIL import Image
 
 from dcgcn_preprocess.cache.manifest import FeatureRecipe
 from dcgcn_preprocess.cache.reader import Cache
+from dcgcn_preprocess.extractors.base import Extractor
 from dcgcn_pyg.cli.preprocess import main
 from tests.preprocessing.readers.feature_writers import bottom_up_row, write_tsv
 from tests.preprocessing.readers.scratch import write
@@ -107,6 +108,7 @@ class ColorExtractor:
 
     recipe = FeatureRecipe("color", 3)
     batch_size = 2
+    resized = Extractor.resized
 
     def __init__(self):
         self.extracted = []

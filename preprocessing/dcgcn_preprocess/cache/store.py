@@ -67,7 +67,7 @@ class Store:
         """As `get`, but a record's checksum is tested only the first time."""
         value = self._value(key)
         if value is not None and key in self._found_intact:
-            return value[:-CHECKSUM_BYTES]
+            return memoryview(value)[:-CHECKSUM_BYTES]
         payload = self._checked(key, value)
         self._found_intact.add(key)
         return payload
@@ -98,7 +98,7 @@ class Store:
         except lmdb.Error as error:
             raise self._unreadable(error) from error
 
-    def _value(self, key: bytes) -> memoryview | None:
+    def _value(self, key: bytes) -> bytes | memoryview | None:
         try:
             with self._begin() as transaction:
                 return transaction.get(key)

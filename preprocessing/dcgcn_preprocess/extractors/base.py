@@ -56,6 +56,9 @@ class Extractor(ABC):
     def mixed_precision(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=has_bfloat16(self.device))
 
+    def resized(self, photo: Image.Image) -> Image.Image:
+        return photo.resize(self.input_shape(photo.size), Image.Resampling.BICUBIC, reducing_gap=3.0)
+
     @torch.no_grad()
     def extract(self, photos: Sequence[Image.Image]) -> list[tuple[np.ndarray, np.ndarray]]:
         """Features and fractional boxes for each of some RGB photos, resized to one `input_shape`."""

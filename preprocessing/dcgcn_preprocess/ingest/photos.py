@@ -97,8 +97,8 @@ def _batches_of_one_shape(
         except InputError as error:
             job.reject(error)
             continue
-        shape = extractor.input_shape(upright.size)
-        pixels = upright.resize(shape, Image.Resampling.BICUBIC, reducing_gap=3.0)
+        pixels = extractor.resized(upright)
+        shape = pixels.size
         by_shape[shape].append(_Resized(photo, upright.size, pixels))
         if len(by_shape[shape]) == extractor.batch_size:
             yield by_shape.pop(shape)

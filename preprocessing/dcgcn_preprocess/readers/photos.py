@@ -32,7 +32,7 @@ def read_photo(path: Path) -> Image.Image:
             if photo.width * photo.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             photo.load()
-            return _upright_rgb(photo)
+            return upright_rgb(photo)
         except Image.DecompressionBombError as error:
             raise InputError(path, f"has more than {MAX_PIXELS:,} pixels", "Scale it down.") from error
         except UnidentifiedImageError as error:
@@ -42,12 +42,14 @@ def read_photo(path: Path) -> Image.Image:
             raise InputError(path, f"is cut short or damaged ({error})", DOWNLOAD_AGAIN) from error
 
 
-def _upright_rgb(photo: Image.Image) -> Image.Image:
+def upright_rgb(photo: Image.Image) -> Image.Image:
     """`ImageOps.exif_transpose` also rewrites the other tags, and so fails on a camera's odd ones."""
     turn = _TURNS.get(photo.getexif().get(ExifTags.Base.Orientation, 1))
-    photo = _to_rgb(photo)
-    photo.info.clear()  # so that nothing turns it again
-    return photo if turn is None else photo.transpose(turn)
+    if turn is None:
+        return _to_rgb(photo)
+    turned = _to_rgb(photo).transpose(turn)
+    turned.info = {}  # so that nothing turns it again
+    return turned
 
 
 def _to_rgb(photo: Image.Image) -> Image.Image:

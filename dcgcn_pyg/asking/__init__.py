@@ -1,0 +1,1 @@
+"""Asking a trained run about one image, without its cache."""

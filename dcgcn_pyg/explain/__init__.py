@@ -1,0 +1,1 @@
+"""Attention as numbers, figures and pages."""

@@ -1,0 +1,59 @@
+"""Self-contained pages. The template engine escapes all text."""
+
+import io
+from base64 import b64encode
+from typing import TYPE_CHECKING, Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.figure import Figure
+
+from dcgcn_pyg.explain.figures import TITLES, panels, regions_by_word
+from dcgcn_pyg.explain.image_plots import DIMMEST, backdrop
+from dcgcn_pyg.explain.sheets import PAGE_DPI, encoded
+
+if TYPE_CHECKING:
+    from dcgcn_pyg.explain.explanation import Explanation
+
+_TEMPLATES = Environment(
+    loader=PackageLoader(__package__),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+
+def rendered(template: str, **values: Any) -> str:
+    page = _TEMPLATES.get_template(template).render(values)
+    return page.encode(errors="replace").decode()  # A file's name need not be valid UTF-8.
+
+
+def embedded(figure: Figure, dpi: int = PAGE_DPI) -> str:
+    return _data_url(encoded(figure, "webp", dpi))
+
+
+def explanation_page(shown: "Explanation") -> str:
+    pictures: dict[str, dict[str, str]] = {kind: {} for kind in TITLES}
+    for panel in panels(shown):
+        if panel.kind not in ("answers", "guided"):  # The page has its own of these.
+            pictures[panel.kind][panel.choice] = embedded(panel.figure(titled=False))
+    guided = {
+        f"level {attention.level}": regions_by_word(attention).astype(float).round(4).tolist()
+        for attention in shown.attention
+        if attention.rows not in (None, attention.columns)
+    }
+    backdrop(shown).save(photo := io.BytesIO(), "webp")
+    return rendered(
+        "explanation.html",
+        shown=shown,
+        titles=TITLES,
+        pictures=pictures,
+        guided=guided,
+        boxes=shown.boxes.astype(float).round(3).tolist(),
+        photo=_data_url(photo.getvalue()),
+        dimmest=DIMMEST,
+    )
+
+
+def _data_url(webp: bytes) -> str:
+    return "data:image/webp;base64," + b64encode(webp).decode()

@@ -1,0 +1,78 @@
+"""Add to a cache the splits that the studies derive from its `train` and `val`."""
+
+import argparse
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import msgspec
+from xxhash import xxh3_64_intdigest
+
+from dcgcn_preprocess.cache.question_records import QuestionRecord
+from dcgcn_preprocess.cache.reader import Cache
+from dcgcn_pyg.cli.command import clean_exit
+from dcgcn_pyg.cli.preprocess import main as preprocess
+
+ONE_IN = 5  # of the images are held out, and of the questions with a disfavoured answer are kept
+Records = Sequence[QuestionRecord]
+
+
+def held_out(train: Records) -> dict[str, Records]:
+    """`fit` and `holdout` share no image. Settings are chosen on them, so that `val` stays unseen."""
+    return {
+        name: [record for record in train if _is_drawn(record.image_id) == is_held]
+        for name, is_held in (("fit", False), ("holdout", True))
+    }
+
+
+def changed_priors(train: Records, val: Records) -> dict[str, Records]:
+    """For each opening of two words, every other answer is common in training and rare in the test.
+
+    The rest are the other way round. Unlike in VQA-CP, the two splits share no image.
+    """
+    tallies: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for opening, answer in map(_opening_and_answer, train):
+        tallies[opening][answer] += 1
+    favoured = {
+        (opening, answer)
+        for opening, tally in tallies.items()
+        for answer, _ in tally.most_common()[xxh3_64_intdigest(opening.encode()) % 2 :: 2]
+    }
+    return {
+        name: [
+            record
+            for record in records
+            if (_opening_and_answer(record) in favoured) == is_training or _is_drawn(record.question_id)
+        ]
+        for name, records, is_training in (("changed-train", train, True), ("changed-test", val, False))
+    }
+
+
+def _opening_and_answer(record: QuestionRecord) -> tuple[str, str]:
+    return " ".join(record.words[:2]), record.consensus or "".join(record.answers[:1])
+
+
+def _is_drawn(name: int | str) -> bool:
+    return xxh3_64_intdigest(str(name).encode()) % ONE_IN == 0
+
+
+def _as_line(record: QuestionRecord) -> dict[str, object]:
+    kept = "question_id", "image_id", "answers", "answer_type", "question_type"
+    return {key: getattr(record, key) for key in kept} | {"question": record.text, "answer": record.consensus}
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cache", type=Path, required=True, metavar="DIR")
+    folder = parser.parse_args(argv).cache
+    with clean_exit(), TemporaryDirectory() as scratch:
+        train, val = (list(Cache(folder).split(name)) for name in ("train", "val"))
+        for name, records in (held_out(train) | changed_priors(train, val)).items():
+            file = Path(scratch) / f"{name}.jsonl"
+            file.write_bytes(msgspec.json.Encoder().encode_lines(map(_as_line, records)))
+            preprocess(["questions", str(file), "--split", name, "--cache", str(folder)])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,56 @@
+import io
+import json
+
+import pytest
+
+from dcgcn_pyg.cli.ask import main
+from tests.commands import call
+from tests.preprocessing.commands import error_of
+
+
+@pytest.fixture
+def ask(tiny_cache, tiny_run):
+    features = tiny_cache.parent / "regions.tsv"
+    return lambda *arguments: call(main, [tiny_run("dcgcn"), features, "--image", 13, *arguments])
+
+
+def test_json_holds_ranked_answers_and_unknown_words_are_mentioned(ask):
+    outcome = ask("What color is the fez?", "--json", "--top", 2)
+    document = json.loads(outcome.output)
+    assert [list(answer) for answer in document["answers"]] == [["answer", "score"]] * 2
+    assert document["unknown_words"] == ["fez"]
+    assert "does not know: fez" in outcome.messages
+
+
+def test_without_a_question_it_answers_each_line_and_outlives_a_bad_one(ask, monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.StringIO("What color is the shirt?\n\n?!\nHow many?\n"))
+    outcome = ask("--json")
+    assert [json.loads(line)["answers"][0]["answer"] for line in outcome.output.splitlines()] == [
+        "green",
+        "two",
+    ]
+    assert "has no words" in error_of(outcome)
+
+
+@pytest.mark.parametrize(
+    ("name", "start"),
+    [("a.html", b"<!doctype"), ("a.PNG", b"\x89PNG"), ("a.svg", b"<?xml"), ("a.pdf", b"%PDF")],
+)
+def test_the_suffix_chooses_the_format(ask, tmp_path, name, start):
+    assert ask("How many?", "--explain", tmp_path / name).status == 0
+    assert (tmp_path / name).read_bytes().startswith(start)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--explain", "a.docx"], ".html or .png"),
+        (["--explain", "absent/a.html"], "a folder that exists"),
+        (["--explain", "a.png", "--figure", "trees"], "tree-layer-1"),
+        (["--explain", "a.png", "--photo", "a.png"], "is the photo itself"),
+    ],
+)
+def test_a_wrong_output_is_named_and_nothing_is_written(ask, tmp_path, monkeypatch, flags, message):
+    monkeypatch.chdir(tmp_path)
+    assert message in error_of(ask("How many?", *flags))
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,61 @@
+from collections import Counter
+
+import pytest
+
+from dcgcn_preprocess.cache.question_records import QuestionRecord
+from dcgcn_pyg.cli import evaluate, train
+from dcgcn_pyg.training.choices import from_assignment, new_config
+from experiments.studies import runs, splits
+from experiments.studies.__main__ import main
+from experiments.studies.catalogue import STUDIES
+from tests.commands import call, scored
+
+
+@pytest.mark.parametrize("study", STUDIES.values(), ids=STUDIES)
+def test_each_row_is_a_run_of_its_own(study):
+    configs = [
+        new_config(map(from_assignment, f"{study.shared_settings} {row.settings}".split()))
+        for row in study.rows
+    ]
+    assert len(set(map(runs.run_name, configs))) == len(study.rows)
+
+
+def test_a_study_reports_its_runs_and_repeats_none(tiny_cache, tmp_path, monkeypatch):
+    commands = []
+
+    def in_this_process(command, *arguments):
+        commands.append(command)
+        assert call({"dcgcn-train": train.main, "dcgcn-eval": evaluate.main}[command], arguments).status == 0
+
+    monkeypatch.setattr(runs, "run_command", in_this_process)
+    flags = ["--cache", tiny_cache, "--runs", tmp_path, "--seeds", 2, "--epochs", 1, "--set=hidden=8"]
+    assert call(main, ["dcgcn-channels", *flags]).status == 0
+    assert commands.count("dcgcn-train") == 7
+    page = (tmp_path / "dcgcn-channels.md").read_text()
+    rows = [[cell.strip() for cell in line.split("|")] for line in page.splitlines() if line.startswith("| ")]
+    assert [row[-2] for row in rows[:5]] == ["published", "---", "66.57", "65.52", "66.15"]
+    accuracies = [
+        scored(run, "--cache", tiny_cache, "--split", "val")["accuracy"] for run in tmp_path.glob("dcgcn-*/")
+    ]
+    listed = [float(score) for row in rows[2:] for score in row[3].split(",")]
+    assert sorted(listed) == pytest.approx(sorted(accuracies), abs=0.06)
+    assert (tmp_path / "dcgcn-channels.png").read_bytes().startswith(b"\x89PNG")
+
+    assert call(main, ["dcgcn-channels", *flags]).status == 0
+    assert commands.count("dcgcn-train") == 7
+    assert (tmp_path / "dcgcn-channels.md").read_text() == page
+
+
+def test_the_derived_splits():
+    records = [
+        QuestionRecord(n, str(n // 4), "", (("yes", "no")[n % 2],), words=("is", "it")) for n in range(2000)
+    ]
+    fit, holdout = splits.held_out(records).values()
+    assert (len(fit) + len(holdout), len(holdout)) == (2000, pytest.approx(400, abs=80))
+    assert not {record.image_id for record in fit} & {record.image_id for record in holdout}
+    tallies = [
+        Counter(record.answers for record in part)
+        for part in splits.changed_priors(records, records).values()
+    ]
+    (common, rare), (other_common, _) = (tally.most_common() for tally in tallies)
+    assert (common[1], rare[1], other_common) == (1000, pytest.approx(200, abs=40), (rare[0], 1000))

@@ -1,0 +1,93 @@
+"""The attention that is reported is the attention of the equations."""
+
+import numpy as np
+import pytest
+import torch
+from torch.overrides import TorchFunctionMode
+
+from dcgcn_pyg.data.batch import DEPENDS, OVERLAPS, VQABatch
+from dcgcn_pyg.explain.attention import logits_and_attention
+from tests.models import reference
+from tests.models.test_models import by_the_equations, sample, tiny_model, variants
+
+SIZES = {"words": 4, "regions": 5}
+
+
+class Softmaxes(TorchFunctionMode):
+    def __init__(self):
+        super().__init__()
+        self.found = []
+
+    def __torch_function__(self, function, types, arguments=(), options=None):
+        result = function(*arguments, **(options or {}))
+        if function is torch.Tensor.softmax:
+            self.found.append(result.detach().numpy())
+        return result
+
+
+def explained(monkeypatch, **variant):
+    """Our attention by name, and from the equations: each graph layer's weights, and every other softmax."""
+    model, data, layers = tiny_model(**variant), sample(*SIZES.values()), []
+    for kind in (OVERLAPS, DEPENDS):
+        data[kind].edge_index = data[kind].edge_index.unique(dim=1)
+    softmaxes, dense_layer = Softmaxes(), reference.dense_layer
+
+    def spied_layer(weights, x, _, edges, edge_attr):
+        before = len(softmaxes.found)
+        out, alpha = dense_layer(weights, x, x, edges, edge_attr)
+        del softmaxes.found[before:]
+        layers.append(np.zeros((len(x), len(x))))
+        layers[-1][edges[1], edges[0]] = alpha.detach()[:, 0]
+        return out, alpha
+
+    monkeypatch.setattr(reference, "dense_layer", spied_layer)
+    with torch.no_grad():
+        _, attention = logits_and_attention(model, VQABatch.from_pyg(data))
+        with softmaxes:
+            by_the_equations(model, [data])
+    return [one.weights for one in attention], layers, softmaxes.found
+
+
+def assert_all_close(found, expected):
+    for ours, theirs in zip(found, expected, strict=True):
+        np.testing.assert_allclose(ours, theirs.reshape(ours.shape), atol=1e-9)
+
+
+@variants
+def test_attention_is_aligned_and_changes_no_logit(variant):
+    model, batch = tiny_model(**variant), VQABatch.from_pyg(sample(*SIZES.values()))
+    with torch.no_grad():
+        logits, attention = logits_and_attention(model, batch)
+        assert torch.equal(logits, model(batch))
+    assert len({one[:4] for one in attention}) == len(attention) > 0
+    for one in attention:
+        assert one.weights.shape == tuple(SIZES[side] for side in (one.rows, one.columns) if side)
+        has_columns = 1 if one.edge_index is None else np.isin(range(len(one.weights)), one.edge_index[1])
+        np.testing.assert_allclose(one.weights.sum(axis=-1), has_columns)
+
+
+def test_dcgcn(monkeypatch):
+    found, layers, softmaxes = explained(monkeypatch)
+    of_words, word_pool, of_regions, region_pool = softmaxes[:4], softmaxes[4], softmaxes[5:-1], softmaxes[-1]
+    by_head = of_words + of_regions
+    means = [(first + second) / 2 for first, second in zip(by_head[::2], by_head[1::2], strict=True)]
+    assert_all_close(found, [*layers, *means, word_pool, region_pool])
+
+
+def test_the_literal_alignment(monkeypatch):
+    found, layers, (*of_words, word_pool, first, last, row_pool) = explained(monkeypatch, alignment="literal")
+    assert_all_close(found, [*layers, *of_words, first, last, word_pool, row_pool.T @ last])
+
+
+@pytest.mark.parametrize(
+    ("variant", "positions"),
+    [
+        ({"name": "hiecoatt"}, [2, 1, 5, 4, 8, 7]),
+        ({"name": "hiecoatt", "rounds": 2}, [4, 3, 9, 8, 14, 13]),
+        ({"name": "hiecoatt", "coattention": "parallel"}, range(6)),
+        ({"name": "butd"}, [0]),
+    ],
+)
+def test_the_other_models(monkeypatch, variant, positions):
+    found, _, softmaxes = explained(monkeypatch, **variant)
+    assert_all_close(found, [softmaxes[position] for position in positions])

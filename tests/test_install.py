@@ -1,0 +1,65 @@
+"""A new environment outside the checkout, from photos to an answer. `make test-install` runs it."""
+
+import csv
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from PIL import Image, ImageDraw
+
+ROOT = Path(__file__).parents[1]
+COLORS = ("red", "blue")
+
+
+@pytest.mark.install
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_photos_go_through_to_an_answer(source, tmp_path):
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    environment["PATH"] = f"{tmp_path / 'env' / 'bin'}{os.pathsep}{environment['PATH']}"
+
+    def run(*command, status=0):
+        finished = subprocess.run(
+            command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False
+        )
+        assert finished.returncode == status, finished.stderr
+        return finished
+
+    run(sys.executable, "-m", "venv", "env")
+    run("sh", ROOT / "scripts" / "install-torch.sh", "python")
+    if source == "wheel":
+        run("git", "clone", ROOT, "clone")
+        run("pip", "wheel", "--no-deps", "./clone")
+        run("rm", "-r", "clone")
+    run("pip", "install", *(tmp_path.glob("*.whl") if source == "wheel" else [f"git+{ROOT.as_uri()}"]))
+    installed = next(tmp_path.glob("env/lib/*/site-packages"))
+    assert (installed / "dcgcn_pyg" / "py.typed").exists()
+    assert not [name for name in ("preprocessing", "experiments", "tests") if (installed / name).exists()]
+
+    (tmp_path / "photos").mkdir()
+    for color in COLORS:
+        photo = Image.new("RGB", (320, 240), "white")
+        ImageDraw.Draw(photo).ellipse([80, 40, 240, 200], color)
+        photo.save(tmp_path / "photos" / f"{color}.jpg")
+    with (tmp_path / "questions.csv").open("w", encoding="utf-8-sig", newline="") as file:
+        rows = [(f"{color}.jpg", "What color is the ball?", color) for color in COLORS]
+        csv.writer(file, delimiter=";").writerows([("Image ID", "Question", "Answer"), *rows])
+
+    run("dcgcn-preprocess", "images", "photos", "--cache", "cache")
+    add_questions = "dcgcn-preprocess", "questions", "questions.csv", "--split", "train", "--cache", "cache"
+    assert "python -m spacy download en_core_web_sm" in run(*add_questions, status=1).stderr
+    run("sh", ROOT / "scripts" / "install-spacy-pipeline.sh", "python")
+    run(*add_questions)
+    training = "dcgcn-train", "--cache", "cache", "--out", "run", "--preset", "small", "--epochs", "20"
+    assert "pip install tensorboard" in run(*training, "--tensorboard", status=1).stderr
+    run(*training)
+    run("dcgcn-eval", "run", "--cache", "cache", "--split", "train", "--report", "report.html")
+    asked = run(
+        "dcgcn-ask", "run", "photos/blue.jpg", "What color is the ball?", "--json", "--explain", "why.html"
+    )
+    assert json.loads(asked.stdout)["answers"][0]["answer"] == "blue"
+    assert all("data:image/webp" in (tmp_path / name).read_text() for name in ("report.html", "why.html"))
+    if source == "wheel":
+        assert "Accuracy on synthetic scenes" in run("python", "-m", "dcgcn_pyg.demo").stdout

@@ -1,0 +1,99 @@
+import json
+import shutil
+
+import pytest
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from dcgcn_pyg.cli import train
+from tests.commands import call, logged, trained, try_training, weights
+from tests.preprocessing.commands import error_of, feature_file, question_file, run
+from tests.preprocessing.readers.feature_writers import make_images
+
+
+@pytest.fixture(scope="module")
+def new_cache(tiny_cache, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("new")
+    asked = [
+        {"image_id": 1, "question": "Zebra shirt color?", "answer": answer}
+        for answer in ("striped", "striped", "2")
+    ]
+    run(
+        shutil.copytree(tiny_cache, folder / "cache"),
+        "questions",
+        question_file(folder / "q.jsonl", *asked),
+        "--split",
+        "new",
+    )
+    return folder / "cache"
+
+
+def fine_tune(cache, source, out, *flags):
+    return call(
+        train.main,
+        ["--cache", cache, "--out", out, "--init", source, "--train", "new", "--epochs", 1, *flags],
+    )
+
+
+@pytest.mark.parametrize("model", ["dcgcn", "hiecoatt", "butd"])
+def test_rows_follow_their_words_and_answers(new_cache, tiny_run, tmp_path, model):
+    flags = "--set=lr=1e-20", "--set=learned_mixin=true"
+    assert "1 of 2 answers" in fine_tune(new_cache, tiny_run(model), tmp_path, *flags).messages
+    (old, was), (new, now) = (
+        (weights(folder), json.loads((folder / "vocabulary.json").read_text()))
+        for folder in (tiny_run(model), tmp_path)
+    )
+    assert (set(now["words"]), now["answers"]) == ({*was["words"], "zebra"}, ["striped", "2"])
+    for name, before in old.items():
+        after = new[name]
+        if name == "embedding.weight":
+            after = after[[now["words"].index(word) for word in was["words"]]]
+        elif name.startswith("classifier"):
+            before, after = before[was["answers"].index("two")], after[1]
+        torch.testing.assert_close(after, before)
+
+
+def test_a_fine_tuned_run_resumes_without_its_source(new_cache, tiny_run, tmp_path):
+    source = shutil.copytree(tiny_run("dcgcn"), tmp_path / "source")
+    assert fine_tune(new_cache, source, tmp_path / "run").status == 0
+    shutil.rmtree(source)
+    assert fine_tune(new_cache, source, tmp_path / "run", "--resume", "--epochs", 2).status == 0
+    assert len(logged(tmp_path / "run")) == 2
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--set=hidden=32"], "Leave the model's sizes"),
+        (["--model=butd"], "not a setting of butd"),
+        (["--init=nowhere"], "is not a run"),
+    ],
+)
+def test_weights_that_cannot_serve_are_refused(new_cache, tiny_run, tmp_path, flags, message):
+    assert message in error_of(fine_tune(new_cache, tiny_run("dcgcn"), tmp_path, *flags))
+
+
+def test_features_made_another_way_are_refused(tiny_run, tmp_path):
+    images = make_images(width=5)
+    run(tmp_path / "cache", "images", feature_file(tmp_path / "f.tsv", images))
+    run(
+        tmp_path / "cache",
+        "questions",
+        question_file(tmp_path / "q.jsonl", {"image_id": images[0].number}),
+        "--split",
+        "new",
+    )
+    assert "was trained on" in error_of(fine_tune(tmp_path / "cache", tiny_run("dcgcn"), tmp_path / "run"))
+
+
+def test_tensorboard_has_each_epoch_once_after_resuming(tiny_cache, tmp_path):
+    for epochs in (2, 3):
+        trained(tiny_cache, tmp_path, "--tensorboard", "--resume", epochs=epochs)
+    events = EventAccumulator(str(tmp_path / "tensorboard")).Reload().Scalars("train_loss")
+    assert [event.step for event in events] == [1, 2, 3]
+    assert [event.value for event in events] == pytest.approx(logged(tmp_path))
+
+
+def test_a_missing_tensorboard_is_named_before_training(tiny_cache, tmp_path, monkeypatch):
+    monkeypatch.setattr("dcgcn_pyg.training.tensorboard_log.find_spec", lambda name: None)
+    assert "pip install tensorboard" in error_of(try_training(tiny_cache, tmp_path, "--tensorboard"))
