@@ -3,20 +3,25 @@
 import json
 import re
 import runpy
+import shutil
 import sys
 from pathlib import Path
 
-import msgspec
+import numpy as np
 import pytest
 
-from dcgcn_pyg.training.choices import SETTINGS, from_assignment, new_config
+from dcgcn_pyg.training.choices import SETTINGS, flat_settings, from_assignment, new_config
+from tests.tiny_corpus import WIDTH
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/layer.md", "docs/question-graphs.md"])
-def test_the_python_in_a_page_runs(name):
+@pytest.mark.parametrize("name", ["README.md", "docs/layer.md", "docs/question-graphs.md", "docs/asking.md"])
+def test_the_python_in_a_page_runs(name, tiny_run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(tiny_run("dcgcn"), "runs/first")
+    np.savez("kitchen.npz", features=np.eye(2, WIDTH), boxes=[[0, 0, 60, 60], [40, 40, 90, 90]])
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / name).read_text(encoding="utf-8"), re.DOTALL)
     assert blocks
     exec("\n".join(blocks), {})
@@ -33,14 +38,19 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.parametrize("preset", ["paper", "small"])
-def test_the_table_of_settings(preset):
+@pytest.mark.parametrize("model", SETTINGS)
+def test_the_table_of_settings(model, preset):
     text = (ROOT / "docs" / "training.md").read_text(encoding="utf-8")
-    rows = [[cell.strip(" `") for cell in line.split("|")[1:4]] for line in text.splitlines()]
-    listed = {row[0]: (preset == "small" and row[2]) or row[1] for row in rows if row and row[0] in SETTINGS}
-    config = msgspec.to_builtins(new_config([from_assignment(f"preset={preset}")]))
-    for key in SETTINGS.keys() - {"preset"}:
-        section, _, name = key.rpartition(".")
-        assert listed[key] == json.dumps(config.get(section, config)[name]).strip('"')
+    heading = "| Setting |" if model == "dcgcn" else f"| `--model {model}` |"
+    lines = text.split(heading)[1].split("\n\n")[0].splitlines()[2:]
+    rows = [[cell.strip(" `") for cell in line.split("|")[1:4]] for line in lines]
+    listed = {key: (preset == "small" and small) or paper for key, paper, small in rows}
+    real = flat_settings(new_config(map(from_assignment, [f"model={model}", f"preset={preset}"])))
+    if model != "dcgcn":
+        real = {key: value for key, value in real.items() if key.startswith("model.") and key != "model.name"}
+    assert listed.keys() == real.keys()
+    for key in real.keys() - {"preset"}:
+        assert listed[key] == json.dumps(real[key]).strip('"')
 
 
 def test_the_layer_learns_inside_another_model(capsys):

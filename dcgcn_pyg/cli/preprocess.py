@@ -66,10 +66,8 @@ def build_parser() -> argparse.ArgumentParser:
 
     for sub in (add_images, add_all):
         sub.add_argument("--features", default="default", metavar="NAME", help="the set (default: default)")
-        sub.add_argument("--extractor", choices=EXTRACTORS, help="for photos (default: detr)")
-        sub.add_argument(
-            "--size", type=int, metavar="PIXELS", help="a photo's side (default: detr 320, grid 448)"
-        )
+        sub.add_argument("--extractor", choices=EXTRACTORS, help="for photos (default: siglip)")
+        sub.add_argument("--size", type=int, metavar="PIXELS", help="a photo's side (default: 320, grid 448)")
         sub.add_argument(
             "--regions", type=int, metavar="N", help="DETR's N - 1 best boxes and the photo (default 16)"
         )

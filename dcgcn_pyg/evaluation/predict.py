@@ -11,9 +11,16 @@ from dcgcn_pyg.data.loader import Loader
 
 
 def batches_by_image(batcher: Batcher, size: int) -> list[np.ndarray]:
-    """Rows in batches, with the questions about an image together so that they share its graph channel."""
+    """Batches of at most `size` rows. The questions about an image share its work, so they stay together."""
     order = batcher.image_of_row.argsort(kind="stable")
-    return [order[start : start + size] for start in range(0, len(order), size)]
+    image_starts = np.diff(batcher.image_of_row[order], prepend=-1, append=-1).nonzero()[0]
+    batches, start = [], 0
+    while start < len(order):
+        last_whole = image_starts[image_starts.searchsorted(start + size, "right") - 1]
+        end = last_whole if last_whole > start else start + size
+        batches.append(order[start:end])
+        start = end
+    return batches
 
 
 @torch.no_grad()

@@ -28,13 +28,11 @@ class VQAModel(nn.Module, ABC):
 
     def forward(self, batch: VQABatch | HeteroData) -> Tensor:
         """Logits `[questions, answers]`, for one encoded sample or a batch of them."""
-        return self.classifier(
-            self.represent(batch if isinstance(batch, VQABatch) else VQABatch.from_pyg(batch))
-        )
+        return self.answer(batch if isinstance(batch, VQABatch) else VQABatch.from_pyg(batch))[0]
 
     @abstractmethod
-    def represent(self, batch: VQABatch) -> Tensor:
-        """What the classifier takes: `[questions, width]`."""
+    def answer(self, batch: VQABatch) -> tuple[Tensor, Tensor]:
+        """The logits, and what the classifier made them from: `[questions, width]`."""
 
     def losses(self, logits: Tensor, target: Tensor) -> Tensor:
         """In float32, `[questions]`: the softmax's cross-entropy, or each answer's binary one, summed."""

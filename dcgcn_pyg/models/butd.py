@@ -34,12 +34,12 @@ class BUTD(VQAModel):
         )
         self.classifier = Linear(chosen.answer_hidden, num_answers)
 
-    def represent(self, batch: VQABatch) -> Tensor:
+    def answer(self, batch: VQABatch) -> tuple[Tensor, Tensor]:
         layouts, features = batch.layouts(), self.standardized(batch.features)
         states = self.lstm.over(self.embedding(batch.tokens), layouts.words)
         question = states.index_select(0, to_device(batch.word_counts.cumsum() - 1, states.device))
         sought = self.look_for(question).index_select(0, layouts.regions.sample_of_row)
         scores = self.score(layouts.for_each_question(self.look_at_region(features)) + sought)
         image = softmax_mean(layouts.for_each_question(features), scores, layouts.regions)
-        joint = self.project_question(question).relu() * self.project_image(image).relu()
-        return self.head(joint)
+        joint = self.head(self.project_question(question).relu() * self.project_image(image).relu())
+        return self.classifier(joint), joint

@@ -1,5 +1,6 @@
 """DC-GCN (Huang et al., ACL 2020). `docs/model.md` says where we had to interpret the paper."""
 
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -10,20 +11,13 @@ from dcgcn_pyg.data.batch import VQABatch
 from dcgcn_pyg.models.base import VQAModel
 from dcgcn_pyg.models.settings import DCGCNSettings
 from dcgcn_pyg.nn.alignment import FeedForward, LiteralAlignment, TransformerAlignment
-from dcgcn_pyg.nn.answer_classifier import VectorClassifier
+from dcgcn_pyg.nn.answer_meanings import AnswerMeanings
 from dcgcn_pyg.nn.channel import GraphChannel
-from dcgcn_pyg.nn.dropout import Dropout
 from dcgcn_pyg.nn.layout import Layout
 from dcgcn_pyg.nn.linear import Linear
 from dcgcn_pyg.nn.lstm import PackedLSTM
 from dcgcn_pyg.nn.pooling import AttentionPooling
-from dcgcn_pyg.nn.region_relations import (
-    BOX_FEATURES,
-    SPATIAL_CLASSES,
-    Relatedness,
-    box_features,
-    spatial_classes,
-)
+from dcgcn_pyg.nn.region_relations import SPATIAL_CLASSES, Relatedness, spatial_classes
 
 
 class DCGCN(VQAModel):
@@ -40,28 +34,18 @@ class DCGCN(VQAModel):
         super().__init__(feature_width)
         self.settings = chosen = msgspec.convert(settings, DCGCNSettings)
         hidden, sees_images = chosen.hidden, not chosen.question_only
+        channel = partial(GraphChannel, hidden, backend=chosen.backend, gated=chosen.gated_graphs)
 
         self.embedding = nn.Embedding(num_words, chosen.word_width, padding_idx=0)  # Unknown words get zeros.
         self.lstm = PackedLSTM(chosen.word_width, hidden)
-        self.question_gcn = GraphChannel(
-            hidden, chosen.question_layers, chosen.backend, None, chosen.graph_residual == "gated"
-        )
+        self.question_gcn = channel(chosen.question_layers)
         self.pool_words = AttentionPooling(hidden, 2 * hidden, chosen.dropout)
         if sees_images:
-            self.drop_features = Dropout(chosen.feature_dropout)
             self.project_regions = Linear(feature_width, hidden)
-            if chosen.box_features:
-                self.project_boxes = Linear(BOX_FEATURES, hidden, bias=False)
             if chosen.relatedness and chosen.image_layers:
                 self.relatedness = Relatedness(hidden)
             edge_dim = SPATIAL_CLASSES * chosen.spatial_classes + chosen.relatedness
-            self.image_gcn = GraphChannel(
-                hidden,
-                chosen.image_layers,
-                chosen.backend,
-                edge_dim or None,
-                chosen.graph_residual == "gated",
-            )
+            self.image_gcn = channel(chosen.image_layers, edge_dim or None)
             self.pool_regions = AttentionPooling(hidden, 2 * hidden, chosen.dropout)
         self.alignment = (
             LiteralAlignment(chosen.alignment_levels)
@@ -71,13 +55,11 @@ class DCGCN(VQAModel):
             )
         )
         self.norm = nn.LayerNorm(2 * hidden)
-        self.classifier = (
-            VectorClassifier(2 * hidden, num_answers, chosen.word_width)
-            if chosen.answer_vectors
-            else Linear(2 * hidden, num_answers)
-        )
+        self.classifier = Linear(2 * hidden, num_answers)
+        if chosen.answer_vectors:
+            self.meanings = AnswerMeanings(2 * hidden, num_answers, chosen.word_width)
 
-    def represent(self, batch: VQABatch) -> Tensor:
+    def answer(self, batch: VQABatch) -> tuple[Tensor, Tensor]:
         chosen, layouts = self.settings, batch.layouts()
         words = self.lstm.over(self.embedding(batch.tokens), layouts.words)
         word_edges = batch.word_edges if chosen.question_graph == "pruned" else layouts.words.complete_edges()
@@ -91,15 +73,15 @@ class DCGCN(VQAModel):
         fused = self.pool_words(words, layouts.words)
         if regions is not None:
             fused = fused + self.pool_regions(regions, layout)
-        return self.norm(fused)
+        joint = self.norm(fused)
+        logits = self.classifier(joint)
+        if chosen.answer_vectors:
+            logits = logits + self.meanings(joint)
+        return logits, joint
 
     def _image_channel(self, batch: VQABatch, layout: Layout) -> Tensor:
         chosen = self.settings
-        regions = self.project_regions(self.drop_features(self.standardized(batch.features)))
-        if chosen.box_features:
-            regions = regions + self.project_boxes(
-                box_features(batch.boxes, layout).to(self.feature_mean.dtype)
-            )
+        regions = self.project_regions(self.standardized(batch.features))
         if not chosen.image_layers:
             return regions
         edges = batch.region_edges if chosen.image_graph == "pruned" else layout.complete_edges()

@@ -49,7 +49,7 @@ class HieCoAtt(VQAModel):
             return ParallelCoAttention(chosen.hidden, chosen.dropout, on_words, on_regions)
         return AlternatingCoAttention(chosen.hidden, chosen.dropout, on_words, on_regions, chosen.rounds)
 
-    def represent(self, batch: VQABatch) -> Tensor:
+    def answer(self, batch: VQABatch) -> tuple[Tensor, Tensor]:
         layouts = batch.layouts()
         regions = self.project_regions(self.standardized(batch.features)).tanh()
         regions = self.dropout(layouts.for_each_question(regions))
@@ -64,4 +64,5 @@ class HieCoAtt(VQAModel):
         for level, rows in zip(LEVELS, (words, phrases, states), strict=True):
             question, image = self.coattention[level](rows, regions, layouts)
             below = [self.head[level](self.dropout(torch.cat([question + image, *below], dim=1))).tanh()]
-        return self.dropout(below[0])
+        joint = self.dropout(below[0])
+        return self.classifier(joint), joint

@@ -24,9 +24,7 @@ class DCGCNSettings(_Settings, tag="dcgcn", kw_only=True):
     question_graph: Literal["pruned", "complete"] = "pruned"
     spatial_classes: bool = False
     relatedness: bool = False
-    graph_residual: Literal["relu", "gated"] = "relu"
-    box_features: bool = False
-    feature_dropout: Share = 0.0
+    gated_graphs: bool = False
     answer_vectors: bool = False
     alignment: Literal["transformer", "literal"] = "transformer"
     alignment_levels: Count = 4

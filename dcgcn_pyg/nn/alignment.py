@@ -69,13 +69,15 @@ class RegionLevel(nn.Module):
         self.feed_forward = FeedForward(width, dropout)
 
     def forward(self, regions: Tensor, words: Tensor, layouts: Layouts, first: bool) -> Tensor:
-        if first:  # No question has touched the regions yet, so the questions about an image share this step.
-            regions = layouts.for_each_question(
-                self.among_regions(regions, regions, layouts.images, layouts.images)
-            )
-        else:
-            regions = self.among_regions(regions, regions, layouts.regions, layouts.regions)
-        return self.feed_forward(self.to_words(regions, words, layouts.regions, layouts.words_by_regions))
+        # Until the words first touch the regions, the questions about an image share all work on them.
+        own = layouts.images if first else layouts.regions
+        regions = self.among_regions(regions, regions, own, own)
+        query = self.to_words.query(regions)
+        if first:
+            regions, query = layouts.for_each_question(regions), layouts.for_each_question(query)
+        return self.feed_forward(
+            self.to_words(regions, words, layouts.regions, layouts.words_by_regions, query)
+        )
 
 
 class Attention(nn.Module):
@@ -88,8 +90,12 @@ class Attention(nn.Module):
         self.key = Linear(width, width, bias=False)  # Softmax would cancel a bias.
         self.dropout, self.norm = Dropout(dropout), nn.LayerNorm(width)
 
-    def forward(self, x: Tensor, context: Tensor, queries: Layout, keys: Layout) -> Tensor:
-        attended = attend(self.query(x), self.key(context), self.value(context), queries, keys, self.heads)
+    def forward(
+        self, x: Tensor, context: Tensor, queries: Layout, keys: Layout, query: Tensor | None = None
+    ) -> Tensor:
+        """`query` is `self.query(x)`, where the caller has it already."""
+        query = self.query(x) if query is None else query
+        attended = attend(query, self.key(context), self.value(context), queries, keys, self.heads)
         return self.norm(x + self.dropout(self.merge(attended)))
 
 

@@ -22,7 +22,9 @@ class GatedLayer(nn.Module):
 
 
 class GraphChannel(nn.ModuleList):
-    def __init__(self, width: int, layers: int, backend: str, edge_dim: int | None, gated: bool) -> None:
+    def __init__(
+        self, width: int, layers: int, edge_dim: int | None = None, *, backend: str, gated: bool
+    ) -> None:
         kind = GatedLayer if gated else DCGCNConv
         super().__init__(kind(width, edge_dim=edge_dim, backend=backend) for _ in range(layers))
 

@@ -5,22 +5,10 @@ import math
 import torch
 from torch import Tensor, nn
 
-from dcgcn_pyg.nn.layout import Layout
 from dcgcn_pyg.nn.linear import Linear
 
 SPATIAL_CLASSES = 11
 RELATEDNESS_WIDTH = 64
-BOX_FEATURES = 6
-
-
-def box_features(boxes: Tensor, layout: Layout) -> Tensor:
-    """Corners, width and height `[R, 6]`, from -1 to 1 across what the image's boxes `[R, 4]` reach."""
-    image = layout.sample_of_row
-    reach = boxes.new_ones(len(layout.counts), 2).scatter_reduce_(
-        0, image[:, None].expand(-1, 2), boxes[:, 2:], "amax"
-    )
-    corners = boxes / reach.index_select(0, image).repeat(1, 2)
-    return 2 * torch.cat([corners, corners[:, 2:] - corners[:, :2]], dim=1) - 1
 
 
 def spatial_classes(boxes: Tensor, edge_index: Tensor) -> Tensor:

@@ -37,7 +37,7 @@ def take_weights(model: VQAModel, vocabulary: Vocabulary, source: Run, note: Cal
     words = torch.tensor([word_rows.get(word, -1) for word in vocabulary.words])
     answers = torch.tensor([source.vocabulary.answer_id(answer) for answer in vocabulary.answers])
     rows = {f"{name}.weight": words for name, part in model.named_modules() if isinstance(part, nn.Embedding)}
-    rows |= {f"classifier.{name}": answers for name in model.classifier.state_dict() if "." not in name}
+    rows |= dict.fromkeys(("classifier.weight", "classifier.bias", "meanings.answer_vectors"), answers)
 
     for name, ours in model.state_dict().items():
         if name.startswith("mixin.") and name not in theirs:

@@ -11,7 +11,6 @@ from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.readers.glove import read_glove
 from dcgcn_pyg.data.batching import soft_targets
 from dcgcn_pyg.models.base import VQAModel
-from dcgcn_pyg.nn.answer_classifier import VectorClassifier
 from dcgcn_pyg.training.corpus import Corpus
 from dcgcn_pyg.training.run import Run
 from dcgcn_pyg.training.text_vectors import TextEncoder
@@ -35,8 +34,8 @@ def first_model(run: Run, corpus: Corpus, note: Callable[[str], None]) -> VQAMod
     model = run.new_model()
     if vectors:
         set_word_vectors(model, corpus, vectors)
-    if encoder and isinstance(model.classifier, VectorClassifier):
-        model.classifier.vectors.copy_(encoder.vectors(corpus.vocabulary.answers))
+    if encoder and getattr(config.model, "answer_vectors", False):
+        model.get_buffer("meanings.answer_vectors").copy_(encoder.vectors(corpus.vocabulary.answers))
     if config.optim.prior_bias:
         set_answer_prior(model, corpus)
     if config.data.standardize:

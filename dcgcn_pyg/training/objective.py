@@ -42,11 +42,11 @@ class DebiasedObjective(Objective):
     def forward(self, batch: VQABatch, rows: np.ndarray) -> Tensor:
         assert batch.target is not None
         assert self.model.mixin is not None
-        hidden = self.model.represent(batch)
+        logits, hidden = self.model.answer(batch)
         term, entropy = self.model.mixin(
             hidden, self.priors[to_device(self._kind_of_row[rows], hidden.device)]
         )
-        return self.model.losses(self.model.classifier(hidden) + term, batch.target) + self._penalty * entropy
+        return self.model.losses(logits + term, batch.target) + self._penalty * entropy
 
 
 def question_kinds(table: QuestionTable) -> np.ndarray:

@@ -3,23 +3,26 @@
 from typing import Any
 
 _ON_A_CPU = {
-    "model.hidden": 256,
+    "model.hidden": 128,
     "data.standardize": True,
-    "optim.epochs": 6,
+    "optim.epochs": 4,
+    "optim.lr": 1e-3,
     "optim.schedule": "linear",
     "optim.prior_bias": True,
 }
+_TWO_BLOCKS = {"model.image_layers": 2, "model.question_layers": 2, "model.alignment_levels": 2}
 _ONE_OF_A_THOUSAND = {"data.max_words": 26, "data.max_answers": 1000, "data.target": "consensus"}
 
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "dcgcn": {
         "paper": {},
-        "small": {
+        "small": {**_ON_A_CPU, **_TWO_BLOCKS},
+        "plus": {
             **_ON_A_CPU,
-            "model.image_layers": 2,
-            "model.question_layers": 2,
-            "model.alignment_levels": 2,
-            "optim.lr": 3e-4,
+            **_TWO_BLOCKS,
+            "model.gated_graphs": True,
+            "model.answer_vectors": True,
+            "data.text_encoder": "sentence-transformers/all-MiniLM-L6-v2",
         },
     },
     "hiecoatt": {
@@ -35,10 +38,9 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
         "small": {
             **_ON_A_CPU,
             **_ONE_OF_A_THOUSAND,
-            "model.word_width": 256,
+            "model.word_width": 128,
             "model.answer_hidden": 512,
             "model.dropout": 0.2,
-            "optim.lr": 1e-3,
         },
     },
     "butd": {
@@ -50,6 +52,6 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "optim.betas": (0.9, 0.999),
             "optim.max_gradient_norm": 0.25,
         },
-        "small": {**_ON_A_CPU, "model.answer_hidden": 512, "optim.lr": 1e-3},
+        "small": {**_ON_A_CPU, "model.hidden": 256, "model.answer_hidden": 512},
     },
 }

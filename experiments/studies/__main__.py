@@ -30,13 +30,13 @@ def run_study(args: argparse.Namespace, flags: list[str]) -> None:
 
     found, page = report.outcomes(sheets), args.out or args.runs / f"{args.study}.md"
     settings = shlex.join([*flags, *(f"--set={pair}" for pair in study.shared_settings.split())])
+    published = f" The published column is {study.published_on}: only its differences compare with ours."
     publish(
         page,
         study.title,
         f"Scored on the {len(table):,} questions of {args.data or f'split `{args.split}`'}, after "
         f"`dcgcn-train {settings}`. Brackets give 95% intervals from resampling images, which leave out the "
-        f"variation between seeds. The published column is {study.published_on}: only its differences "
-        "compare with ours.",
+        f"variation between seeds.{published if study.published_on else ''}",
         report.table(found),
         f"![Each row against the first]({page.with_suffix('.png').name})",
     )

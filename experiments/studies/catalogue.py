@@ -12,7 +12,7 @@ class Row(NamedTuple):
 
 class Study(NamedTuple):
     title: str
-    published_on: str
+    published_on: str | None
     shared_settings: str
     rows: tuple[Row, ...]
 
@@ -106,5 +106,43 @@ STUDIES = {
             Row("Uniform at the phrase level", "uniform_levels=phrase", -0.3),
             Row("Uniform at the question level", "uniform_levels=question", -1.7),
         ),
+    ),
+    "models": Study(
+        "The three models against the question alone",
+        None,
+        "",
+        (
+            Row("Question only", "question_only=true", is_headline=True),
+            Row("DC-GCN", "", is_headline=True),
+            Row("Co-Attention", "model=hiecoatt", is_headline=True),
+            Row("Bottom-Up and Top-Down", "model=butd", is_headline=True),
+        ),
+    ),
+    "plus": Study(
+        "The plus preset",
+        None,
+        "",
+        (
+            Row("plus", "preset=plus", is_headline=True),
+            Row("plus without graphs", "preset=plus image_layers=0 question_layers=0", is_headline=True),
+            Row("small", "preset=small", is_headline=True),
+        ),
+    ),
+    "plus-parts": Study(
+        "What each part of plus adds",
+        None,
+        "preset=plus",
+        (
+            Row("plus"),
+            Row("No gated graphs", "gated_graphs=false"),
+            Row("No answer vectors", "answer_vectors=false"),
+            Row("No text encoder at all", "answer_vectors=false text_encoder=null"),
+        ),
+    ),
+    "debiasing": Study(
+        "The learned-mixin loss",
+        None,
+        "",
+        (Row("Plain loss"), Row("Learned mixin", "learned_mixin=true")),
     ),
 }

@@ -54,7 +54,8 @@ def table(found: Sequence[Outcome]) -> str:
         ]
 
     header = ["", "accuracy", "each seed", *found[0].by_answer_type, "against the first row", "published"]
-    return markdown_table(header, map(cells, found))
+    end = None if any(outcome.row.published is not None for outcome in found) else -1
+    return markdown_table(header[:end], (cells(outcome)[:end] for outcome in found))
 
 
 def plot(title: str, found: Sequence[Outcome]) -> Figure:

@@ -1,8 +1,13 @@
 """PyG's samples hold what the files did, and our batches equal PyG's."""
 
+import math
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from torch_geometric.loader import DataLoader
 
 from dcgcn_preprocess.cache.reader import Cache
@@ -13,6 +18,7 @@ from dcgcn_pyg.data.batching import Batcher
 from dcgcn_pyg.data.loader import Loader
 from dcgcn_pyg.data.table import QuestionTable
 from dcgcn_pyg.data.vocabulary import Vocabulary
+from dcgcn_pyg.evaluation.predict import batches_by_image
 from tests.tiny_corpus import LONG, WIDTH
 
 CPU = torch.device("cpu")
@@ -102,3 +108,13 @@ def test_a_dropped_relation_drops_its_words(tiny_cache):
 def test_samples_without_tokens_name_the_transform(tiny_cache):
     with pytest.raises(ValueError, match="Encode"):
         VQABatch.from_pyg(VQADataset(tiny_cache, "train")[0])
+
+
+@given(images=st.lists(st.integers(1, 6), min_size=1, max_size=40), size=st.integers(1, 12))
+def test_evaluation_splits_an_image_s_questions_only_where_they_fill_a_batch(images, size):
+    images = np.array(images)
+    batches = batches_by_image(SimpleNamespace(image_of_row=images), size)
+    assert sorted(np.concatenate(batches)) == list(range(len(images)))
+    assert max(map(len, batches)) <= size
+    for image in set(images):
+        assert sum(image in images[rows] for rows in batches) == math.ceil((images == image).sum() / size)

@@ -42,7 +42,12 @@ def dense_dcgcn(weights, settings, data):
             own = {
                 key.removeprefix(prefix): value for key, value in weights.items() if key.startswith(prefix)
             }
-            x, _ = dense_layer(own, x, x, edges, edge_attr)
+            if settings.gated_graphs:
+                inner = {key.removeprefix("conv."): value for key, value in own.items()}
+                summed, _ = dense_layer(inner, x, x, edges, edge_attr, residual=False, relu=False)
+                x = norm(f"{prefix}norm", x + own["gate"] * summed)
+            else:
+                x, _ = dense_layer(own, x, x, edges, edge_attr)
         return x
 
     def attention(name, x, context):
@@ -92,7 +97,11 @@ def dense_dcgcn(weights, settings, data):
                 aligned = attention(f"{name}.among_regions", aligned, aligned)
                 aligned = feed_forward(f"{name}.feed_forward", attention(f"{name}.to_words", aligned, q))
         fused = fused + pool("pool_regions", aligned)
-    return linear("classifier", norm("norm", fused))
+    joint = norm("norm", fused)
+    if not settings.answer_vectors:
+        return linear("classifier", joint)
+    meant = weights["meanings.answer_vectors"] @ linear("meanings.to_vector", joint)
+    return linear("classifier", joint) + meant / math.sqrt(settings.word_width)
 
 
 def spatial_class(i, j):

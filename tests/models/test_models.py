@@ -35,6 +35,7 @@ MAIN_FORMS = [
     {},
     {"alignment": "literal"},
     {"image_graph": "complete", "question_graph": "complete", "spatial_classes": True, "relatedness": True},
+    {"gated_graphs": True, "answer_vectors": True},
     {"name": "hiecoatt"},
     {"name": "hiecoatt", "coattention": "parallel"},
     {"name": "butd"},
@@ -67,7 +68,8 @@ variants = pytest.mark.parametrize("variant", VARIANTS, ids=str)
 def tiny_model(name="dcgcn", **variant):
     chosen = msgspec.convert(TINY[name] | variant | {"name": name}, ModelSettings)
     model = randomised(build_model(chosen, WORDS, ANSWERS, WIDTH)).double().eval()
-    model.feature_mean.normal_()
+    for buffer in model.buffers():
+        buffer.normal_()
     model.feature_scale.uniform_(0.5, 2)
     return model
 

@@ -4,7 +4,7 @@ import torch
 
 
 def dense_layer(
-    weights, x_source, x_target, edge_index, edge_attr=None, *, heads=1, slope=0.0, residual=True
+    weights, x_source, x_target, edge_index, edge_attr=None, *, heads=1, slope=0.0, residual=True, relu=True
 ):
     """One target at a time, on the concatenation `[h_i, h_j]` as in the paper. Returns output and alpha."""
     w_a = torch.cat([weights["lin_target.weight"], weights["lin_source.weight"]], dim=1)
@@ -25,7 +25,7 @@ def dense_layer(
     out = torch.stack(rows)
     if residual:
         out = out + (x_target @ weights["lin_root.weight"].T if "lin_root.weight" in weights else x_target)
-    return out.relu(), alpha
+    return out.relu() if relu else out, alpha
 
 
 def assert_matches_paper(conv, x, edge_index, edge_attr=None, tolerance=1e-4):

@@ -21,7 +21,7 @@ class FeatureSet:
             raise InputError(place, f"holds {len(self.store_of):,} of its {entry.images:,} images", REPAIR)
 
     def record(self, image_id: str) -> memoryview:
-        return self.store_of[image_id].get_checking_once(image_id.encode())
+        return self.store_of[image_id].get_remembering(image_id.encode())
 
     def read(self, image_ids: Iterable[str], allocate: Allocator | None = None) -> PackedImages:
         return pack_images([self.record(image_id) for image_id in image_ids], self.recipe.width, allocate)

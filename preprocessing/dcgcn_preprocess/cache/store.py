@@ -46,7 +46,7 @@ class Store:
         self.path = folder / entry.name / DATA_FILE
         self._environment: lmdb.Environment | None = None
         self._process = os.getpid()
-        self._found_intact: set[bytes] = set()
+        self._remembered: dict[bytes, memoryview] = {}
         pin(self.path, self)
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -61,16 +61,18 @@ class Store:
             raise InputError(self.path, f"is truncated: {size:,} of {self.entry.bytes:,} bytes", REPAIR)
 
     def get(self, key: bytes) -> memoryview:
-        return self._checked(key, self._value(key))
+        try:
+            with self._begin() as transaction:
+                value = transaction.get(key)
+        except lmdb.Error as error:
+            raise self._unreadable(error) from error
+        return self._checked(key, value)
 
-    def get_checking_once(self, key: bytes) -> memoryview:
-        """As `get`, but a record's checksum is tested only the first time."""
-        value = self._value(key)
-        if value is not None and key in self._found_intact:
-            return memoryview(value)[:-CHECKSUM_BYTES]
-        payload = self._checked(key, value)
-        self._found_intact.add(key)
-        return payload
+    def get_remembering(self, key: bytes) -> memoryview:
+        """As `get`, for what is read many times: only the first pays for the search and the checksum."""
+        if self._process != os.getpid() or key not in self._remembered:
+            self._remembered[key] = self.get(key)
+        return self._remembered[key]
 
     def keys(self) -> list[bytes]:
         """From the list beside the store, if that is whole: a walk reads a page of the disk for each key."""
@@ -98,15 +100,9 @@ class Store:
         except lmdb.Error as error:
             raise self._unreadable(error) from error
 
-    def _value(self, key: bytes) -> bytes | memoryview | None:
-        try:
-            with self._begin() as transaction:
-                return transaction.get(key)
-        except lmdb.Error as error:
-            raise self._unreadable(error) from error
-
     def _begin(self) -> "lmdb.Transaction":
         if self._environment is not None and self._process != os.getpid():
+            self._remembered.clear()
             self._environment.close()  # The parent's, inherited through fork.
             self._environment = None
         if self._environment is None:

@@ -8,8 +8,7 @@ if TYPE_CHECKING:
 
 # By name, so that listing them imports neither torch nor transformers.
 EXTRACTORS = {
-    "siglip": "described_boxes.SiglipExtractor",
-    "dinov2": "described_boxes.DinoExtractor",
+    "siglip": "siglip.SiglipExtractor",
     "detr": "detr.DetrExtractor",
     "grid": "grid.GridExtractor",
 }

@@ -50,5 +50,5 @@ def add_images(
         )
     from dcgcn_preprocess.ingest.photos import add_photos  # Imports torch, which feature files do not need.
 
-    extractor = load_extractor(options.extractor or "detr", options.device, options.size, options.regions)
+    extractor = load_extractor(options.extractor or "siglip", options.device, options.size, options.regions)
     return add_photos(writer, options.features, photos, extractor, job)

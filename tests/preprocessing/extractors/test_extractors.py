@@ -42,15 +42,19 @@ def tiny_resnet_config():
 
 def untrained(name, device):
     """The same small random network on every call."""
-    from transformers import DetrConfig, DetrForObjectDetection, ResNetModel
+    import transformers as hub
 
+    extractor = load_extractor(name, device, 64, None if name == "grid" else 4)
     torch.manual_seed(0)
     if name == "grid":
-        network = ResNetModel(tiny_resnet_config())
-    else:
+        network = hub.ResNetModel(tiny_resnet_config())
+    elif name == "detr":
         sizes = {"d_model": 32, "encoder_layers": 1, "decoder_layers": 1, "num_queries": 3}
-        network = DetrForObjectDetection(DetrConfig(backbone_config=tiny_resnet_config(), **sizes))
-    extractor = load_extractor(name, device, 64, 4 if name == "detr" else None)
+        network = hub.DetrForObjectDetection(hub.DetrConfig(backbone_config=tiny_resnet_config(), **sizes))
+    else:
+        sizes = {"hidden_size": 32, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+        network = hub.SiglipVisionModel(hub.SiglipVisionConfig(**sizes))
+        extractor.detector = untrained("detr", device)
     extractor.load = lambda: network
     return extractor
 
@@ -112,8 +116,20 @@ def test_the_grid_is_the_plain_network_s_map_row_by_row(tmp_path, monkeypatch):
     assert stored.edge_index.shape == (2, 0)
 
 
+def test_a_box_gets_what_siglip_s_head_makes_of_its_patches(monkeypatch):
+    monkeypatch.setattr(base, "has_bfloat16", lambda device: False)
+    extractor, photo = untrained("siglip", "cpu"), disc((224, 224), [10, 60, 100, 150])
+    extractor.detector.regions = lambda pixels: (None, torch.tensor([[[0, 0.5, 0.5, 1], [0, 0, 1, 1]]]))
+    ((features, _),) = extractor.extract([photo])
+    with torch.no_grad():
+        plain = extractor.load()(torch.tensor(np.asarray(photo) / 127.5 - 1).float().permute(2, 0, 1)[None])
+        lower_left = plain.last_hidden_state.unflatten(1, (14, 14))[:, 7:, :7].flatten(1, 2)
+        expected = torch.cat([extractor.load().head(lower_left), plain.pooler_output])
+    np.testing.assert_allclose(features, expected, atol=1e-4)
+
+
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-@pytest.mark.parametrize("name", ["detr", "grid"])
+@pytest.mark.parametrize("name", ["siglip", "detr", "grid"])
 def test_a_batch_on_the_device_matches_single_photos_in_float32(name, device, monkeypatch):
     photos = [disc((64, 64), [0, 0, 40, 40]), disc((64, 64), [20, 30, 64, 64])]
     found = untrained(name, device).extract(photos)
@@ -148,7 +164,8 @@ def test_weights_that_are_not_all_there_are_refused(tmp_path, monkeypatch, fault
 @pytest.mark.parametrize(
     ("flags", "expected"),
     [
-        ([], f"comes from detr (width 2048, model {detr.MODEL}, size 320, regions 16)"),
+        ([], "comes from siglip (width 768"),
+        (["--extractor", "detr"], f"comes from detr (width 2048, model {detr.MODEL}, size 320, regions 16)"),
         (["--regions", "102"], "--regions: DETR gives 100 boxes"),
         (["--extractor", "grid", "--regions", "9"], "--regions: does not apply to a grid"),
     ],

@@ -1,0 +1,60 @@
+"""DETR's boxes, described by SigLIP."""
+
+import math
+from typing import Any
+
+from torch import Tensor, nn
+from torch.nn.functional import interpolate, linear, scaled_dot_product_attention
+
+from dcgcn_preprocess.cache.manifest import FeatureRecipe
+from dcgcn_preprocess.extractors.base import IMAGENET_MEAN, IMAGENET_STD, Extractor
+from dcgcn_preprocess.extractors.detr import DetrExtractor
+from dcgcn_preprocess.extractors.pooling import covered_shares
+from dcgcn_preprocess.pretrained import load_pretrained
+
+MODEL = "google/siglip-base-patch16-224"
+SIDE = 224  # SigLIP was trained on photos squashed to this square.
+
+
+class SiglipExtractor(Extractor):
+    """SigLIP's own pooling head, looking only inside the box. The whole photo gets its usual embedding."""
+
+    def __init__(self, device: str, size: int | None, regions: int | None) -> None:
+        super().__init__(device)
+        self.detector = DetrExtractor(device, size, regions)
+        self.recipe = FeatureRecipe("siglip", 768, self.detector.recipe.settings | {"backbone": MODEL})
+
+    def input_shape(self, size: tuple[int, int]) -> tuple[int, int]:
+        return self.detector.input_shape(size)
+
+    def load(self) -> nn.Module:
+        from transformers import SiglipVisionModel
+
+        return load_pretrained(SiglipVisionModel, MODEL)
+
+    def rounded_layers(self, network: Any) -> list[nn.Module]:
+        return [layer for layer in network.encoder.modules() if isinstance(layer, nn.Linear)]
+
+    def regions(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        _, boxes = self.detector.regions(pixels)
+        square = interpolate(pixels, (SIDE, SIDE), mode="bicubic", antialias=True)
+        mean, deviation = (pixels.new_tensor(each).view(3, 1, 1) for each in (IMAGENET_MEAN, IMAGENET_STD))
+        with self.mixed_precision():
+            patches = self.network.embeddings(2 * (square * deviation + mean) - 1)
+            tokens = self.network.post_layernorm(self.network.encoder(patches).last_hidden_state)
+        return self._pooled(tokens.float(), boxes), boxes
+
+    def _pooled(self, tokens: Tensor, boxes: Tensor) -> Tensor:
+        """`[B, patches, C]` and fractional boxes `[B, n, 4]` to `[B, n, C]`."""
+        head, side = self.network.head, math.isqrt(tokens.size(1))
+        attention = head.attention
+        projections = attention.in_proj_weight.chunk(3), attention.in_proj_bias.chunk(3)
+        query, key, value = (
+            linear(rows, weight, bias).unflatten(2, (attention.num_heads, -1)).transpose(1, 2)
+            for rows, weight, bias in zip((head.probe, tokens, tokens), *projections, strict=True)
+        )
+        queries = query.expand(len(tokens), -1, boxes.size(1), -1)
+        inside = covered_shares(boxes, side, side).log()[:, None]
+        seen = scaled_dot_product_attention(queries, key, value, inside)
+        pooled = attention.out_proj(seen.transpose(1, 2).flatten(2))
+        return pooled + head.mlp(head.layernorm(pooled))
