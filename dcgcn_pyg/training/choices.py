@@ -69,7 +69,7 @@ def from_file(path: Path) -> list[Choice]:
         raise InputError(
             path, f"cannot be read ({' '.join(str(error).split())})", "Mend it there."
         ) from error
-    if not isinstance(document, dict):
+    if not (isinstance(document, dict) and document):
         raise InputError(path, "holds no settings", "Give sections of settings, as in a run's config.json.")
     return [Choice(key, value, f"{path}, {key}") for key, value in _flat(document).items()]
 

@@ -99,6 +99,7 @@ def test_a_wrong_setting_is_named(assignments, message):
     [
         ("s.toml", "[model\n", "line 1"),
         ("s.yaml", "- 1\n", "holds no settings"),
+        ("s.toml", "", "holds no settings"),
         ("s.yaml", "seed: !!python/name:os.getpid\n", "cannot be read"),
         ("s.json", '{"model": {"width": 3}}', "model.width"),
         ("s.ini", "seed=1", "no known format"),
