@@ -26,10 +26,9 @@ results = Console(markup=False, highlight=False, emoji=False)
 
 
 def plain(text: object) -> str:
-    """With control characters spelled out, so that a file's content cannot drive the terminal."""
-    return re.sub(
-        r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], str(text)
-    )
+    """Spells out what the output cannot encode, and control characters, which would drive the terminal."""
+    tame = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], str(text))
+    return tame.encode(results.encoding, "backslashreplace").decode(results.encoding)
 
 
 def say(message: object, style: str = "") -> None:
@@ -56,7 +55,8 @@ class _Amounts(ProgressColumn):
         spell = (lambda size: filesize.decimal(int(size))) if unit == "bytes" else "{:,.0f}".format
         total = "" if task.total is None else f"/{spell(task.total)}"
         name = "" if unit == "bytes" else f" {unit}"
-        return Text(f"{spell(task.completed)}{total}{name}, {spell(speed)}/s {task.fields.get('detail', '')}")
+        rate = f"{speed:.2g}" if name and speed < 10 else spell(speed)
+        return Text(f"{spell(task.completed)}{total}{name}, {rate}/s {task.fields.get('detail', '')}")
 
 
 class Bars(Progress):

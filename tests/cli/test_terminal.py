@@ -1,0 +1,25 @@
+import io
+from contextlib import redirect_stdout
+
+import pytest
+
+from dcgcn_pyg.cli.terminal import Bars, print_table
+
+
+@pytest.mark.parametrize(("encoding", "shown"), [("utf-8", "café"), ("ascii", r"caf\xe9")])
+def test_a_table_spells_out_what_cannot_be_printed(encoding, shown):
+    with redirect_stdout(io.TextIOWrapper(io.BytesIO(), encoding)) as output:
+        print_table(["answer"], [["café\x1b\udc80"]])
+    output.seek(0)
+    assert shown + r"\x1b\udc80" in output.read()
+
+
+@pytest.mark.parametrize(("photos", "rate"), [(4, "0.4/s"), (14, "1.4/s"), (12_340, "1,234/s")])
+def test_a_slow_rate_keeps_its_decimals(photos, rate, monkeypatch, capsys):
+    monkeypatch.setattr("dcgcn_pyg.cli.terminal.LOG_SECONDS", -1)
+    bars = Bars()
+    task = bars.add_task("extracting", total=20_000, unit="photos")
+    for seconds, done in (0, 0), (10, photos):
+        bars.get_time = lambda now=seconds: now
+        bars.advance(task, done)
+    assert f"photos, {rate}" in capsys.readouterr().err
