@@ -24,7 +24,7 @@ def tree(axes: Axes, shown: "Explanation", attention: Attention) -> None:
     """An arc runs from a head to its dependent, and is shaded by the head's attention to that dependent."""
     words = [label(word, MOST_LETTERS) for word in shown.words]
     widths = np.array([max(len(word), 6) + 1 for word in words])
-    places, size = widths.cumsum() - widths / 2, min(11, 800 / widths.sum())
+    places, size = widths.cumsum() - widths / 2, min(11, 720 / widths.sum())
     for place, text in zip(places, words, strict=True):
         axes.text(place, -0.1, text, ha="center", va="top", size=size)
 
