@@ -122,4 +122,4 @@ def _guided(shown: "Explanation", attention: Attention, sheet: FigureBase) -> No
     rows = math.ceil(len(shown.words) / WORDS_A_ROW)
     for number, (word, weights) in enumerate(zip(shown.words, regions_by_word(attention), strict=True), 1):
         axes = sheet.add_subplot(rows, WORDS_A_ROW, number, title=label(word, text_plots.MOST_LETTERS))
-        image_plots.spotlight(axes, shown, weights)
+        image_plots.spotlight(axes, shown, weights, line_width=0.8)

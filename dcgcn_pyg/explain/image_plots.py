@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from dcgcn_pyg.explain.explanation import Explanation
 
 LONGEST_SIDE = 720
-MOST_EDGES = 60
+DRAWN_EDGES = 20, 60  # one a region, within these bounds
 MOST_NUMBERED_REGIONS = 40
 OUTLINED = 3
 DIMMEST = 0.18
@@ -35,7 +35,7 @@ def image_graph(axes: Axes, shown: "Explanation", attention: Attention) -> None:
     assert attention.edge_index is not None
     sources, targets = attention.edge_index
     weights = attention.weights[targets, sources]
-    strongest = weights.argsort(kind="stable")[-MOST_EDGES:]
+    strongest = weights.argsort(kind="stable")[-np.clip(len(shown.boxes), *DRAWN_EDGES) :]
     _show(axes, shown, 0.4 * 255 + 0.6 * np.asarray(backdrop(shown)))
     is_crowded = len(shown.boxes) > MOST_NUMBERED_REGIONS
     _outline(axes, shown.boxes, INK, 0.6, 0.2 if is_crowded else 0.5)
@@ -45,7 +45,7 @@ def image_graph(axes: Axes, shown: "Explanation", attention: Attention) -> None:
         style: dict[str, Any] = {
             "color": ACCENT,
             "alpha": 0.15 + 0.85 * strength,
-            "linewidth": 0.4 + 1.8 * strength,
+            "linewidth": 0.3 + 0.9 * strength,
         }
         ends = centres[sources[edge]], centres[targets[edge]]
         axes.add_patch(
@@ -57,13 +57,19 @@ def image_graph(axes: Axes, shown: "Explanation", attention: Attention) -> None:
     halo = [withStroke(linewidth=2, foreground="white")]
     for number, centre in enumerate([] if is_crowded else centres):
         axes.annotate(str(number), centre, (3, 3), textcoords="offset points", size=7, path_effects=halo)
-    drawn = f"the strongest {MOST_EDGES} of " if len(weights) > MOST_EDGES else ""
+    drawn = f"the strongest {len(strongest)} of " if len(weights) > len(strongest) else ""
     largest = f"; the darkest weighs {weights.max():.2f}" if len(weights) else ""
     axes.set_xlabel(f"{len(centres):,} regions, {drawn}{len(weights):,} edges{largest}")
 
 
-def spotlight(axes: Axes, shown: "Explanation", weights: np.ndarray) -> None:
+def brightness(weights: np.ndarray) -> np.ndarray:
+    """From 0 for the least weight to 1 for the most, or the whole photo's box would light everything."""
+    return (weights - weights.min()) / np.ptp(weights) if np.ptp(weights) else np.sign(weights)
+
+
+def spotlight(axes: Axes, shown: "Explanation", weights: np.ndarray, line_width: float = 2) -> None:
     """A pixel is as bright as the heaviest box over it. `weights` is `[regions]`."""
+    weights = brightness(weights)
     pixels = np.asarray(backdrop(shown))
     light, scale = np.zeros(pixels.shape[:2]), pixels.shape[1] / shown.image_size[0]
     corners, order = (
@@ -71,11 +77,11 @@ def spotlight(axes: Axes, shown: "Explanation", weights: np.ndarray) -> None:
         weights.argsort(kind="stable"),
     )
     for (x1, y1, x2, y2), weight in zip(corners[order], weights[order], strict=True):
-        light[y1:y2, x1:x2] = weight / max(weights.max(), 1e-30)
+        light[y1:y2, x1:x2] = weight
     _show(axes, shown, pixels * (DIMMEST + (1 - DIMMEST) * light[..., None]))
     if np.ptp(weights):
         heaviest = order[-OUTLINED:]
-        _outline(axes, shown.boxes[heaviest], ACCENT, 2 * weights[heaviest] / weights.max(), 1)
+        _outline(axes, shown.boxes[heaviest], ACCENT, line_width * weights[heaviest], 1)
 
 
 def _show(axes: Axes, shown: "Explanation", pixels: np.ndarray) -> None:

@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
 from dcgcn_pyg.explain.figures import TITLES, panels, regions_by_word
-from dcgcn_pyg.explain.image_plots import DIMMEST, backdrop
+from dcgcn_pyg.explain.image_plots import DIMMEST, backdrop, brightness
 from dcgcn_pyg.explain.sheets import PAGE_DPI, encoded
 
 if TYPE_CHECKING:
@@ -38,7 +38,9 @@ def explanation_page(shown: "Explanation") -> str:
         if panel.kind not in ("answers", "guided"):  # The page has its own of these.
             pictures[panel.kind][panel.choice] = embedded(panel.figure(titled=False))
     guided = {
-        f"level {attention.level}": regions_by_word(attention).astype(float).round(4).tolist()
+        f"level {attention.level}": [
+            brightness(weights).astype(float).round(3).tolist() for weights in regions_by_word(attention)
+        ]
         for attention in shown.attention
         if attention.rows not in (None, attention.columns)
     }

@@ -68,11 +68,19 @@ def test_the_paper_s_depth_with_100_regions_on_a_noisy_photo_stays_under_2_mb(ti
     assert set(re.findall(r'(?:src|href)="(.{5})', page)) == {"data:"}
 
 
+def test_the_whole_photo_s_box_does_not_light_everything(shown):
+    boxes = np.float32([[0, 0, 320, 480], [0, 0, 640, 480]])
+    attention = [Attention("pooling", "1", None, "regions", np.float32([0.55, 0.45]))]
+    figure = replace(shown, boxes=boxes, attention=attention).figure("focus-pooling")
+    left, right = np.array_split(figure.axes[0].images[0].get_array(), 2, axis=1)
+    assert left.mean() > 5 * right.mean()
+
+
 def test_pointing_at_a_word_lights_up_its_regions(browser, shown, tmp_path):
-    halves, alone = np.float32([[0, 0, 320, 480], [320, 0, 640, 480]]), np.eye(2)
+    halves, leaning = np.float32([[0, 0, 320, 480], [320, 0, 640, 480]]), 0.45 + 0.1 * np.eye(2)
     attention = [
         Attention("alignment", str(level), "regions", "words", weights)
-        for level, weights in enumerate((alone[::-1], alone))
+        for level, weights in enumerate((leaning[::-1], leaning))
     ]
     replace(shown, words=["left", "right"], boxes=halves, attention=attention).save(tmp_path / "page.html")
     visit(browser, tmp_path / "page.html")
