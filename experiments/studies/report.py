@@ -43,7 +43,7 @@ def outcomes(sheets: dict[Row, list[Sheet]]) -> list[Outcome]:
 
 def table(found: Sequence[Outcome]) -> str:
     def cells(outcome: Outcome) -> list[str]:
-        change = "{:+.1f} ({:+.1f} to {:+.1f}), p = {:.3f}".format(*outcome.change)
+        change = "{:+.1f} ({:+.1f} to {:+.1f}), p = {:.4f}".format(*outcome.change)
         return [
             outcome.row.name,
             "{:.1f} ({:.1f} to {:.1f})".format(*outcome.accuracy),
