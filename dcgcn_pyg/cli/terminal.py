@@ -55,7 +55,7 @@ class _Amounts(ProgressColumn):
         spell = (lambda size: filesize.decimal(int(size))) if unit == "bytes" else "{:,.0f}".format
         total = "" if task.total is None else f"/{spell(task.total)}"
         name = "" if unit == "bytes" else f" {unit}"
-        rate = f"{speed:.2g}" if name and speed < 10 else spell(speed)
+        rate = f"{round(speed, 2):g}" if name and speed < 10 else spell(speed)
         return Text(f"{spell(task.completed)}{total}{name}, {rate}/s {task.fields.get('detail', '')}")
 
 

@@ -14,7 +14,9 @@ def test_a_table_spells_out_what_cannot_be_printed(encoding, shown):
     assert shown + r"\x1b\udc80" in output.read()
 
 
-@pytest.mark.parametrize(("photos", "rate"), [(4, "0.4/s"), (14, "1.4/s"), (12_340, "1,234/s")])
+@pytest.mark.parametrize(
+    ("photos", "rate"), [(4, "0.4/s"), (14, "1.4/s"), (99.7, "9.97/s"), (12_340, "1,234/s")]
+)
 def test_a_slow_rate_keeps_its_decimals(photos, rate, monkeypatch, capsys):
     monkeypatch.setattr("dcgcn_pyg.cli.terminal.LOG_SECONDS", -1)
     bars = Bars()
