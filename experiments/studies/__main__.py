@@ -9,6 +9,7 @@ from dcgcn_preprocess.cache.reader import Cache
 from dcgcn_preprocess.errors import InputError
 from dcgcn_pyg.cli.command import clean_exit, new_parser
 from dcgcn_pyg.data.table import QuestionTable
+from dcgcn_pyg.evaluation.wups import wordnet_similarity
 from experiments.reporting import publish
 from experiments.studies import report
 from experiments.studies.catalogue import STUDIES
@@ -18,25 +19,27 @@ NAME = "python -m experiments.studies"
 
 
 def run_study(args: argparse.Namespace, flags: list[str]) -> None:
-    study, bench = STUDIES[args.study], Bench(args.cache, args.runs, args.split, flags)
+    study = STUDIES[args.study]
+    flags = [*(f"--set={pair}" for pair in study.shared_settings.split()), *flags]  # A later --set wins.
+    bench = Bench(args.cache, args.runs, args.split, flags)
+    similarity = wordnet_similarity(args.wups) if args.wups else None
     table = QuestionTable.read(Cache(args.cache).split(args.split), max_words=1)
     if not table.answers.counts.any():
         raise InputError(args.cache, f"split {args.split!r} has no answers", "Choose another --split.")
     sheets = {}
     for row in study.rows:
         seeds = range(args.seeds if row.is_headline else args.other_seeds)
-        answers = [bench.answers(f"{study.shared_settings} {row.settings}", seed) for seed in seeds]
+        answers = [bench.answers(row.settings, seed) for seed in seeds]
         sheets[row] = [table.sheet([given[str(id)] for id in table.question_ids]) for given in answers]
 
-    found, page = report.outcomes(sheets), args.out or args.runs / f"{args.study}.md"
-    settings = shlex.join([*flags, *(f"--set={pair}" for pair in study.shared_settings.split())])
+    found, page = report.outcomes(sheets, similarity), args.out or args.runs / f"{args.study}.md"
     published = f" The published column is {study.published_on}: only its differences compare with ours."
     publish(
         page,
         study.title,
         f"Scored on the {len(table):,} questions of {args.data or f'split `{args.split}`'}, after "
-        f"`dcgcn-train {settings}`. Brackets give 95% intervals from resampling images, which leave out the "
-        f"variation between seeds.{published if study.published_on else ''}",
+        f"`dcgcn-train {shlex.join(flags)}`. Brackets give 95% intervals from resampling images, which leave "
+        f"out the variation between seeds.{published if study.published_on else ''}",
         report.table(found),
         f"![Each row against the first]({page.with_suffix('.png').name})",
     )
@@ -56,6 +59,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         "--seeds", type=int, default=3, metavar="N", help="for the headline rows (default: 3)"
     )
     parser.add_argument("--other-seeds", type=int, default=1, metavar="N", help="for the rest (default: 1)")
+    parser.add_argument("--wups", type=Path, metavar="DIR", help="WordNet's folder, to report WUPS too")
     parser.add_argument("--data", metavar="TEXT", help="what the page calls the scored questions")
     parser.add_argument("--out", type=Path, metavar="PAGE.md", help="default: in the folder of runs")
     args, flags = parser.parse_known_args(argv)

@@ -116,6 +116,7 @@ STUDIES = {
             Row("DC-GCN", "", is_headline=True),
             Row("Co-Attention", "model=hiecoatt", is_headline=True),
             Row("Bottom-Up and Top-Down", "model=butd", is_headline=True),
+            Row("DC-GCN, plus", "preset=plus", is_headline=True),
         ),
     ),
     "plus": Study(

@@ -1,6 +1,7 @@
 """A study's table and plot."""
 
 from collections.abc import Sequence
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from matplotlib.figure import Figure
 
 from dcgcn_pyg.evaluation.resampling import Estimate, estimate, question_scores
 from dcgcn_pyg.evaluation.sheet import Sheet
+from dcgcn_pyg.evaluation.wups import THRESHOLDS, Similarity, wups_report
 from experiments.reporting import markdown_table
 from experiments.studies.catalogue import Row
 
@@ -16,11 +18,11 @@ class Outcome(NamedTuple):
     row: Row
     by_seed: np.ndarray
     accuracy: Estimate
-    by_answer_type: dict[str, float]
+    details: dict[str, float]  # each answer type's accuracy, then WUPS
     change: Estimate  # from the first row
 
 
-def outcomes(sheets: dict[Row, list[Sheet]]) -> list[Outcome]:
+def outcomes(sheets: dict[Row, list[Sheet]], similarity: Similarity | None) -> list[Outcome]:
     """A question's score is its mean over the row's seeds."""
     first = next(iter(sheets.values()))[0]
     image_ids = question_scores(first, "2021")[1]
@@ -34,11 +36,17 @@ def outcomes(sheets: dict[Row, list[Sheet]]) -> list[Outcome]:
             row,
             values.mean(axis=1),
             estimate(values.mean(axis=0), image_ids),
-            {kind: values[:, types == kind].mean() for kind in np.unique(types[types != ""])},
+            {kind: values[:, types == kind].mean() for kind in np.unique(types[types != ""])}
+            | (_mean_wups(sheets[row], similarity) if similarity else {}),
             estimate(values.mean(axis=0) - baseline, image_ids),
         )
         for row, values in scores.items()
     ]
+
+
+def _mean_wups(seeds: Sequence[Sheet], similarity: Similarity) -> dict[str, float]:
+    reports = [wups_report(sheet, similarity) for sheet in seeds]
+    return {f"WUPS {level}": fmean(each[f"wups_{level}"] for each in reports) for level in THRESHOLDS}
 
 
 def table(found: Sequence[Outcome]) -> str:
@@ -48,12 +56,12 @@ def table(found: Sequence[Outcome]) -> str:
             outcome.row.name,
             "{:.1f} ({:.1f} to {:.1f})".format(*outcome.accuracy),
             ", ".join(f"{score:.1f}" for score in outcome.by_seed),
-            *(f"{score:.1f}" for score in outcome.by_answer_type.values()),
+            *(f"{score:.1f}" for score in outcome.details.values()),
             "" if outcome is found[0] else change,
             "" if outcome.row.published is None else f"{outcome.row.published:g}",
         ]
 
-    header = ["", "accuracy", "each seed", *found[0].by_answer_type, "against the first row", "published"]
+    header = ["", "accuracy", "each seed", *found[0].details, "against the first row", "published"]
     end = None if any(outcome.row.published is not None for outcome in found) else -1
     return markdown_table(header[:end], (cells(outcome)[:end] for outcome in found))
 

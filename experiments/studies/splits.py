@@ -1,4 +1,4 @@
-"""Add to a cache the splits that the studies derive from its `train` and `val`."""
+"""Add to a cache the splits that the studies derive from its `train`, and from its `val` if it has one."""
 
 import argparse
 from collections import Counter, defaultdict
@@ -67,8 +67,12 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--cache", type=Path, required=True, metavar="DIR")
     folder = parser.parse_args(argv).cache
     with clean_exit(), TemporaryDirectory() as scratch:
-        train, val = (list(Cache(folder).split(name)) for name in ("train", "val"))
-        for name, records in (held_out(train) | changed_priors(train, val)).items():
+        cache = Cache(folder)
+        train = list(cache.split("train"))
+        derived = held_out(train)
+        if "val" in cache.manifest.splits:
+            derived |= changed_priors(train, list(cache.split("val")))
+        for name, records in derived.items():
             file = Path(scratch) / f"{name}.jsonl"
             file.write_bytes(msgspec.json.Encoder().encode_lines(map(_as_line, records)))
             preprocess(["questions", str(file), "--split", name, "--cache", str(folder)])

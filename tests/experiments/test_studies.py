@@ -4,10 +4,13 @@ import pytest
 
 from dcgcn_preprocess.cache.question_records import QuestionRecord
 from dcgcn_pyg.cli import evaluate, train
+from dcgcn_pyg.evaluation.accuracy import Reference
+from dcgcn_pyg.evaluation.sheet import Sheet
 from dcgcn_pyg.training.choices import from_assignment, new_config
-from experiments.studies import runs, splits
+from dcgcn_pyg.training.run import Run
+from experiments.studies import report, runs, splits
 from experiments.studies.__main__ import main
-from experiments.studies.catalogue import STUDIES
+from experiments.studies.catalogue import STUDIES, Row
 from tests.commands import call, scored
 
 
@@ -29,8 +32,10 @@ def test_a_study_reports_its_runs_and_repeats_none(tiny_cache, tmp_path, monkeyp
 
     monkeypatch.setattr(runs, "run_command", in_this_process)
     flags = ["--cache", tiny_cache, "--runs", tmp_path, "--seeds", 2, "--epochs", 1, "--set=hidden=8"]
+    flags.append("--set=batch_size=48")  # over the study's own
     assert call(main, ["dcgcn-channels", *flags]).status == 0
     assert commands.count("dcgcn-train") == 7
+    assert {Run.open(run).config.optim.batch_size for run in tmp_path.glob("dcgcn-*/")} == {48}
     page = (tmp_path / "dcgcn-channels.md").read_text()
     rows = [[cell.strip() for cell in line.split("|")] for line in page.splitlines() if line.startswith("| ")]
     assert [row[-2] for row in rows[:5]] == ["published", "---", "66.57", "65.52", "66.15"]
@@ -44,6 +49,13 @@ def test_a_study_reports_its_runs_and_repeats_none(tiny_cache, tmp_path, monkeyp
     assert call(main, ["dcgcn-channels", *flags]).status == 0
     assert commands.count("dcgcn-train") == 7
     assert (tmp_path / "dcgcn-channels.md").read_text() == page
+
+
+def test_wups_is_the_mean_over_seeds():
+    truth = [Reference(["cat"])] * 2
+    seeds = [Sheet([1, 2], ["a", "b"], answers, truth) for answers in (["cat", "dog"], ["dog", "dog"])]
+    (outcome,) = report.outcomes({Row("any"): seeds}, similarity=lambda first, second: 0.8)
+    assert outcome.details == pytest.approx({"WUPS 0.9": (100 + 3 * 8) / 4, "WUPS 0.0": (100 + 3 * 80) / 4})
 
 
 def test_the_derived_splits():
