@@ -32,6 +32,8 @@ class BUTD(VQAModel):
         self.head = nn.Sequential(
             Linear(hidden, chosen.answer_hidden), Dropout(chosen.answer_dropout, relu=True)
         )
+        if chosen.layer_norm:
+            self.head.append(nn.LayerNorm(chosen.answer_hidden))
         self.classifier = Linear(chosen.answer_hidden, num_answers)
 
     def answer(self, batch: VQABatch) -> tuple[Tensor, Tensor]:

@@ -60,6 +60,7 @@ class BUTDSettings(_Settings, tag="butd", kw_only=True):
     answer_hidden: Positive = 2048
     dropout: Share = 0.2
     answer_dropout: Share = 0.5
+    layer_norm: bool = False
 
 
 ModelSettings = DCGCNSettings | HieCoAttSettings | BUTDSettings

@@ -39,8 +39,9 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             **_ON_A_CPU,
             **_ONE_OF_A_THOUSAND,
             "model.word_width": 128,
-            "model.answer_hidden": 512,
-            "model.dropout": 0.2,
+            "model.answer_hidden": 256,
+            "model.dropout": 0.1,
+            "optim.lr": 2e-3,
         },
     },
     "butd": {
@@ -52,6 +53,14 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "optim.betas": (0.9, 0.999),
             "optim.max_gradient_norm": 0.25,
         },
-        "small": {**_ON_A_CPU, "model.hidden": 256, "model.answer_hidden": 512},
+        "small": {
+            **_ON_A_CPU,
+            "model.word_width": 128,
+            "model.answer_hidden": 256,
+            "model.dropout": 0.1,
+            "model.answer_dropout": 0.1,
+            "model.layer_norm": True,
+            "optim.lr": 2e-3,
+        },
     },
 }

@@ -14,13 +14,19 @@ def affine(weights, name, x):
     return x @ weights[f"{name}.weight"].T + weights.get(f"{name}.bias", 0)
 
 
+def normalized(weights, name, x):
+    centred = x - x.mean(dim=-1, keepdim=True)
+    scaled = centred / (centred.square().mean(dim=-1, keepdim=True) + 1e-5).sqrt()
+    return scaled * weights[f"{name}.weight"] + weights[f"{name}.bias"]
+
+
 def standardized(weights, data):
     return (data["region"].x - weights["feature_mean"]) * weights["feature_scale"]
 
 
 def dense_dcgcn(weights, settings, data):
     """Logits `[answers]`."""
-    linear = partial(affine, weights)
+    linear, norm = partial(affine, weights), partial(normalized, weights)
 
     def edges(kind, graph):
         if graph == "pruned":
@@ -30,11 +36,6 @@ def dense_dcgcn(weights, settings, data):
             .view(-1, 2)
             .T
         )
-
-    def norm(name, x):
-        centred = x - x.mean(dim=-1, keepdim=True)
-        scaled = centred / (centred.square().mean(dim=-1, keepdim=True) + 1e-5).sqrt()
-        return scaled * weights[f"{name}.weight"] + weights[f"{name}.bias"]
 
     def channel(name, x, edges, layers, edge_attr=None):
         for layer in range(layers):
@@ -181,7 +182,8 @@ def dense_butd(weights, settings, data):
     hidden = torch.cat([v, q.expand(len(v), -1)], dim=1) @ joined.T + weights["look_at_region.bias"]
     v_hat = linear("score.1", hidden.relu())[:, 0].softmax(dim=0) @ v
     joint = linear("project_question", q).relu() * linear("project_image", v_hat).relu()
-    return linear("classifier", linear("head.0", joint).relu())
+    joint = linear("head.0", joint).relu()
+    return linear("classifier", normalized(weights, "head.2", joint) if settings.layer_norm else joint)
 
 
 def dot_product(query, key, value):

@@ -52,6 +52,7 @@ VARIANTS = [
     {"question_only": True, "alignment": "literal"},
     {"name": "hiecoatt", "rounds": 2, "word_width": 5},
     {"name": "hiecoatt", "convolution": False},
+    {"name": "butd", "layer_norm": True},
     *(
         {"name": "hiecoatt", "coattention": form} | ablation
         for form in ("alternating", "parallel")
