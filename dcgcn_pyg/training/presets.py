@@ -39,7 +39,6 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             **_ON_A_CPU,
             **_ONE_OF_A_THOUSAND,
             "model.word_width": 128,
-            "model.answer_hidden": 256,
             "model.dropout": 0.1,
             "optim.lr": 2e-3,
         },
@@ -55,12 +54,12 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
         },
         "small": {
             **_ON_A_CPU,
+            "model.hidden": 256,
             "model.word_width": 128,
-            "model.answer_hidden": 256,
+            "model.answer_hidden": 1024,
             "model.dropout": 0.1,
             "model.answer_dropout": 0.1,
             "model.layer_norm": True,
-            "optim.lr": 2e-3,
         },
     },
 }
