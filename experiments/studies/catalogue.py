@@ -19,6 +19,12 @@ class Study(NamedTuple):
 
 _ONE_BLOCK = "image_layers=1 question_layers=1 alignment_levels=1 batch_size=32"
 _FULL = Row("DC-GCN, one block", published=66.57, is_headline=True)
+_MODELS = (
+    Row("Question only", "question_only=true", is_headline=True),
+    Row("DC-GCN", "", is_headline=True),
+    Row("Co-Attention", "model=hiecoatt", is_headline=True),
+    Row("Bottom-Up and Top-Down", "model=butd", is_headline=True),
+)
 _DROPPED = {
     "det": 66.50,
     "case": 66.42,
@@ -107,17 +113,12 @@ STUDIES = {
             Row("Uniform at the question level", "uniform_levels=question", -1.7),
         ),
     ),
-    "models": Study(
-        "The three models against the question alone",
+    "models": Study("The three models against the question alone", None, "", _MODELS),
+    "models-and-plus": Study(
+        "The three models and plus against the question alone",
         None,
         "",
-        (
-            Row("Question only", "question_only=true", is_headline=True),
-            Row("DC-GCN", "", is_headline=True),
-            Row("Co-Attention", "model=hiecoatt", is_headline=True),
-            Row("Bottom-Up and Top-Down", "model=butd", is_headline=True),
-            Row("DC-GCN, plus", "preset=plus", is_headline=True),
-        ),
+        (*_MODELS, Row("DC-GCN, plus", "preset=plus", is_headline=True)),
     ),
     "plus": Study(
         "The plus preset",
