@@ -135,16 +135,16 @@ STUDIES = {
         None,
         "preset=plus",
         (
-            Row("plus"),
-            Row("No gated graphs", "gated_graphs=false"),
-            Row("No answer vectors", "answer_vectors=false"),
-            Row("No text encoder at all", "answer_vectors=false text_encoder=null"),
+            Row("plus", is_headline=True),
+            Row("No gated graphs", "gated_graphs=false", is_headline=True),
+            Row("No answer vectors", "answer_vectors=false", is_headline=True),
+            Row("No text encoder at all", "answer_vectors=false text_encoder=null", is_headline=True),
         ),
     ),
     "debiasing": Study(
         "The learned-mixin loss",
         None,
         "",
-        (Row("Plain loss"), Row("Learned mixin", "learned_mixin=true")),
+        (Row("Plain loss", is_headline=True), Row("Learned mixin", "learned_mixin=true", is_headline=True)),
     ),
 }
