@@ -1,4 +1,4 @@
-"""Mixed precision. Weights, softmax and the loss stay in float32."""
+"""Mixed precision. Weights, softmax, the loss and a CPU's LSTM stay in float32."""
 
 import torch
 

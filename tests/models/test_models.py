@@ -102,6 +102,19 @@ def test_logits_and_gradients_follow_the_equations(variant):
     torch.testing.assert_close(gradients, torch.autograd.grad(true, weights, direction))
 
 
+@variants
+@pytest.mark.parametrize("lengths", [(4, 4), (4, 2)], ids=str)
+def test_bfloat16_follows_the_equations_on_any_cpu(variant, lengths):
+    """torch has another LSTM for questions of one length."""
+    model, samples = tiny_model(**variant), [sample(words, 3) for words in lengths]
+    true = by_the_equations(model, samples).float()
+    with torch.autocast("cpu", torch.bfloat16):
+        found = model.float()(Batch.from_data_list(samples)).float()
+    assert (found - true).norm() < 0.05 * true.norm()
+    found.sum().backward()
+    assert all(weight.grad.isfinite().all() for weight in model.parameters())
+
+
 @pytest.mark.parametrize("variant", MAIN_FORMS, ids=str)
 @settings(max_examples=6)
 @given(seed=st.integers(0, 999), count=st.sampled_from([2, 5, 35, 50]), most=st.integers(1, 12))
