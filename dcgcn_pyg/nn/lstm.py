@@ -15,7 +15,7 @@ class PackedLSTM(nn.LSTM):
         steps = np.arange(layout.counts.max())[:, None]
         running = steps < layout.counts[longest_first]
         by_step = (layout.starts[longest_first] + steps)[running]
-        rows = x.index_select(0, to_device(by_step, x.device)).to(self.weight_ih_l0.dtype)
+        rows = x.index_select(0, to_device(by_step, x.device)).to(next(self.parameters()).dtype)
         # Under autocast, torch gives questions of one length to oneDNN in bfloat16, even on a CPU without it.
         with torch.autocast("cpu", enabled=False):
             states = self(PackedSequence(rows, torch.from_numpy(running.sum(axis=1))))[0].data
