@@ -74,7 +74,8 @@ class Bars(Progress):
 
     def advance(self, task_id: TaskID, advance: float = 1) -> None:
         super().advance(task_id, advance)
-        if self.disable and time.monotonic() - self._logged_at > LOG_SECONDS:
-            self._logged_at, task = time.monotonic(), self._tasks[task_id]
+        task = self._tasks[task_id]
+        if self.disable and time.monotonic() - self._logged_at > LOG_SECONDS and task.speed is not None:
+            self._logged_at = time.monotonic()
             left = "" if task.total is None else f" {TimeRemainingColumn().render(task)} left"
             say(f"{task.description}: {str(_Amounts().render(task)).strip()}{left}")

@@ -25,3 +25,13 @@ def test_a_slow_rate_keeps_its_decimals(photos, rate, monkeypatch, capsys):
         bars.get_time = lambda now=seconds: now
         bars.advance(task, done)
     assert f"photos, {rate}" in capsys.readouterr().err
+
+
+def test_a_log_waits_until_the_rate_is_known(monkeypatch, capsys):
+    monkeypatch.setattr("dcgcn_pyg.cli.terminal.LOG_SECONDS", -1)
+    bars = Bars()
+    task = bars.add_task("training", total=640, unit="questions")
+    for seconds in 0, 2:
+        bars.get_time = lambda now=seconds: now
+        bars.advance(task, 64)
+    assert capsys.readouterr().err == "training: 128/640 questions, 32/s 0:00:16 left\n"
