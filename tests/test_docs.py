@@ -17,6 +17,11 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
+def run_example(name):
+    # A Path would become `__file__`, which breaks `inspect` if the example is the first to import PyG.
+    runpy.run_path(str(ROOT / "examples" / name))
+
+
 @pytest.mark.parametrize("name", ["README.md", "docs/layer.md", "docs/question-graphs.md", "docs/asking.md"])
 def test_the_python_in_a_page_runs(name, tiny_run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -54,12 +59,12 @@ def test_the_table_of_settings(model, preset):
 
 
 def test_the_layer_learns_inside_another_model(capsys):
-    runpy.run_path(ROOT / "examples" / "layer_in_pyg.py")
+    run_example("layer_in_pyg.py")
     assert int(capsys.readouterr().out.split()[0]) >= 12
 
 
 def test_a_loop_of_one_s_own_learns(tiny_cache, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["own_loop.py", str(tiny_cache)])
-    runpy.run_path(ROOT / "examples" / "own_loop.py")
+    run_example("own_loop.py")
     losses = [float(line.split()[-1]) for line in capsys.readouterr().out.splitlines()]
     assert losses[-1] < 0.9 * losses[0]
