@@ -11,14 +11,13 @@ import numpy as np
 import torch
 
 from dcgcn_preprocess.cache.reader import Cache, FeatureSet
-from dcgcn_pyg.cli.command import prepare_for_packed_batches
-from dcgcn_pyg.data.batching import Batcher
+from dcgcn_pyg.cli.command import start_torch
+from dcgcn_pyg.data.batching import Batcher, rows_by_image
 from dcgcn_pyg.data.loader import Loader
 from dcgcn_pyg.data.table import QuestionTable
 from dcgcn_pyg.data.vocabulary import Vocabulary, choose_words
-from dcgcn_pyg.evaluation.predict import batches_by_image, best_answers
-from dcgcn_pyg.models import build_model
-from dcgcn_pyg.training.choices import from_assignment, new_config
+from dcgcn_pyg.models.base import build_model
+from dcgcn_pyg.training.settings import from_assignment, new_config
 from experiments.boxes import Boxes, add_boxes_flag
 from experiments.generated_cache import ANSWERS, build_cache
 from experiments.measuring import in_turns, spread
@@ -29,8 +28,11 @@ EVALUATED_QUESTIONS = 320
 CPU = torch.device("cpu")
 
 
-def loading(images: FeatureSet, batcher: Batcher, rounds: int) -> Iterator[list[str]]:
-    row_sets = np.random.default_rng(0).permutation(len(batcher.image_of_row)).reshape(-1, BATCH_SIZE)
+def loading(
+    images: FeatureSet, table: QuestionTable, vocabulary: Vocabulary, rounds: int
+) -> Iterator[list[str]]:
+    batcher = Batcher(table, vocabulary, targets=True)
+    row_sets = np.random.default_rng(0).permutation(len(table)).reshape(-1, BATCH_SIZE)
     key_sets = [[image_id.encode() for image_id in batcher.image_ids(rows)] for rows in row_sets]
     buffer = memoryview(bytearray(2 * BATCH_SIZE * len(images.record("0"))))
 
@@ -59,14 +61,18 @@ def evaluating(
 ) -> list[str]:
     torch.manual_seed(0)
     settings = new_config([from_assignment(f"preset={preset}")]).model
-    model = build_model(settings, len(vocabulary.words), len(vocabulary.answers), images.recipe.width)
+    model = build_model(settings, len(vocabulary.words), len(vocabulary.answers), images.recipe.width).eval()
     answers: dict[bool, torch.Tensor] = {}
 
+    @torch.no_grad()
     def answer(shared: bool) -> None:
-        # A training batch gives each question a copy of its image.
-        batcher = Batcher(table, vocabulary, 0.0, training=not shared)
-        found = best_answers(model, loader, batcher, batches_by_image(batcher, BATCH_SIZE))
-        answers[shared] = torch.cat([best for _, best in found])
+        batcher, row_sets = (
+            Batcher(table, vocabulary, share_images=shared),
+            rows_by_image(table.images, BATCH_SIZE),
+        )
+        answers[shared] = torch.cat(
+            [model(batch).argmax(dim=1) for batch in loader.batches(batcher, row_sets)]
+        )
 
     with Loader(images, BATCH_SIZE, CPU) as loader:
         seconds = in_turns({"once": lambda: answer(True), "again": lambda: answer(False)}, rounds, 1)
@@ -80,13 +86,13 @@ def main() -> None:
     add_boxes_flag(parser)
     parser.add_argument("--rounds", type=int, default=7)
     args = parser.parse_args()
-    prepare_for_packed_batches()
+    start_torch()
     boxes = Boxes(args.boxes)
     with TemporaryDirectory() as folder:
         cache = Cache(build_cache(Path(folder), boxes, [REGIONS] * IMAGES, QUESTIONS_AN_IMAGE * IMAGES))
         images, table = cache.features("default"), QuestionTable.read(cache.split("train"), 14)
         vocabulary = Vocabulary(choose_words(table.tally(table.words)), list(map(str, range(ANSWERS))))
-        loads = list(loading(images, Batcher(table, vocabulary, 0.0, training=True), args.rounds))
+        loads = list(loading(images, table, vocabulary, args.rounds))
         table = table.take(np.arange(EVALUATED_QUESTIONS))
         scores = [evaluating(images, table, vocabulary, preset, args.rounds) for preset in ("small", "paper")]
     publish(

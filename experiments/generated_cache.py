@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from dcgcn_pyg.cli.preprocess import main as preprocess
-from dcgcn_pyg.demo.official_files import tsv_row, write_vqa_files
+from dcgcn_pyg.demo.synthetic import tsv_row, write_vqa_files
 from experiments.boxes import Boxes
 from experiments.full_size import generated
 

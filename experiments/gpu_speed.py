@@ -18,7 +18,12 @@ STEPS = 40  # of the largest batch, in an epoch
 
 
 def report(
-    boxes: Boxes, device: torch.device, images: int, runs: tuple[tuple[str, int], ...], steps: int
+    boxes: Boxes,
+    device: torch.device,
+    images: int,
+    runs: tuple[tuple[str, int], ...],
+    steps: int,
+    *flags: str,
 ) -> list[str]:
     layer, rows = layer_speed.table(boxes, device, rounds=steps), []
     with TemporaryDirectory() as folder:
@@ -27,7 +32,11 @@ def report(
         )
         for backend, size in runs:
             pace = train(
-                cache, f"--device={device.type}", f"--set=backend={backend}", f"--set=batch_size={size}"
+                cache,
+                f"--device={device.type}",
+                f"--set=backend={backend}",
+                f"--set=batch_size={size}",
+                *flags,
             )
             rows.append([backend, size, f"{pace.questions_per_second:,.0f}", f"{pace.data_wait_share:.0%}"])
     return [

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dcgcn_pyg.nn import linear
-from dcgcn_pyg.training.run import METRICS, VOCABULARY
+from dcgcn_pyg.runs.folder import METRICS, VOCABULARY
 from experiments.boxes import Boxes, add_boxes_flag
 from experiments.full_size.processes import measure
 from experiments.generated_cache import ANSWERS, adaptive_counts, build_cache

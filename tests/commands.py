@@ -72,9 +72,9 @@ def weights(run, name="model"):
 
 
 def in_process(arguments, prepare=None):
-    """Train in a process forked from a server that has the imports done. `prepare` runs there first."""
+    """Train in a process forked from a server that has trained once already. `prepare` runs there first."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__, "dcgcn_pyg.training.launch", "dcgcn_pyg.nn.kernels.cpu"])
+    context.set_forkserver_preload(["tests.warm_up"])
     receiver, sender = context.Pipe(duplex=False)
     child = context.Process(target=_train_and_report, args=(arguments, prepare, sender))
     child.start()

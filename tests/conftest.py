@@ -1,3 +1,6 @@
+import gc
+import shutil
+import sys
 from functools import cache
 from pathlib import Path
 
@@ -5,6 +8,10 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from dcgcn_preprocess.parsing import PARSERS
+from dcgcn_pyg.data.graphs import GRAPHS
+from dcgcn_pyg.models import MODELS
+from dcgcn_pyg.models.convs import CONVS
 from tests.commands import TINY_DCGCN, trained
 from tests.tiny_corpus import build_cache
 
@@ -41,14 +48,25 @@ def tiny_run(tiny_cache, tmp_path_factory):
 
     @cache
     def of(model):
-        folder, sizes = (
-            tmp_path_factory.mktemp(model),
-            TINY_DCGCN if model == "dcgcn" else {"answer_hidden": 32},
-        )
+        folder = tmp_path_factory.mktemp(model)
+        sizes = {"dcgcn": TINY_DCGCN, "mcan": {"layers": 1}}.get(model, {"answer_hidden": 32})
         trained(tiny_cache, folder, model=model, epochs=15, hidden=16, lr=0.02, dropout=0, **sizes)
         return folder
 
     return of
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_spacy():
+    """Commands share one parser, since loading it takes longer than the rest of a test."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(PARSERS, "spacy", cache(PARSERS["spacy"]))
+        yield
+
+
+@pytest.fixture
+def own_cache(tiny_cache, tmp_path):
+    return shutil.copytree(tiny_cache, tmp_path / "cache")
 
 
 @pytest.fixture(autouse=True)
@@ -64,6 +82,30 @@ def two_threads():
     torch.set_num_threads(before)
 
 
+def pytest_collection_finish():
+    """Or every full collection of garbage would walk all that torch has imported."""
+    gc.freeze()
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture
+def forget_plugins(monkeypatch):
+    """Undoes what the test has registered and imported: when called, and at the end."""
+    known = {registry: set(registry._parts) for registry in (MODELS, CONVS, GRAPHS)}
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+
+    def forget():
+        for registry, names in known.items():
+            for name in registry._parts.keys() - names - set(registry.built_in):
+                del registry._parts[name]
+        for name in [
+            name for name in sys.modules if name.startswith("<") or name in ("mine", "parts", "beside")
+        ]:
+            del sys.modules[name]
+
+    yield forget
+    forget()

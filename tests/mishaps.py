@@ -29,7 +29,7 @@ def signal_at_step(step, number):
 
 
 def signal_in_validation(number):
-    _before_call(loop, "best_answers", 0, lambda *_: os.kill(os.getpid(), number))
+    _before_call(loop, "rows_by_image", 0, lambda *_: os.kill(os.getpid(), number))
 
 
 def kill_at_file_change(folder, change):

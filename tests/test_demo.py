@@ -1,13 +1,13 @@
 import re
-import subprocess
-import sys
+
+from dcgcn_pyg.demo.__main__ import main
+from tests.commands import call
 
 
 def test_only_the_image_graph_tells_what_overlaps(tmp_path):
-    command = [sys.executable, "-m", "dcgcn_pyg.demo", "--out", tmp_path]
-    finished = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert finished.returncode == 0, finished.stderr
-    assert "synthetic" in finished.stdout
-    with_graph, without = map(float, re.findall(r"what overlaps the +(\S+) +(\S+)", finished.stdout)[0])
+    outcome = call(main, ["--out", tmp_path])
+    assert outcome.status == 0, outcome.messages
+    assert "synthetic" in outcome.output
+    with_graph, without = map(float, re.findall(r"what overlaps the +(\S+) +(\S+)", outcome.output)[0])
     assert with_graph >= 90
     assert without <= with_graph - 20

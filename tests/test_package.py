@@ -4,43 +4,98 @@ import ast
 import configparser
 import subprocess
 import sys
+from functools import cache
+from graphlib import TopologicalSorter
+from importlib import import_module
 from pathlib import Path
 
 import pytest
+
+import dcgcn_pyg
 
 ROOT = Path(__file__).parents[1]
 OURS = ("dcgcn_preprocess", "dcgcn_pyg", "experiments", "tests")
 HEAVY = {"spacy", "lmdb", "transformers"}
 
 
-def imports_in(folder):
-    for path in (ROOT / folder).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.Import):
-                yield from (alias.name for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                assert not node.level, f"{path} has a relative import"
-                yield node.module
+# Imports go down this list. `dcgcn_pyg` itself stands for the public names.
+LAYERS = [
+    "experiments",
+    *(f"dcgcn_pyg{name}" for name in (".demo", ".cli", "", ".api", ".explain", ".training", ".runs")),
+    *(f"dcgcn_pyg.{name}" for name in ("evaluation", "models", "data", "plugins", "nn")),
+    "dcgcn_preprocess",
+]
+SOURCES = {
+    ".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__"): path
+    for root, name in (
+        (ROOT, "experiments"),
+        (ROOT, "dcgcn_pyg"),
+        (ROOT / "preprocessing", "dcgcn_preprocess"),
+    )
+    for path in (root / name).rglob("*.py")
+}
 
 
-def modules_after(program):
-    program += "\nimport sys; print(*sys.modules)"
+def names_imported_by(module):
+    """Pairs of a module of ours and a name, also from inside functions and for type checkers."""
+    for node in ast.walk(ast.parse(SOURCES[module].read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from ((alias.name, "") for alias in node.names if alias.name.startswith(OURS))
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{module} has a relative import"
+            yield from ((node.module, alias.name) for alias in node.names if node.module.startswith(OURS))
+
+
+@cache
+def imports_of(module):
+    return {
+        f"{source}.{name}" if f"{source}.{name}" in SOURCES else source
+        for source, name in names_imported_by(module)
+    }
+
+
+def layer_of(module):
+    (layer,) = [
+        each for each in LAYERS if module == each or (each != "dcgcn_pyg" and module.startswith(f"{each}."))
+    ]
+    return layer
+
+
+def modules_after(program, then=""):
+    program += f"\nimport sys; print(*sys.modules)\n{then}"
     return set(subprocess.check_output([sys.executable, "-c", program], text=True).splitlines()[-1].split())
 
 
-@pytest.mark.parametrize(
-    ("folder", "allowed"),
-    [
-        ("preprocessing", OURS[:1]),
-        ("dcgcn_pyg", OURS[:2]),
-        ("experiments", OURS[:3]),
-        ("dcgcn_pyg/nn", ("dcgcn_pyg.nn",)),
-    ],
-)
-def test_imports_go_one_way(folder, allowed):
-    ours = {name for name in imports_in(folder) if name.partition(".")[0] in OURS}
-    assert ours
-    assert not {name for name in ours if not name.startswith(allowed)}
+def test_every_import_goes_down():
+    pairs = [(module, imported) for module in SOURCES for imported in imports_of(module)]
+    assert len(pairs) > len(SOURCES)
+    assert not [pair for pair in pairs if LAYERS.index(layer_of(pair[0])) > LAYERS.index(layer_of(pair[1]))]
+    assert {layer_of(imported) for module, imported in pairs if layer_of(module) == "dcgcn_pyg.nn"} == {
+        "dcgcn_pyg.nn"
+    }
+
+
+def test_no_files_import_each_other_in_a_circle():
+    assert len(
+        list(TopologicalSorter({module: imports_of(module) for module in SOURCES}).static_order())
+    ) == len(SOURCES)
+
+
+@pytest.mark.parametrize("model", ["mcan", "regat", "ban"])
+def test_a_baseline_uses_the_public_interface_alone(model):
+    names = list(names_imported_by(f"dcgcn_pyg.models.{model}"))
+    assert names
+    for source, name in names:
+        assert getattr(dcgcn_pyg, name) is getattr(import_module(source), name)
+
+
+def test_every_public_name_is_there():
+    assert all(getattr(dcgcn_pyg, name) for name in dcgcn_pyg.__all__)
+    assert f"version = {dcgcn_pyg.__version__}\n" in (ROOT / "setup.cfg").read_text()
+
+
+def test_metrics_need_no_torch():
+    assert "torch" not in modules_after("import dcgcn_pyg.evaluation.summary")
 
 
 def test_every_package_is_installed_and_nothing_else():
@@ -54,14 +109,10 @@ def test_every_package_is_installed_and_nothing_else():
     assert set(setup["options"]["packages"].split()) == found
 
 
-def test_the_layer_comes_alone():
-    loaded = modules_after("from dcgcn_pyg import DCGCNConv; DCGCNConv(8)")
+def test_the_layer_comes_alone_and_transformers_can_follow():
+    loaded = modules_after("from dcgcn_pyg import DCGCNConv; DCGCNConv(8)", then="import transformers")
     assert "dcgcn_pyg.nn.conv" in loaded
     assert not loaded & (HEAVY | {"dcgcn_preprocess", "dcgcn_pyg.nn.kernels.cpu", "dcgcn_pyg.nn.kernels.gpu"})
-
-
-def test_transformers_can_be_imported_after_the_layer():
-    assert "transformers" in modules_after("from dcgcn_pyg import DCGCNConv; import transformers")
 
 
 @pytest.mark.parametrize("command", ["preprocess", "train", "evaluate", "ask"])

@@ -12,7 +12,7 @@ from PIL import Image
 
 from dcgcn_preprocess.ingest import images
 from dcgcn_pyg.cli import evaluate, preprocess, train
-from dcgcn_pyg.demo.official_files import AskedQuestion, tsv_row, write_vqa_files
+from dcgcn_pyg.demo.synthetic import AskedQuestion, tsv_row, write_vqa_files
 from tests.commands import call
 from tests.preprocessing.commands import ColorExtractor
 from tests.preprocessing.readers.scratch import write

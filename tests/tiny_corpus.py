@@ -3,7 +3,7 @@
 import numpy as np
 
 from dcgcn_pyg.cli.preprocess import main as preprocess
-from dcgcn_pyg.demo.official_files import AskedQuestion, tsv_row, write_vqa_files
+from dcgcn_pyg.demo.synthetic import AskedQuestion, tsv_row, write_vqa_files
 
 WIDTH = 8
 IMAGES = {"train": range(1, 12), "val": range(12, 17)}

@@ -1,4 +1,4 @@
-"""`dcgcn-ask`: ask a trained run about one image."""
+"""`dcgcn-ask`: ask a trained run about an image, or a file of questions."""
 
 import argparse
 import json
@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dcgcn_preprocess.errors import InputError
-from dcgcn_pyg.cli.command import add_device, clean_exit, new_parser, prepare_for_packed_batches
-from dcgcn_pyg.cli.terminal import print_table, say
+from dcgcn_preprocess.files import output_format
+from dcgcn_preprocess.progress import say
+from dcgcn_pyg.cli.command import add_device, add_plugin, clean_exit, new_parser, print_table, start_torch
 
 if TYPE_CHECKING:
-    from dcgcn_pyg.asking.predictor import Predictor
+    from dcgcn_pyg.api.predictor import Predictor
 
 NAME = "dcgcn-ask"
 
@@ -25,10 +26,13 @@ def build_parser() -> argparse.ArgumentParser:
         "Ask a trained run about a photo, or about an image in a feature file.",
         f'{NAME} runs/first kitchen.jpg "What is on the table?" --explain why.html',
         f"{NAME} runs/first kitchen.jpg",
+        f"{NAME} runs/first --questions new.csv --images photos/ > answers.jsonl",
     )
-    parser.add_argument("run", type=Path, metavar="RUN", help="the --out of dcgcn-train")
-    parser.add_argument("source", type=Path, metavar="PHOTO_OR_FEATURES")
+    parser.add_argument("run", metavar="RUN", help="the --out of dcgcn-train, or hf://USER/REPO")
+    parser.add_argument("source", nargs="?", type=Path, metavar="PHOTO_OR_FEATURES")
     parser.add_argument("question", nargs="?", metavar="QUESTION", help="without one, it prompts for many")
+    parser.add_argument("--questions", type=Path, metavar="FILE", help="answer all of these, as JSON Lines")
+    parser.add_argument("--images", type=Path, metavar="FOLDER", help="theirs (default: the file's folder)")
     parser.add_argument(
         "--explain", type=Path, metavar="OUT.html", help="a page, or a .png, .svg or .pdf figure"
     )
@@ -39,6 +43,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--parser", metavar="spacy|benepar|FILE.conllu", help="default: as in training")
     parser.add_argument("--json", action="store_true", help="print a line of JSON for each question")
     add_device(parser)
+    add_plugin(parser)
     return parser
 
 
@@ -47,10 +52,16 @@ def main(argv: Sequence[str] | None = None) -> None:
     args = parser.parse_intermixed_args(argv)
     if args.top < 1:
         parser.error("--top must be 1 or more")
+    if bool(args.source) == bool(args.questions) or (args.images and not args.questions):
+        parser.error("give either PHOTO_OR_FEATURES, or --questions with an optional --images")
+    if args.questions and (args.explain or args.image):
+        parser.error("--explain and --image are for one image, not for --questions")
     with clean_exit():
-        from dcgcn_pyg.explain.formats import format_of
+        start_torch(args.plugin)
+        from dcgcn_pyg.api.predictor import Predictor
+        from dcgcn_pyg.explain.explanation import FORMATS
 
-        kind = format_of(args.explain) if args.explain else None
+        kind = output_format(args.explain, FORMATS) if args.explain else None
         if (args.figure and kind in (None, "html")) or (args.photo and not kind):
             parser.error("--photo needs --explain, and --figure needs it to end in .png, .svg or .pdf")
         if args.explain and args.explain.resolve() in (
@@ -58,11 +69,11 @@ def main(argv: Sequence[str] | None = None) -> None:
             args.photo and args.photo.resolve(),
         ):
             raise InputError(args.explain, "is the photo itself", "Give --explain another name.")
-        prepare_for_packed_batches()
-        from dcgcn_pyg.asking.predictor import Predictor
-
         predictor = Predictor.load(args.run, device=args.device, parser=args.parser)
-        if args.question is None:
+        if args.questions:
+            for row in predictor.ask_file(args.questions, args.images, top=args.top, verbose=True):
+                print(json.dumps(row))
+        elif args.question is None:
             _converse(predictor, args)
         else:
             _answer(predictor, args, args.question)

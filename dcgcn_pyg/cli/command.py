@@ -1,17 +1,25 @@
-"""What makes a function a command: its parser, and its exit."""
+"""What the commands share: their parser, their results on stdout, and their exit."""
 
 import argparse
+import json
 import os
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 from importlib.metadata import version
 from typing import Any
 
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
 from dcgcn_preprocess.errors import InputError
-from dcgcn_pyg.cli.terminal import say
+from dcgcn_preprocess.progress import plain, say
+from dcgcn_pyg.plugins import load_plugin, raised_in_plugin
+
+stdout = Console(markup=False, highlight=False, emoji=False)
 
 
 def help_options(description: str, *examples: str) -> dict[str, Any]:
@@ -36,8 +44,27 @@ def add_device(parser: Any) -> None:
     )
 
 
-def prepare_for_packed_batches() -> None:
-    """Call before the first matrix product.
+def add_plugin(parser: Any) -> None:
+    description = "import your own models, layers and graphs; repeatable"
+    parser.add_argument("--plugin", action="append", default=[], metavar="FILE|MODULE", help=description)
+
+
+def print_json(document: object) -> None:
+    json.dump(document, sys.stdout, indent=2)
+    print()
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD)
+    for position, name in enumerate(header):
+        table.add_column(plain(name, stdout), justify="right" if position else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(plain(cell, stdout) for cell in row))
+    stdout.print(table)
+
+
+def start_torch(plugins: Iterable[str] = ()) -> None:
+    """Import torch, PyG and the plug-ins. Call it before the first matrix product.
 
     oneDNN keeps a plan for each of the last 1,024 shapes. Packed batches never repeat one, and the stale
     plans fragment the heap by hundreds of megabytes.
@@ -45,11 +72,16 @@ def prepare_for_packed_batches() -> None:
     for variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(variable, "16")
     import_module("dcgcn_pyg.nn")  # It imports PyG the quick way.
+    for plugin in plugins:
+        load_plugin(plugin)
 
 
 @contextmanager
 def clean_exit() -> Iterator[None]:
-    """Turn what the user can put right into one message and a non-zero exit."""
+    """Turn what the user can put right into one message and a non-zero exit.
+
+    A fault in their own code keeps its traceback.
+    """
     try:
         yield
     except InputError as error:
@@ -58,6 +90,8 @@ def clean_exit() -> Iterator[None]:
     except BrokenPipeError:
         sys.exit(1)
     except OSError as error:
+        if raised_in_plugin(error):
+            raise
         place = f"{error.filename}: " if error.filename else ""
         say(f"error: {place}{error.strerror or error}. Check the path, its permissions and the disk.", "red")
         sys.exit(1)

@@ -12,9 +12,9 @@ from rich import filesize
 
 from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.extractors import EXTRACTORS
-from dcgcn_preprocess.ingest.job import Job
-from dcgcn_pyg.cli.command import add_device, clean_exit, help_options, new_parser
-from dcgcn_pyg.cli.terminal import Bars, print_json, print_table, say
+from dcgcn_preprocess.ingest import Job
+from dcgcn_preprocess.progress import Reporter, say
+from dcgcn_pyg.cli.command import add_device, clean_exit, help_options, new_parser, print_json, print_table
 
 if TYPE_CHECKING:
     from dcgcn_preprocess.cache.manifest import SplitEntry
@@ -138,8 +138,7 @@ def dataset(args: argparse.Namespace) -> None:
 
 def info(args: argparse.Namespace) -> None:
     """Show what a cache holds. Regions and edges are means over the images."""
-    from dcgcn_preprocess.cache.reader import Cache
-    from dcgcn_preprocess.cache.summary import summarize
+    from dcgcn_preprocess.cache.reader import Cache, summarize
 
     summary = summarize(Cache(args.cache))
     if args.json:
@@ -186,8 +185,8 @@ def verify(args: argparse.Namespace) -> None:
     from dcgcn_preprocess.cache.verify import find_damage
 
     cache = Cache(args.cache)
-    with Bars() as bars:
-        advance = Job(progress=bars).task("verifying", sum(entry.bytes for entry in cache.stores), "bytes")
+    with Reporter(verbose=True) as reporter:
+        advance = reporter.task("verifying", sum(entry.bytes for entry in cache.stores), "bytes")
         damage = list(find_damage(cache, advance))
     for sentence in damage:
         say(sentence)
@@ -207,8 +206,7 @@ def _print_parts(command: str, header: list[str], rows: Sequence[Sequence[object
 def _ingestion(args: argparse.Namespace) -> Iterator[tuple["CacheWriter", Job]]:
     from dcgcn_preprocess.cache.writer import writing
 
-    with writing(args.cache) as writer, Bars() as bars:
-        job = Job(args.replace, args.skip_bad, bars, say)
+    with writing(args.cache) as writer, Job(args.replace, args.skip_bad) as job:
         yield writer, job
     if job.skipped:
         say(f"bad rows skipped: {job.skipped:,}", "yellow")

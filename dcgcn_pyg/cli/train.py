@@ -6,19 +6,19 @@ import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
-from dcgcn_preprocess.errors import InputError
-from dcgcn_pyg.cli.command import clean_exit, new_parser, prepare_for_packed_batches
-from dcgcn_pyg.cli.terminal import Bars, say
+from dcgcn_preprocess.progress import say
+from dcgcn_pyg.cli.command import add_plugin, clean_exit, new_parser, start_torch
 from dcgcn_pyg.models import MODELS
-from dcgcn_pyg.training.choices import ALL_KEYS, Choice, from_assignment, from_file
-from dcgcn_pyg.training.reporter import Reporter
-from dcgcn_pyg.training.signals import Stopped
+from dcgcn_pyg.training.settings import COMMON_SETTINGS, Override, from_assignment, from_file
 
 NAME = "dcgcn-train"
 # Each is short for the setting of its name.
 FLAGS = {
-    "model": ("|".join(MODELS), "default: dcgcn"),
-    "preset": ("paper|small|plus", "the published recipe (default), one for a CPU, or our best DC-GCN"),
+    "model": ("NAME", f"{', '.join(MODELS.built_in)} or a plug-in's (default: dcgcn)"),
+    "preset": (
+        "paper|small|plus",
+        "the published recipe (default), one for a CPU, or that with pretrained words",
+    ),
     "features": ("NAME", "the cache's feature set"),
     "train": ("SPLIT[+SPLIT...]", "default: train"),
     "val": ("SPLIT|none", "scored after each epoch (default: val, if the cache has it)"),
@@ -40,12 +40,15 @@ def build_parser() -> argparse.ArgumentParser:
         f"{NAME} --cache cache --out runs/first --preset small",
         f"{NAME} --cache cache --out runs/wide --train train+vg --set model.hidden=1024 --resume",
     )
-    listed = textwrap.fill(", ".join(ALL_KEYS), 79, initial_indent="  ", subsequent_indent="  ")
-    parser.epilog = f"settings:\n{listed}\n\n{parser.epilog}"
+    listed = textwrap.fill(", ".join(COMMON_SETTINGS), 79, initial_indent="  ", subsequent_indent="  ")
+    own = "  Each model adds its own, such as model.hidden: the keywords of its class."
+    parser.epilog = f"settings:\n{listed}\n{own}\n\n{parser.epilog}"
     parser.add_argument("--cache", type=Path, required=True, metavar="DIR", help="from dcgcn-preprocess")
     parser.add_argument("--out", type=Path, required=True, metavar="RUN", help="a new or empty folder")
     for flag, (metavar, description) in FLAGS.items():
         parser.add_argument(f"--{flag}", metavar=metavar, help=description)
+    parser.add_argument("--seeds", metavar="N,N,...", help="train RUN/seed-N for each")
+    add_plugin(parser)
     parser.add_argument("--config", type=Path, metavar="FILE", help="settings in JSON, TOML or YAML")
     parser.add_argument(
         "--set", action="append", default=[], metavar="KEY=VALUE", help="one setting; repeatable"
@@ -57,50 +60,40 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def choices_in(args: argparse.Namespace) -> list[Choice]:
+def overrides_in(args: argparse.Namespace) -> list[Override]:
     """The file's, then the flags', then those of --set."""
-    choices = from_file(args.config) if args.config else []
-    choices += [
-        Choice(flag, value, f"--{flag} {value}")
+    overrides = from_file(args.config) if args.config else []
+    # By their full keys, since a plug-in's setting may have the same short name.
+    keys = {key.rpartition(".")[2]: key for key in COMMON_SETTINGS} | {"model": "model.name"}
+    overrides += [
+        Override(keys[flag], value, f"--{flag} {value}")
         for flag in FLAGS
         if (value := getattr(args, flag)) is not None
     ]
     if args.tensorboard:
-        choices.append(Choice("tensorboard", True, "--tensorboard"))
-    return choices + [from_assignment(text) for text in args.set]
+        overrides.append(Override("system.tensorboard", True, "--tensorboard"))
+    return overrides + [from_assignment(text) for text in args.set]
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    args = build_parser().parse_args(argv)
+    parser = build_parser()
+    args = parser.parse_args(argv)
+    if args.seed is not None and args.seeds is not None:
+        parser.error("give either --seed or --seeds")
     with clean_exit():
-        _train(args, choices_in(args))
+        overrides = overrides_in(args)
+        start_torch(args.plugin)
+        from dcgcn_pyg.api.training import train
+        from dcgcn_pyg.training.distributed import current_world
+        from dcgcn_pyg.training.loop import Stopped
 
-
-def _train(args: argparse.Namespace, choices: list[Choice]) -> None:
-    prepare_for_packed_batches()
-    import torch
-
-    from dcgcn_pyg.training.launch import train
-    from dcgcn_pyg.training.team import joined
-
-    with joined() as team, Bars() if team.leads else Reporter().progress as bars:
-        reporter = Reporter(bars, say) if team.leads else Reporter()
+        seeds = None if args.seeds is None else args.seeds.replace(",", " ").split()
         try:
-            best = train(args.cache, args.out, choices, args.resume, team, reporter).best()
+            train(args.cache, args.out, config=overrides, seeds=seeds, resume=args.resume, verbose=True)
         except Stopped as stopped:
-            reporter.note(f"stopped and saved in {args.out}: --resume goes on from here")
+            if current_world().is_main:
+                say(f"{stopped}: --resume goes on from here")
             sys.exit(128 + stopped.signal_number)
-        except (RuntimeError, MemoryError) as error:
-            # torch has a class for this on a GPU, and only a wording on a CPU.
-            if not isinstance(error, torch.OutOfMemoryError | MemoryError) and "CPUAllocator" not in str(
-                error
-            ):
-                raise
-            remedy = "Choose a smaller model, or cut each batch into parts, as with --set accumulate=4."
-            raise InputError(args.out, "training ran out of memory", remedy) from error
-    if best:
-        accuracy = "" if best.val_accuracy is None else f", with accuracy {best.val_accuracy:.2f}"
-        reporter.note(f"{args.out} keeps the weights of epoch {best.epoch}{accuracy}")
 
 
 if __name__ == "__main__":

@@ -5,55 +5,64 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from dcgcn_preprocess.cache.image_records import PackedImages
+from dcgcn_preprocess.cache.encoding import PackedImages
+from dcgcn_pyg.data.answers import credit
 from dcgcn_pyg.data.batch import VQABatch
-from dcgcn_pyg.data.ragged import Ragged
-from dcgcn_pyg.data.table import QuestionTable
+from dcgcn_pyg.data.graphs import with_image_graph
+from dcgcn_pyg.data.table import QuestionTable, Ragged
 from dcgcn_pyg.data.vocabulary import Vocabulary
-from dcgcn_pyg.evaluation.accuracy import credit
 
 
 class Batcher:
     """A table's questions as numbers. It names the images that some rows need, and makes a batch of both.
 
-    For training it adds targets. Otherwise it needs each image once, however many of the rows ask about it.
+    With `share_images`, a batch holds each image once, however many of its questions ask about it.
     """
 
     def __init__(
-        self, table: QuestionTable, vocabulary: Vocabulary, iou_threshold: float, *, training: bool
+        self,
+        table: QuestionTable,
+        vocabulary: Vocabulary,
+        *,
+        image_graph: str = "pruned",
+        iou_threshold: float = 0.0,
+        targets: bool = False,
+        share_images: bool = False,
     ) -> None:
-        self._iou_threshold = np.float32(iou_threshold)
-        self._texts, self.image_of_row = table.texts, table.images
+        self._image_graph, self._iou_threshold = image_graph, np.float32(iou_threshold)
+        self._texts, self._image_of_row, self._share_images = table.texts, table.images, share_images
         self._tokens = Ragged.of(_looked_up(table, table.words, vocabulary.word_id), table.words.counts)
-        self._heads = table.heads[table.words.positions()]
+        positions = table.words.positions()
+        self._heads, self._edge_types = table.heads[positions], table.edge_types[positions]
         self._num_answers = len(vocabulary.answers)
-        self._targets = soft_targets(table, vocabulary) if training else None
+        self._targets = soft_targets(table, vocabulary) if targets else None
 
     def image_ids(self, rows: np.ndarray) -> list[str]:
-        images = self.image_of_row[rows]
-        return self._texts[images if self._targets else np.unique(images)].tolist()
+        images = self._image_of_row[rows]
+        return self._texts[np.unique(images) if self._share_images else images].tolist()
 
     def assemble(self, rows: np.ndarray, regions: PackedImages) -> VQABatch:
-        image_of_question = (
-            None if self._targets else np.unique(self.image_of_row[rows], return_inverse=True)[1]
-        )
-        region_edges = regions.edge_index
+        overlaps = regions.edge_index
         if self._iou_threshold:
-            region_edges = region_edges.compress(regions.iou > self._iou_threshold, axis=1)
-
+            overlaps = overlaps.compress(regions.iou > self._iou_threshold, axis=1)
         tokens = self._tokens.take(rows)
         positions = tokens.positions()
-        return VQABatch(
-            torch.from_numpy(regions.features),
-            torch.from_numpy(regions.boxes),
-            torch.from_numpy(region_edges),
-            regions.counts,
-            torch.from_numpy(tokens.values[positions]),
-            torch.from_numpy(_tree_edges(self._heads[positions], tokens.counts)),
-            tokens.counts,
-            image_of_question,
-            self._dense_targets(rows),
+        word_edges, dependents = _tree_edges(self._heads[positions], tokens.counts)
+        batch = VQABatch(
+            tokens=torch.from_numpy(tokens.values[positions]),
+            word_edges=torch.from_numpy(word_edges),
+            word_edge_type=torch.from_numpy(self._edge_types[positions[dependents]].astype(np.int64)),
+            word_counts=tokens.counts,
+            features=torch.from_numpy(regions.features),
+            boxes=torch.from_numpy(regions.boxes),
+            region_edges=torch.from_numpy(overlaps),
+            region_counts=regions.counts,
+            image_sizes=torch.from_numpy(regions.sizes),
+            target=self._dense_targets(rows),
         )
+        if self._share_images:
+            batch.image_of_question = np.unique(self._image_of_row[rows], return_inverse=True)[1]
+        return with_image_graph(batch, self._image_graph)
 
     def _dense_targets(self, rows: np.ndarray) -> torch.Tensor | None:
         if self._targets is None:
@@ -84,10 +93,23 @@ def _looked_up(table: QuestionTable, column: Ragged, look_up: Callable[[str], in
     return ids[numbers]
 
 
-def _tree_edges(heads: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Both directions of each dependency, sorted by target and then source."""
+def _tree_edges(heads: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Both directions of each dependency, sorted by target and then source, and each edge's dependent."""
     dependents = (heads >= 0).nonzero()[0]
     governors = (heads + (counts.cumsum() - counts).repeat(counts))[dependents]
-    keys = np.concatenate([governors * len(heads) + dependents, dependents * len(heads) + governors])
-    keys.sort()
-    return np.array(np.divmod(keys, len(heads))[::-1])
+    edges = np.concatenate([dependents, governors, governors, dependents]).reshape(2, -1)
+    order = (edges[1] * len(heads) + edges[0]).argsort()
+    return edges.take(order, axis=1), dependents.take(order, mode="wrap")
+
+
+def rows_by_image(image_of_row: np.ndarray, size: int) -> list[np.ndarray]:
+    """Batches of at most `size` rows. An image's questions can share its work, so they stay together."""
+    order = image_of_row.argsort(kind="stable")
+    image_starts = np.diff(image_of_row[order], prepend=-1, append=-1).nonzero()[0]
+    batches, start = [], 0
+    while start < len(order):
+        last_whole = image_starts[image_starts.searchsorted(start + size, "right") - 1]
+        end = last_whole if last_whole > start else start + size
+        batches.append(order[start:end])
+        start = end
+    return batches

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dcgcn_preprocess.cache.image_records import PackedImages
+from dcgcn_preprocess.cache.encoding import PackedImages
 from dcgcn_preprocess.cache.reader import FeatureSet
 from dcgcn_preprocess.errors import InputError
 
@@ -68,7 +68,8 @@ class ImageReader:
                 yield self._oldest()
         except BrokenExecutor as error:
             remedy = (
-                "If memory ran out, use fewer system.workers. `dcgcn-preprocess verify` checks the cache."
+                "If memory ran out, use fewer system.workers. `dcgcn-preprocess verify` checks the cache. "
+                'A script must keep its work under `if __name__ == "__main__":`.'
             )
             raise InputError(self._images.place, "a loader worker died while reading it", remedy) from error
 

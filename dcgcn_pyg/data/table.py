@@ -5,13 +5,39 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import count
+from typing import NamedTuple
 
 import numpy as np
 
-from dcgcn_preprocess.cache.question_records import QuestionRecord
-from dcgcn_pyg.data.ragged import Ragged
-from dcgcn_pyg.evaluation.accuracy import Reference
-from dcgcn_pyg.evaluation.sheet import Sheet
+from dcgcn_preprocess.cache.encoding import QuestionRecord
+from dcgcn_preprocess.tree import edge_type
+from dcgcn_pyg.data.answers import Reference
+from dcgcn_pyg.nn.layout import row_ranges
+
+
+class Ragged(NamedTuple):
+    """Lists of unequal length. Row i is `values[starts[i]:starts[i] + counts[i]]`."""
+
+    values: np.ndarray
+    starts: np.ndarray
+    counts: np.ndarray
+
+    @classmethod
+    def of(cls, values: np.ndarray, counts: np.ndarray) -> "Ragged":
+        return cls(values, counts.cumsum() - counts, counts)
+
+    def take(self, rows: np.ndarray) -> "Ragged":
+        return Ragged(self.values, self.starts[rows], self.counts[rows])
+
+    def positions(self) -> np.ndarray:
+        return row_ranges(self.starts, self.counts)
+
+    def flat(self) -> np.ndarray:
+        return self.values[self.positions()]
+
+    def row_of_value(self) -> np.ndarray:
+        """For each element of `flat()`."""
+        return np.arange(len(self.counts)).repeat(self.counts)
 
 
 @dataclass(frozen=True)
@@ -25,6 +51,7 @@ class QuestionTable:
     question_types: np.ndarray  # [Q]
     words: Ragged
     heads: np.ndarray  # beside `words.values`: a position in the question, or -1
+    edge_types: np.ndarray  # likewise: of the edge to that head
     answers: Ragged
     labels: Ragged  # what an answer list is chosen from: the consensus where there is one, else every answer
 
@@ -34,11 +61,13 @@ class QuestionTable:
     ) -> "QuestionTable":
         numbers: defaultdict[str | None, int] = defaultdict(count(1).__next__, {None: 0})
         number = numbers.__getitem__
-        question_ids = []
+        question_ids, edge_types = [], bytearray()
         columns, words, heads, answers = (array("i") for _ in range(4))
         for record in records:
             if dropped_relations or len(record.words) > max_words:
-                record.words, record.heads, _ = record.tree.pruned(max_words, dropped_relations)
+                record.words, record.heads, record.relations = record.tree.pruned(
+                    max_words, dropped_relations
+                )
             question_ids.append(record.question_id)
             columns.extend(
                 map(number, (record.image_id, record.answer_type, record.question_type, record.consensus))
@@ -46,6 +75,7 @@ class QuestionTable:
             columns.extend((len(record.words), len(record.answers)))
             words.extend(map(number, record.words))
             heads.extend(record.heads)
+            edge_types.extend(map(edge_type, record.relations))
             answers.extend(map(number, record.answers))
 
         images, answer_types, question_types, consensus, word_counts, answer_counts = (
@@ -62,6 +92,7 @@ class QuestionTable:
             question_types,
             Ragged.of(np.array(words), word_counts),
             np.array(heads),
+            np.frombuffer(edge_types, np.uint8),
             given,
             Ragged(given.values, label_starts, np.where(consensus, 1, answer_counts)),
         )
@@ -100,11 +131,6 @@ class QuestionTable:
         """How often each text occurs in the column."""
         counts = np.bincount(column.flat(), minlength=len(self.texts))
         return dict(zip(self.texts[counts > 0], counts[counts > 0].tolist(), strict=True))
-
-    def sheet(self, answers: list[str]) -> Sheet:
-        return Sheet(
-            self.question_ids.tolist(), self.texts[self.images].tolist(), answers, list(self.references())
-        )
 
     def references(self) -> Iterator[Reference]:
         answers = self.texts[self.answers.values]

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from dcgcn_pyg.evaluation.normalize import normalize
+from dcgcn_pyg.data.answers import normalize
 
 UNKNOWN = "<unknown>"
 

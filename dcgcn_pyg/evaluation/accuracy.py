@@ -1,27 +1,22 @@
 """VQA accuracy."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from math import fsum
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from math import fsum, nan
 from typing import Any, NamedTuple
 
-from dcgcn_pyg.evaluation.normalize import clean_punctuation, clean_spaces, normalize
+import numpy as np
 
-FULL_PANEL = 10
+from dcgcn_pyg.data.answers import FULL_PANEL, Reference, clean_punctuation, clean_spaces, credit, normalize
 
 
-class Reference(NamedTuple):
+class Results(NamedTuple):
+    """One system's answers, beside what they are scored against. Each has an entry for every question."""
+
+    question_ids: Sequence[int | str]
+    image_ids: Sequence[str | None]
     answers: Sequence[str]
-    answer_type: str | None = None
-    question_type: str | None = None
-
-
-def credit(matches: int, answers: int) -> float:
-    """What an answer scores, from 0 to 1, when `matches` of a question's `answers` agree with it."""
-    if answers < FULL_PANEL:
-        return min(1.0, matches / min(3, answers))
-    # Each person is left out in turn, and three of the others give full marks.
-    return (matches * min(3, matches - 1) + (answers - matches) * min(3, matches)) / (3 * answers)
+    references: Sequence[Reference]
 
 
 def _matches_normalized(prediction: str, answers: Sequence[str]) -> int:
@@ -50,32 +45,46 @@ def score(prediction: str, answers: Sequence[str], rule: str = "2021") -> float:
     return credit(count_matches(prediction, answers), len(answers))
 
 
+def question_scores(
+    answers: Iterable[str], references: Iterable[Reference], rule: str = "2021"
+) -> np.ndarray:
+    """From 0 to 1, and NaN for a question that has no answers."""
+    pairs = zip(answers, references, strict=True)
+    return np.array([score(answer, given.answers, rule) if given.answers else nan for answer, given in pairs])
+
+
+def mean_scores(runs: Sequence[Results], rule: str) -> np.ndarray:
+    """Each question's mean score over several systems."""
+    return np.mean([question_scores(run.answers, run.references, rule) for run in runs], axis=0)
+
+
+def percent(scores: np.ndarray) -> float | None:
+    """Over the questions that are scored, if there are any."""
+    scored = scores[~np.isnan(scores)]
+    return round(100 * fsum(scored) / len(scored), 2) if len(scored) else None
+
+
 def accuracy_report(
-    predictions: Iterable[str], references: Iterable[Reference], rule: str = "2021"
+    runs: Sequence[Results], rule: str = "2021", fields: Mapping[str, Sequence[str | None]] | None = None
 ) -> dict[str, Any]:
-    """Percentages over the questions that have answers. With no such question, `accuracy` is None."""
-    scores: list[float] = []
-    by_answer_type, by_question_type = defaultdict(list), defaultdict(list)
-    questions = 0
-    for prediction, reference in zip(predictions, references, strict=True):
-        questions += 1
-        if reference.answers:
-            scores.append(score(prediction, reference.answers, rule))
-            by_answer_type[reference.answer_type].append(scores[-1])
-            by_question_type[reference.question_type].append(scores[-1])
-    return {
-        "accuracy": _percent(scores) if scores else None,
-        "questions": questions,
-        "scored": len(scores),
+    """Percentages, as the mean over the runs. `fields` gives each question a value to group it by."""
+    scores, references = mean_scores(runs, rule), runs[0].references
+    report = {
+        "accuracy": percent(scores),
+        "questions": len(scores),
+        "scored": int((~np.isnan(scores)).sum()),
         "rule": rule,
-        "by_answer_type": _percent_by_type(by_answer_type),
-        "by_question_type": _percent_by_type(by_question_type),
+        "by_answer_type": _grouped(scores, (given.answer_type for given in references)),
+        "by_question_type": _grouped(scores, (given.question_type for given in references)),
     }
+    return report | (
+        {"by": {name: _grouped(scores, values) for name, values in fields.items()}} if fields else {}
+    )
 
 
-def _percent(scores: list[float]) -> float:
-    return round(100 * fsum(scores) / len(scores), 2)
-
-
-def _percent_by_type(scores: dict[str | None, list[float]]) -> dict[str, float]:
-    return {kind: _percent(scores[kind]) for kind in sorted(filter(None, scores))}
+def _grouped(scores: np.ndarray, values: Iterable[str | None]) -> dict[str, float | None]:
+    rows = defaultdict(list)
+    for row, (value, is_scored) in enumerate(zip(values, (~np.isnan(scores)).tolist(), strict=True)):
+        if value and is_scored:
+            rows[value].append(row)
+    return {value: percent(scores[rows[value]]) for value in sorted(rows)}

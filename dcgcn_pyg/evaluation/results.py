@@ -1,21 +1,26 @@
-"""Results files as the VQA server takes them, and their score."""
+"""Files of answers: results as the VQA server takes them, and predictions as JSON Lines or CSV."""
 
-from collections.abc import Iterable
+import csv
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from dcgcn_preprocess.errors import InputError
-from dcgcn_preprocess.files import write_atomically
+from dcgcn_preprocess.files import replacing, write_atomically
 from dcgcn_preprocess.readers.files import only_file
 from dcgcn_preprocess.readers.json_files import Records, decode_record, read_json
 from dcgcn_preprocess.readers.questions import read_questions
 from dcgcn_preprocess.readers.questions.annotations import read_annotations
 from dcgcn_preprocess.readers.questions.fields import answer_text, identifier
-from dcgcn_pyg.evaluation.accuracy import Reference
-from dcgcn_pyg.evaluation.sheet import Sheet
+from dcgcn_pyg.data.answers import Reference
+from dcgcn_pyg.evaluation.accuracy import Results
 
+_FORMULA = re.compile(r"(?![+-]?[0-9.]+\Z)\s*[=+@-]")
 _SAME_SPLIT = "Give the results and the annotations of the same split."
 
 
@@ -29,9 +34,25 @@ def write_results(path: Path, question_ids: Iterable[int | str], answers: Iterab
     write_atomically(path, msgspec.json.encode(results) + b"\n")
 
 
-def results_sheet(results: Path, annotations: Path) -> Sheet:
+def write_predictions(path: Path, rows: Sequence[dict[str, Any]]) -> None:
+    """As CSV or as JSON Lines, by the suffix."""
+    if path.suffix.lower() != ".csv":
+        write_atomically(path, msgspec.json.Encoder().encode_lines(rows))
+        return
+    with replacing(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows(chain([rows[0]], (map(_cell, row.values()) for row in rows)))
+
+
+def _cell(value: object) -> object:
+    """A spreadsheet would run some texts as formulas. A leading apostrophe keeps them text."""
+    if isinstance(value, list):
+        return msgspec.json.encode(value).decode()
+    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+
+
+def joined_results(results: Path, annotations: Path, annotated: Sequence[Any]) -> Results:
     """As on the server, the results must answer every question once, and no other."""
-    answers, (references, image_ids) = read_results(only_file(results)), _read_references(annotations)
+    answers, references = read_results(only_file(results)), {str(row.question_id): row for row in annotated}
     for problem, ids in (
         ("lacks {} of the questions in {}", [id for id in references if id not in answers]),
         ("answers {} questions that are not in {}", [id for id in answers if id not in references]),
@@ -39,8 +60,16 @@ def results_sheet(results: Path, annotations: Path) -> Sheet:
         if ids:
             problem = problem.format(f"{len(ids):,}", annotations)
             raise InputError(results, f"{problem}, such as {', '.join(ids[:5])}", _SAME_SPLIT)
-    ids = list(references)
-    return Sheet(ids, [image_ids[id] for id in ids], [answers[id] for id in ids], list(references.values()))
+    return Results(
+        list(references),
+        [row.image_id for row in annotated],
+        [answers[id] for id in references],
+        list(map(_reference, annotated)),
+    )
+
+
+def _reference(row: Any) -> Reference:
+    return Reference(row.answers, row.answer_type, row.question_type)
 
 
 def read_results(path: Path) -> dict[str, str]:
@@ -57,10 +86,15 @@ def read_results(path: Path) -> dict[str, str]:
     return answers
 
 
-def _read_references(path: Path) -> tuple[dict[str, Reference], dict[str, str | None]]:
-    """From VQA's annotations, or from any file of questions that holds their answers."""
+def read_annotated(path: Path, with_fields: bool = False) -> list[Any]:
+    """Each question once, from VQA's annotations, or from any file of questions that holds their answers."""
     try:
         rows: list[Any] = list(read_annotations(path))
+        if (
+            with_fields
+        ):  # A list of questions with `answers` passes for annotations, which keep no other field.
+            with suppress(InputError):
+                rows = list(read_questions(path, annotations=path).questions)
     except InputError as not_annotations:
         try:
             rows = list(read_questions(path).questions)
@@ -68,11 +102,10 @@ def _read_references(path: Path) -> tuple[dict[str, Reference], dict[str, str | 
             raise not_annotations from None
         if not any(getattr(row, "answers", ()) for row in rows):
             raise
-    references: dict[str, Reference] = {}
+    by_id: dict[str, Any] = {}
     for row in rows:
         if isinstance(row, InputError):
             raise row
-        reference = Reference(row.answers, row.answer_type, row.question_type)
-        if references.setdefault(str(row.question_id), reference) != reference:
+        if _reference(by_id.setdefault(str(row.question_id), row)) != _reference(row):
             raise InputError(path, f"annotates question {row.question_id} twice, differently", "Remove one.")
-    return references, {str(row.question_id): row.image_id for row in rows}
+    return list(by_id.values())

@@ -3,14 +3,14 @@
 import io
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from pathlib import Path
 from statistics import fmean
 from typing import IO, Any
 
 from dcgcn_preprocess.errors import InputError
-from dcgcn_pyg.evaluation.sheet import Sheet
+from dcgcn_pyg.evaluation.accuracy import Results
 
 THRESHOLDS = (0.9, 0.0)
 BELOW_THRESHOLD = 0.1  # the factor on a similarity that misses the threshold
@@ -71,11 +71,12 @@ def wups(prediction: str, truth: str, similarity: Similarity, threshold: float) 
     return min(math.prod(map(max, matches)), math.prod(map(max, zip(*matches, strict=True))))
 
 
-def wups_report(sheet: Sheet, similarity: Similarity) -> dict[str, float]:
-    """Percentages. Where a question has several answers, the nearest counts."""
+def wups_report(runs: Sequence[Results], similarity: Similarity) -> dict[str, float]:
+    """Percentages, as the mean over the runs. Where a question has several answers, the nearest counts."""
     answered = [
         (ours, given.answers)
-        for ours, given in zip(sheet.answers, sheet.references, strict=True)
+        for run in runs
+        for ours, given in zip(run.answers, run.references, strict=True)
         if given.answers
     ]
     if not answered:

@@ -2,17 +2,14 @@
 
 import io
 from base64 import b64encode
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
-from dcgcn_pyg.explain.figures import TITLES, panels, regions_by_word
-from dcgcn_pyg.explain.image_plots import DIMMEST, backdrop, brightness
-from dcgcn_pyg.explain.sheets import PAGE_DPI, encoded
-
-if TYPE_CHECKING:
-    from dcgcn_pyg.explain.explanation import Explanation
+from dcgcn_pyg.explain.example import Example
+from dcgcn_pyg.explain.figures import TITLES, guided_choice, panels, regions_by_word
+from dcgcn_pyg.explain.plots import DIMMEST, PAGE_DPI, backdrop, brightness, encoded
 
 _TEMPLATES = Environment(
     loader=PackageLoader(__package__),
@@ -32,13 +29,13 @@ def embedded(figure: Figure, dpi: int = PAGE_DPI) -> str:
     return _data_url(encoded(figure, "webp", dpi))
 
 
-def explanation_page(shown: "Explanation") -> str:
+def explanation_page(shown: Example) -> str:
     pictures: dict[str, dict[str, str]] = {kind: {} for kind in TITLES}
     for panel in panels(shown):
         if panel.kind not in ("answers", "guided"):  # The page has its own of these.
             pictures[panel.kind][panel.choice] = embedded(panel.figure(titled=False))
     guided = {
-        f"level {attention.level}": [
+        guided_choice(attention): [
             brightness(weights).astype(float).round(3).tolist() for weights in regions_by_word(attention)
         ]
         for attention in shown.attention

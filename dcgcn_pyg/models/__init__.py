@@ -1,22 +1,15 @@
-"""The models, each a `VQAModel` in a file of its own."""
+"""The models, each a `VQAModel` in a file of its own with its settings, presets and attention."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import Any
 
-import msgspec
+from dcgcn_pyg.plugins import Registry
 
-from dcgcn_pyg.models.settings import ModelSettings
-
-if TYPE_CHECKING:
-    from dcgcn_pyg.models.base import VQAModel
-
-# By name, so that listing them imports no torch.
-MODELS = {"dcgcn": "dcgcn.DCGCN", "hiecoatt": "hiecoatt.HieCoAtt", "butd": "butd.BUTD"}
+MODELS = Registry("model", "dcgcn", "hiecoatt", "butd", "mcan", "regat", "ban")
 
 
-def build_model(settings: ModelSettings, num_words: int, num_answers: int, feature_width: int) -> "VQAModel":
-    options = msgspec.to_builtins(settings)
-    module, _, kind = MODELS[options.pop("name")].partition(".")
-    return getattr(import_module(f"{__name__}.{module}"), kind)(
-        num_words, num_answers, feature_width, **options
-    )
+def model_class(name: str) -> Any:
+    """Ours are imported on first use, so that listing them loads no torch."""
+    if name in MODELS.built_in:
+        import_module(f"{__name__}.{name}")
+    return MODELS[name]

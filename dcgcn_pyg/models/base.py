@@ -1,38 +1,59 @@
-"""What training and evaluation ask of a model."""
+"""What a model is, and building one from its settings."""
 
-from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 from torch_geometric.data import HeteroData
 
+from dcgcn_preprocess.errors import InputError
 from dcgcn_pyg.data.batch import VQABatch
-from dcgcn_pyg.nn.learned_mixin import LearnedMixin
+from dcgcn_pyg.data.graphs import require_graph, with_image_graph
+from dcgcn_pyg.models import MODELS, model_class
+from dcgcn_pyg.models.settings import settings_of
+from dcgcn_pyg.plugins import Part
 
 
-class VQAModel(nn.Module, ABC):
-    """A run may start its word vectors from GloVe, and its last layer from the answer prior."""
+class VQAModel(nn.Module):
+    """A model takes `(num_words, num_answers, feature_width)` and its settings as keywords.
 
-    embedding: nn.Embedding
-    classifier: nn.Linear
+    Its `forward` turns a `VQABatch` into logits `[questions, answers]`. The rest is optional:
+
+    - `presets` maps a preset's name to the settings that it changes.
+    - `self.embedding` and a `word_width` setting let words start from pretrained vectors.
+    - `self.classifier`, the last linear layer, allows the answer prior and the learned-mixin loss.
+    - `shares_images` gives it each image once in evaluation. It then calls `batch.per_question`.
+    - `has_softmax` makes the answers compete in a softmax. Otherwise each has a sigmoid.
+    """
+
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    shares_images = False
+    has_softmax = False
+    image_graph = "pruned"
     feature_mean: Tensor
     feature_scale: Tensor
-    has_softmax = False
 
     def __init__(self, feature_width: int) -> None:
         super().__init__()
         self.register_buffer("feature_mean", torch.zeros(feature_width))
         self.register_buffer("feature_scale", torch.ones(feature_width))
-        self.mixin: LearnedMixin | None = None  # Only training uses it.
 
-    def forward(self, batch: VQABatch | HeteroData) -> Tensor:
-        """Logits `[questions, answers]`, for one encoded sample or a batch of them."""
-        return self.answer(batch if isinstance(batch, VQABatch) else VQABatch.from_pyg(batch))[0]
+    def __call__(self, batch: VQABatch | HeteroData, *arguments: Any, **options: Any) -> Any:
+        return super().__call__(self.prepare(batch), *arguments, **options)
 
-    @abstractmethod
-    def answer(self, batch: VQABatch) -> tuple[Tensor, Tensor]:
-        """The logits, and what the classifier made them from: `[questions, width]`."""
+    def prepare(self, batch: VQABatch | HeteroData) -> VQABatch:
+        """What `forward` gets: a `VQABatch`, with features standardised and in the model's float type."""
+        if not isinstance(batch, VQABatch):
+            batch = with_image_graph(VQABatch.from_pyg(batch), self.image_graph)
+        if batch.is_standardized:
+            return batch
+        features = batch.features.to(self.feature_mean.dtype, copy=True)
+        features.sub_(self.feature_mean).mul_(self.feature_scale)
+        return replace(batch, features=features, is_standardized=True)
 
     def losses(self, logits: Tensor, target: Tensor) -> Tensor:
         """In float32, `[questions]`: the softmax's cross-entropy, or each answer's binary one, summed."""
@@ -40,11 +61,52 @@ class VQAModel(nn.Module, ABC):
             return cross_entropy(logits.float(), target, reduction="none")
         return binary_cross_entropy_with_logits(logits.float(), target, reduction="none").sum(dim=1)
 
-    def standardized(self, features: Tensor) -> Tensor:
-        """`[R, width]` of any float type, in the model's."""
-        return (
-            features.to(self.feature_mean.dtype, copy=True).sub_(self.feature_mean).mul_(self.feature_scale)
-        )
+    def scores(self, logits: Tensor) -> Tensor:
+        """From 0 to 1, `[questions, answers]`."""
+        return logits.softmax(dim=1) if self.has_softmax else logits.sigmoid()
 
     def compile_parts(self) -> None:
-        """Apply `torch.compile` where it helps."""
+        """Apply `torch.compile` where it helps. `system.compile` calls this."""
+
+
+def register_model(name: str) -> Callable[[Part], Part]:
+    """Make a subclass of `VQAModel` the model of `--model NAME`."""
+    register = MODELS.register(name)
+
+    def decorate(model: Part) -> Part:
+        if not (isinstance(model, type) and issubclass(model, VQAModel)):
+            raise InputError(f"model {name!r}", "is not a VQAModel", "Derive its class from VQAModel.")
+        if "name" in settings_of(model):
+            raise InputError(f"model {name!r}", "has a keyword `name`, which model.name hides", "Rename it.")
+        return register(model)
+
+    return decorate
+
+
+def build_model(
+    settings: Mapping[str, Any], num_words: int, num_answers: int, feature_width: int
+) -> VQAModel:
+    """From the `model` section of a run's settings. What that lacks takes the constructor's default."""
+    given = dict(settings)
+    name, image_graph = given.pop("name"), given.get("image_graph", VQAModel.image_graph)
+    kind, place = model_class(name), f"model {name!r}"
+    known = settings_of(kind)
+    for key in given.keys() - known.keys() - {"image_graph"}:
+        problem = f"has no setting {key}, which the run was trained with"
+        raise InputError(place, problem, "Use the version of its code that trained the run.")
+    require_graph(image_graph)
+    keywords = {key: known[key].convert(key, value, place) for key, value in given.items() if key in known}
+    model = kind(num_words, num_answers, feature_width, **keywords)
+    model.image_graph = given.get("image_graph", model.image_graph)
+    model.register_forward_hook(partial(_check_logits, place, num_answers))
+    return model
+
+
+def _check_logits(
+    place: str, answers: int, model: nn.Module, inputs: tuple[VQABatch], logits: object
+) -> None:
+    expected = [inputs[0].num_questions, answers]
+    found = f"shape {list(logits.shape)}" if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
+    if found != f"shape {expected}":
+        remedy = f"Return logits of shape [questions, answers], here {expected}."
+        raise InputError(place, f"forward returned {found}", remedy)

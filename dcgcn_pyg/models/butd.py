@@ -1,47 +1,71 @@
 """Bottom-Up and Top-Down attention (Anderson et al., CVPR 2018), in its usual simplified form."""
 
-from typing import Any
+from typing import ClassVar
 
-import msgspec
 from torch import Tensor, nn
 
 from dcgcn_pyg.data.batch import VQABatch
-from dcgcn_pyg.models.base import VQAModel
-from dcgcn_pyg.models.settings import BUTDSettings
+from dcgcn_pyg.models.base import VQAModel, register_model
+from dcgcn_pyg.models.settings import PositiveInt, Probability
 from dcgcn_pyg.nn.dropout import Dropout
-from dcgcn_pyg.nn.layout import to_device
 from dcgcn_pyg.nn.linear import Linear
-from dcgcn_pyg.nn.lstm import PackedLSTM
-from dcgcn_pyg.nn.pooling import softmax_mean
+from dcgcn_pyg.nn.recorder import record_attention
 
 
+@register_model("butd")
 class BUTD(VQAModel):
     """The question weights the regions, and is then multiplied with their sum."""
 
-    def __init__(self, num_words: int, num_answers: int, feature_width: int, **settings: Any) -> None:
-        super().__init__(feature_width)
-        self.settings = chosen = msgspec.convert(settings, BUTDSettings)
-        hidden = chosen.hidden
+    shares_images = True
+    presets: ClassVar = {
+        "paper": {
+            "optimizer": "adamax",
+            "epochs": 13,
+            "batch_size": 512,
+            "lr": 2e-3,
+            "betas": (0.9, 0.999),
+            "max_gradient_norm": 0.25,
+        },
+        "small": {
+            "hidden": 256,
+            "word_width": 128,
+            "answer_hidden": 1024,
+            "dropout": 0.1,
+            "answer_dropout": 0.1,
+            "layer_norm": True,
+        },
+    }
 
-        self.embedding = nn.Embedding(num_words, chosen.word_width, padding_idx=0)
-        self.lstm = PackedLSTM(chosen.word_width, hidden)
+    def __init__(
+        self,
+        num_words: int,
+        num_answers: int,
+        feature_width: int,
+        *,
+        hidden: PositiveInt = 1024,
+        word_width: PositiveInt = 300,
+        answer_hidden: PositiveInt = 2048,
+        dropout: Probability = 0.2,
+        answer_dropout: Probability = 0.5,
+        layer_norm: bool = False,
+    ) -> None:
+        super().__init__(feature_width)
+        self.embedding = nn.Embedding(num_words, word_width, padding_idx=0)
+        self.lstm = nn.LSTM(word_width, hidden)
         # The halves of one layer over [region, question], so that neither is copied for the other.
         self.look_at_region, self.look_for = Linear(feature_width, hidden), Linear(hidden, hidden, bias=False)
-        self.score = nn.Sequential(Dropout(chosen.dropout, relu=True), Linear(hidden, 1, bias=False))
+        self.score = nn.Sequential(Dropout(dropout, relu=True), Linear(hidden, 1, bias=False))
         self.project_question, self.project_image = Linear(hidden, hidden), Linear(feature_width, hidden)
-        self.head = nn.Sequential(
-            Linear(hidden, chosen.answer_hidden), Dropout(chosen.answer_dropout, relu=True)
-        )
-        if chosen.layer_norm:
-            self.head.append(nn.LayerNorm(chosen.answer_hidden))
-        self.classifier = Linear(chosen.answer_hidden, num_answers)
+        self.head = nn.Sequential(Linear(hidden, answer_hidden), Dropout(answer_dropout, relu=True))
+        if layer_norm:
+            self.head.append(nn.LayerNorm(answer_hidden))
+        self.classifier = Linear(answer_hidden, num_answers)
 
-    def answer(self, batch: VQABatch) -> tuple[Tensor, Tensor]:
-        layouts, features = batch.layouts(), self.standardized(batch.features)
-        states = self.lstm.over(self.embedding(batch.tokens), layouts.words)
-        question = states.index_select(0, to_device(batch.word_counts.cumsum() - 1, states.device))
-        sought = self.look_for(question).index_select(0, layouts.regions.sample_of_row)
-        scores = self.score(layouts.for_each_question(self.look_at_region(features)) + sought)
-        image = softmax_mean(layouts.for_each_question(features), scores, layouts.regions)
-        joint = self.head(self.project_question(question).relu() * self.project_image(image).relu())
-        return self.classifier(joint), joint
+    def forward(self, batch: VQABatch) -> Tensor:
+        question = batch.words.last(batch.words.recur(self.lstm, self.embedding(batch.tokens)))
+        sought = self.look_for(question).index_select(0, batch.region_batch)
+        scores = self.score(batch.per_question(self.look_at_region(batch.features)) + sought)
+        image, weights = batch.regions.pool(batch.per_question(batch.features), scores)
+        record_attention("pooling", weights, "regions")
+        joint = self.project_question(question).relu() * self.project_image(image).relu()
+        return self.classifier(self.head(joint))

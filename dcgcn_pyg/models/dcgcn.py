@@ -1,99 +1,278 @@
-"""DC-GCN (Huang et al., ACL 2020). `docs/model.md` says where we had to interpret the paper."""
+"""DC-GCN (Huang et al., ACL 2020). `docs/model.md` says where we had to interpret the paper.
 
+All tensors here are packed rows `[rows, width]`.
+"""
+
+import math
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar, Literal
 
-import msgspec
 import torch
 from torch import Tensor, nn
+from torch_geometric.data import HeteroData
 
+from dcgcn_preprocess.errors import InputError
 from dcgcn_pyg.data.batch import VQABatch
-from dcgcn_pyg.models.base import VQAModel
-from dcgcn_pyg.models.settings import DCGCNSettings
-from dcgcn_pyg.nn.alignment import FeedForward, LiteralAlignment, TransformerAlignment
-from dcgcn_pyg.nn.answer_meanings import AnswerMeanings
-from dcgcn_pyg.nn.channel import GraphChannel
+from dcgcn_pyg.models.base import VQAModel, register_model
+from dcgcn_pyg.models.convs import GraphChannel
+from dcgcn_pyg.models.settings import NonNegativeInt, PositiveInt, Probability, checks_settings
+from dcgcn_pyg.nn.dropout import Dropout
 from dcgcn_pyg.nn.layout import Layout
 from dcgcn_pyg.nn.linear import Linear
-from dcgcn_pyg.nn.lstm import PackedLSTM
-from dcgcn_pyg.nn.pooling import AttentionPooling
-from dcgcn_pyg.nn.region_relations import SPATIAL_CLASSES, Relatedness, spatial_classes
+from dcgcn_pyg.nn.recorder import current_recording, record_attention
+from dcgcn_pyg.nn.spatial import SPATIAL_CLASSES, spatial_classes
+
+RELATEDNESS_WIDTH = 64
 
 
+@register_model("dcgcn")
 class DCGCN(VQAModel):
     """An image graph and a question graph, aligned by attention.
 
-    Args:
-        num_words: The size of the word vocabulary.
-        num_answers: The number of answers to choose from.
-        feature_width: The width of a region's features.
-        **settings: Any of the `model.*` settings in `docs/training.md`. The defaults are the paper's.
+    The keywords are the `model.*` settings of `docs/training.md`, and their defaults are the paper's.
     """
 
-    def __init__(self, num_words: int, num_answers: int, feature_width: int, **settings: Any) -> None:
-        super().__init__(feature_width)
-        self.settings = chosen = msgspec.convert(settings, DCGCNSettings)
-        hidden, sees_images = chosen.hidden, not chosen.question_only
-        channel = partial(GraphChannel, hidden, backend=chosen.backend, gated=chosen.gated_graphs)
+    settings: Any
+    shares_images = True
+    presets: ClassVar = {
+        "small": {"hidden": 128, "image_layers": 2, "question_layers": 2, "alignment_levels": 2},
+        "plus": {"gated_graphs": True, "answer_vectors": True},
+    }
 
-        self.embedding = nn.Embedding(num_words, chosen.word_width, padding_idx=0)  # Unknown words get zeros.
-        self.lstm = PackedLSTM(chosen.word_width, hidden)
-        self.question_gcn = channel(chosen.question_layers)
-        self.pool_words = AttentionPooling(hidden, 2 * hidden, chosen.dropout)
-        if sees_images:
+    @checks_settings
+    def __init__(
+        self,
+        num_words: int,
+        num_answers: int,
+        feature_width: int,
+        *,
+        hidden: PositiveInt = 512,
+        word_width: PositiveInt = 300,
+        conv: str = "dcgcn",
+        image_layers: NonNegativeInt = 4,
+        question_layers: NonNegativeInt = 4,
+        image_graph: str = "pruned",
+        edge_attr_width: NonNegativeInt = 0,
+        question_graph: Literal["pruned", "complete"] = "pruned",
+        spatial_classes: bool = False,
+        relatedness: bool = False,
+        gated_graphs: bool = False,
+        answer_vectors: bool = False,
+        alignment: Literal["transformer", "literal"] = "transformer",
+        alignment_levels: NonNegativeInt = 4,
+        heads: PositiveInt = 8,
+        dropout: Probability = 0.1,
+        question_only: bool = False,
+        backend: Literal["auto", "fused", "scatter"] = "auto",
+    ) -> None:
+        super().__init__(feature_width)
+        if alignment == "transformer" and hidden % heads:
+            raise InputError("model.heads", f"{heads} must divide model.hidden ({hidden})", "Change either.")
+        self.image_graph = image_graph
+        channel = partial(GraphChannel, conv=conv, channels=hidden, backend=backend, gated=gated_graphs)
+
+        self.embedding = nn.Embedding(num_words, word_width, padding_idx=0)  # Unknown words get zeros.
+        self.lstm = nn.LSTM(word_width, hidden)
+        self.question_gcn = channel("words", question_layers, None)
+        self.pool_words = AttentionPooling(hidden, dropout)
+        if not question_only:
             self.project_regions = Linear(feature_width, hidden)
-            if chosen.relatedness and chosen.image_layers:
+            if relatedness and image_layers:
                 self.relatedness = Relatedness(hidden)
-            edge_dim = SPATIAL_CLASSES * chosen.spatial_classes + chosen.relatedness
-            self.image_gcn = channel(chosen.image_layers, edge_dim or None)
-            self.pool_regions = AttentionPooling(hidden, 2 * hidden, chosen.dropout)
+            edge_dim = SPATIAL_CLASSES * spatial_classes + relatedness + edge_attr_width
+            self.image_gcn = channel("regions", image_layers, edge_dim or None)
+            self.pool_regions = AttentionPooling(hidden, dropout)
         self.alignment = (
-            LiteralAlignment(chosen.alignment_levels)
-            if chosen.alignment == "literal"
-            else TransformerAlignment(
-                hidden, chosen.alignment_levels, chosen.heads, chosen.dropout, sees_images
-            )
+            LiteralAlignment(alignment_levels)
+            if alignment == "literal"
+            else TransformerAlignment(hidden, alignment_levels, heads, dropout, not question_only)
         )
         self.norm = nn.LayerNorm(2 * hidden)
         self.classifier = Linear(2 * hidden, num_answers)
-        if chosen.answer_vectors:
-            self.meanings = AnswerMeanings(2 * hidden, num_answers, chosen.word_width)
+        if answer_vectors:
+            self.meanings = AnswerMeanings(2 * hidden, num_answers, word_width)
 
-    def answer(self, batch: VQABatch) -> tuple[Tensor, Tensor]:
-        chosen, layouts = self.settings, batch.layouts()
-        words = self.lstm.over(self.embedding(batch.tokens), layouts.words)
-        word_edges = batch.word_edges if chosen.question_graph == "pruned" else layouts.words.complete_edges()
+    def forward(self, batch: VQABatch | HeteroData) -> Tensor:
+        """Logits `[questions, answers]`, for our batch, PyG's, or one encoded sample."""
+        settings, batch = self.settings, self.prepare(batch)
+        words = batch.words.recur(self.lstm, self.embedding(batch.tokens))
+        word_edges = batch.word_edges if settings.question_graph == "pruned" else batch.words.complete_edges()
         words = self.question_gcn(words, word_edges)
-        regions = None if chosen.question_only else self._image_channel(batch, layouts.images)
+        regions = None if settings.question_only else self._image_channel(batch)
 
-        if chosen.alignment_levels:
-            words, regions, layout = self.alignment(words, regions, layouts)
+        if settings.alignment_levels:
+            words, regions, layout = self.alignment(words, regions, batch)
         elif regions is not None:
-            regions, layout = layouts.for_each_question(regions), layouts.regions
-        fused = self.pool_words(words, layouts.words)
+            regions, layout = batch.per_question(regions), batch.regions
+        fused, weights = self.pool_words(words, batch.words)
+        record_attention("pooling", weights, "words")
         if regions is not None:
-            fused = fused + self.pool_regions(regions, layout)
+            image, weights = self.pool_regions(regions, layout)
+            record_attention("pooling", _over_regions(weights, layout), "regions")
+            fused = fused + image
         joint = self.norm(fused)
         logits = self.classifier(joint)
-        if chosen.answer_vectors:
-            logits = logits + self.meanings(joint)
-        return logits, joint
+        return logits + self.meanings(joint) if settings.answer_vectors else logits
 
-    def _image_channel(self, batch: VQABatch, layout: Layout) -> Tensor:
-        chosen = self.settings
-        regions = self.project_regions(self.standardized(batch.features))
-        if not chosen.image_layers:
+    def _image_channel(self, batch: VQABatch) -> Tensor:
+        settings, regions = self.settings, self.project_regions(batch.features)
+        if not settings.image_layers:
             return regions
-        edges = batch.region_edges if chosen.image_graph == "pruned" else layout.complete_edges()
+        edges = batch.tokens.new_empty(2, 0) if batch.region_edges is None else batch.region_edges
         described = []
-        if chosen.spatial_classes:
-            described.append(spatial_classes(batch.boxes, edges).to(regions.dtype))
-        if chosen.relatedness:
+        if settings.spatial_classes:
+            classes = spatial_classes(*(batch.boxes.index_select(0, ends) for ends in edges))
+            described.append(classes[:, None] == torch.arange(SPATIAL_CLASSES, device=edges.device))
+        if settings.relatedness:
             described.append(self.relatedness(regions, edges))
-        return self.image_gcn(regions, edges, torch.cat(described, dim=1) if described else None)
+        attr = batch.region_edge_attr
+        if edges.numel() and (width := 0 if attr is None else attr.size(1)) != settings.edge_attr_width:
+            problem = (
+                f"edge_attr is {width} wide, but the model's edge_attr_width is {settings.edge_attr_width}"
+            )
+            raise InputError(f"graph {self.image_graph!r}", problem, "Give all images edges of that width.")
+        if settings.edge_attr_width:
+            described.append(regions.new_zeros(0, settings.edge_attr_width) if attr is None else attr)
+        if not described:
+            return self.image_gcn(regions, edges)
+        return self.image_gcn(regions, edges, torch.cat([part.to(regions.dtype) for part in described], 1))
 
     def compile_parts(self) -> None:
         """The blocks whose work is all on packed rows, so that one graph serves every batch."""
         for block in self.modules():
             if isinstance(block, FeedForward):
                 block.compile(dynamic=True)
+
+
+def _over_regions(weights: Tensor, layout: Layout) -> Tensor:
+    """The literal alignment has a row for each word, so its pooling is traced back through its last level."""
+    if layout.side == "regions" or not (current := current_recording()):
+        return weights
+    last = next(one for one in reversed(current.attention) if one.columns == "regions")
+    return weights.new_tensor(last.weights.T) @ weights
+
+
+class Relatedness(nn.Module):
+    """Each region goes through an MLP, and an edge gets the scaled sum of its two ends' product: `[E, 1]`."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.mlp = nn.Sequential(Linear(width, width), nn.ReLU(), Linear(width, RELATEDNESS_WIDTH))
+
+    def forward(self, regions: Tensor, edge_index: Tensor) -> Tensor:
+        sources, targets = map(self.mlp(regions).index_select, (0, 0), edge_index)
+        return (sources * targets).sum(dim=1, keepdim=True) / math.sqrt(RELATEDNESS_WIDTH)
+
+
+class LiteralAlignment(nn.Module):
+    """The paper's equations 9 to 12 as printed: no weights, and one aligned row for each word."""
+
+    def __init__(self, levels: int) -> None:
+        super().__init__()
+        self.levels = levels
+
+    def forward(
+        self, words: Tensor, regions: Tensor | None, batch: VQABatch
+    ) -> tuple[Tensor, Tensor | None, Layout]:
+        """Returns the words, the aligned regions, and the layout of those."""
+        for _ in range(self.levels):
+            words = batch.words.attend(words, words, words, batch.words, record="alignment")
+        if regions is None:
+            return words, None, batch.words
+        regions, aligned = batch.per_question(regions), words
+        for _ in range(self.levels):
+            aligned = batch.words.attend(aligned, regions, regions, batch.regions, record="alignment")
+        return words, aligned, batch.words
+
+
+class TransformerAlignment(nn.Module):
+    """The paper's prose: an encoder over the words, and a decoder over the regions that attends to them."""
+
+    def __init__(self, width: int, levels: int, heads: int, dropout: float, with_regions: bool) -> None:
+        super().__init__()
+
+        def level(*attentions: str) -> nn.Module:
+            blocks = {name: Attention(width, heads, dropout) for name in attentions}
+            return nn.ModuleDict(blocks | {"feed_forward": FeedForward(width, dropout)})
+
+        self.word_levels = nn.ModuleList(level("among_words") for _ in range(levels))
+        self.region_levels = nn.ModuleList(
+            level("among_regions", "to_words") for _ in range(levels * with_regions)
+        )
+
+    def forward(self, words: Tensor, regions: Tensor, batch: VQABatch) -> tuple[Tensor, Tensor, Layout]:
+        """Returns the words, the aligned regions, and the layout of those."""
+        level: Any
+        for level in self.word_levels:
+            words = level.feed_forward(level.among_words(words, words, batch.words, batch.words))
+        for depth, level in enumerate(self.region_levels):
+            # Until the words first touch the regions, the questions about an image share all work on them.
+            own = batch.regions if depth else batch.images
+            regions = level.among_regions(regions, regions, own, own)
+            query = level.to_words.query(regions)
+            if not depth:
+                regions, query = batch.per_question(regions), batch.per_question(query)
+            regions = level.feed_forward(level.to_words(regions, words, batch.regions, batch.words, query))
+        return words, regions, batch.regions
+
+
+class Attention(nn.Module):
+    """Multi-head attention from `x` to `context`, then the residual and LayerNorm."""
+
+    def __init__(self, width: int, heads: int, dropout: float) -> None:
+        super().__init__()
+        self.heads = heads
+        self.query, self.value, self.merge = (Linear(width, width) for _ in range(3))
+        self.key = Linear(width, width, bias=False)  # Softmax would cancel a bias.
+        self.dropout, self.norm = Dropout(dropout), nn.LayerNorm(width)
+
+    def forward(
+        self, x: Tensor, context: Tensor, queries: Layout, keys: Layout, query: Tensor | None = None
+    ) -> Tensor:
+        """`query` is `self.query(x)`, where the caller has it already."""
+        query = self.query(x) if query is None else query
+        attended = queries.attend(
+            query, self.key(context), self.value(context), keys, self.heads, "alignment"
+        )
+        return self.norm(x + self.dropout(self.merge(attended)))
+
+
+class FeedForward(nn.Module):
+    def __init__(self, width: int, dropout: float) -> None:
+        super().__init__()
+        self.widen, self.narrow = Linear(width, 4 * width), Linear(4 * width, width)
+        self.activation, self.dropout = Dropout(dropout, relu=True), Dropout(dropout)
+        self.norm = nn.LayerNorm(width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.norm(x + self.dropout(self.narrow(self.activation(self.widen(x)))))
+
+
+class AttentionPooling(nn.Module):
+    """A learned weighted mean of a sample's rows, projected to `[samples, 2 * width]`, and its weights."""
+
+    def __init__(self, width: int, dropout: float) -> None:
+        super().__init__()
+        self.score = nn.Sequential(
+            Linear(width, width), Dropout(dropout, relu=True), Linear(width, 1, bias=False)
+        )
+        self.project = Linear(width, 2 * width)
+
+    def forward(self, x: Tensor, layout: Layout) -> tuple[Tensor, Tensor]:
+        mean, weights = layout.pool(x, self.score(x))
+        return self.project(mean), weights
+
+
+class AnswerMeanings(nn.Module):
+    """A learned map to the answers' fixed vectors, so that a rare answer learns from those like it."""
+
+    answer_vectors: Tensor
+
+    def __init__(self, width: int, answers: int, vector_width: int) -> None:
+        super().__init__()
+        self.to_vector = Linear(width, vector_width, bias=False)
+        self.register_buffer("answer_vectors", torch.zeros(answers, vector_width))
+
+    def forward(self, x: Tensor) -> Tensor:
+        """`[questions, width]` to logits `[questions, answers]`."""
+        return self.to_vector(x) @ self.answer_vectors.T / self.answer_vectors.size(1) ** 0.5

@@ -1,66 +1,113 @@
-"""Each model's settings, with its paper's as defaults. They import no torch, so a slip is named at once."""
+"""A model's settings are the keywords of its constructor. Their annotations say what values they take."""
 
-from typing import Annotated, Literal, get_args
+import inspect
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from functools import wraps
+from pathlib import Path
+from types import NoneType, SimpleNamespace, UnionType
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar, Union, cast, get_args, get_origin
 
-from msgspec import Meta, Struct
+import msgspec
+from msgspec import Meta
 
-Positive = Annotated[int, Meta(ge=1)]
-Count = Annotated[int, Meta(ge=0)]
-Share = Annotated[float, Meta(ge=0, lt=1)]
-Level = Literal["word", "phrase", "question"]
-LEVELS: tuple[Level, ...] = get_args(Level)
+from dcgcn_preprocess.errors import InputError
 
-
-class _Settings(Struct, tag_field="name", forbid_unknown_fields=True, kw_only=True):
-    pass
-
-
-class DCGCNSettings(_Settings, tag="dcgcn", kw_only=True):
-    hidden: Positive = 512
-    word_width: Positive = 300
-    image_layers: Count = 4
-    question_layers: Count = 4
-    image_graph: Literal["pruned", "complete"] = "pruned"
-    question_graph: Literal["pruned", "complete"] = "pruned"
-    spatial_classes: bool = False
-    relatedness: bool = False
-    gated_graphs: bool = False
-    answer_vectors: bool = False
-    alignment: Literal["transformer", "literal"] = "transformer"
-    alignment_levels: Count = 4
-    heads: Positive = 8
-    dropout: Share = 0.1
-    question_only: bool = False
-    backend: Literal["auto", "fused", "scatter"] = "auto"
-
-    def __post_init__(self) -> None:
-        if self.alignment == "transformer" and self.hidden % self.heads:
-            raise ValueError(f"model.heads ({self.heads}) must divide model.hidden ({self.hidden})")
+PositiveInt = Annotated[int, Meta(ge=1)]
+NonNegativeInt = Annotated[int, Meta(ge=0)]
+Probability = Annotated[float, Meta(ge=0, lt=1)]
+REQUIRED = inspect.Parameter.empty
+_SIZES = 3  # num_words, num_answers and feature_width come first
+Constructor = TypeVar("Constructor", bound=Callable[..., None])
 
 
-class HieCoAttSettings(_Settings, tag="hiecoatt", kw_only=True):
-    hidden: Positive = 512
-    word_width: Positive = 512
-    answer_hidden: Positive = 1024
-    dropout: Share = 0.5
-    coattention: Literal["alternating", "parallel"] = "alternating"
-    rounds: Positive = 1
-    attend_to: Literal["both", "image", "question"] = "both"
-    convolution: bool = True
-    uniform_levels: tuple[Level, ...] = ()
+class Setting(NamedTuple):
+    kind: Any
+    default: Any = REQUIRED
 
-    def __post_init__(self) -> None:
-        if self.rounds > 1 and (self.coattention, self.attend_to) != ("alternating", "both"):
-            raise ValueError("model.rounds needs alternating co-attention that attends to both sides")
-
-
-class BUTDSettings(_Settings, tag="butd", kw_only=True):
-    hidden: Positive = 1024
-    word_width: Positive = 300
-    answer_hidden: Positive = 2048
-    dropout: Share = 0.2
-    answer_dropout: Share = 0.5
-    layer_norm: bool = False
+    def convert(self, key: str, value: Any, place: object) -> Any:
+        """From a value of the right type, or from text that spells one."""
+        kinds = get_args(self.kind) if get_origin(self.kind) in (Union, UnionType) else [self.kind]
+        if isinstance(value, str):
+            if value == "null" and NoneType in kinds:
+                return None
+            if any((get_origin(kind) or kind) in (tuple, list) for kind in kinds):
+                value = [_scalar(item) for item in value.strip("[]()").replace(",", " ").split()]
+            elif self.kind is Any:
+                value = _scalar(value)
+        try:
+            return msgspec.convert(stored(value), self.kind, strict=False, dec_hook=_path)
+        except (msgspec.ValidationError, TypeError) as error:
+            is_choice = get_origin(self.kind) is Literal
+            remedy = f"Choose {' or '.join(map(str, get_args(self.kind)))}." if is_choice else f"{error}."
+            raise InputError(place, f"{key} cannot have this value", remedy) from error
 
 
-ModelSettings = DCGCNSettings | HieCoAttSettings | BUTDSettings
+def stored(value: Any) -> Any:
+    """As `config.json` holds it. NumPy's numbers and paths count as numbers and text."""
+    return msgspec.to_builtins(value, enc_hook=_plain)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if not hasattr(value, "tolist"):
+        raise TypeError("Give text, a number, or a list of them")
+    return value.tolist()
+
+
+def _path(kind: type, value: Any) -> Path:
+    if kind is not Path:
+        raise TypeError(f"A setting cannot be a {kind}")
+    return Path(value)
+
+
+def _scalar(text: str) -> Any:
+    """A number, true, false or null where the text spells one."""
+    with suppress(msgspec.DecodeError):
+        return msgspec.json.decode(text.lower() if text in ("True", "False") else text)
+    return text
+
+
+def settings_of(model: type) -> dict[str, Setting]:
+    """A constructor that passes `**keywords` on has its parent's settings too."""
+    constructor, *inherited = (kind for kind in model.__mro__ if "__init__" in vars(kind))
+    try:
+        signature = inspect.signature(vars(constructor)["__init__"], eval_str=True)
+    except NameError:  # An annotation names what only a type checker imports.
+        signature = inspect.signature(vars(constructor)["__init__"])
+    parameters, settings = list(signature.parameters.values())[1:], {}
+    if parameters and parameters[-1].kind is inspect.Parameter.VAR_KEYWORD and inherited[1:]:
+        settings = settings_of(inherited[0])
+    for position, each in enumerate(parameters):
+        if each.kind is each.KEYWORD_ONLY or (each.kind is each.POSITIONAL_OR_KEYWORD and position >= _SIZES):
+            kind, default = each.annotation, each.default
+            if kind is each.empty or isinstance(kind, str):
+                kind = Any if default is None or default is REQUIRED else type(default)
+            setting = Setting(Union[kind, None] if default is None and kind is not Any else kind, default)  # noqa: UP007
+            # A keyword that JSON cannot hold, such as an activation function, keeps its default.
+            with suppress(InputError):
+                if default is not REQUIRED:
+                    setting.convert(each.name, default, "")
+                settings[each.name] = setting
+    return settings
+
+
+def checks_settings(constructor: Constructor) -> Constructor:
+    """For a model that users also build by hand: checks its keywords, and keeps them as `self.settings`."""
+
+    @wraps(constructor)
+    def checked(self: Any, *sizes: int, **given: Any) -> None:
+        owner = next(kind for kind in type(self).__mro__ if vars(kind).get("__init__") is checked)
+        settings, names = settings_of(owner), inspect.signature(constructor).parameters
+        for key in given.keys() - names.keys():
+            raise InputError(owner.__name__, f"{key} is not a setting", f"Choose from {', '.join(settings)}.")
+        values = {
+            key: each.convert(key, given.get(key, each.default), owner.__name__)
+            for key, each in settings.items()
+        }
+        self.settings = SimpleNamespace(**values)
+        constructor(self, *sizes, **given | values)
+
+    return cast(Constructor, checked)

@@ -1,18 +1,15 @@
 """`DCGCNConv`'s fused back end: when it can serve, and how the layer calls it."""
 
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 from torch_geometric import EdgeIndex
+from torch_geometric.nn import MessagePassing
 
 from dcgcn_pyg.nn.kernels import ops
 from dcgcn_pyg.nn.kernels.operands import accumulator_dtype
-from dcgcn_pyg.nn.modes import needs_standard_operators
-
-if TYPE_CHECKING:
-    from dcgcn_pyg.nn.conv import DCGCNConv
+from dcgcn_pyg.nn.linear import needs_standard_operators
 
 # Where the kernel has passed its tests on real hardware and measured faster. `make gpu` decides for CUDA.
 PROVEN_DEVICES = ("cpu",)
@@ -22,7 +19,7 @@ HAS_TRITON = find_spec("triton") is not None
 _HOOKED_STEPS = ("propagate", "message", "aggregate", "edge_update")
 
 
-def takes_kernel(conv: "DCGCNConv", value: Tensor, edge_attr: Tensor | None) -> bool:
+def takes_kernel(conv: MessagePassing, value: Tensor, edge_attr: Tensor | None) -> bool:
     if conv.backend == "scatter":
         return False
     obstacle = _obstacle(conv, value)
@@ -36,7 +33,7 @@ def takes_kernel(conv: "DCGCNConv", value: Tensor, edge_attr: Tensor | None) -> 
     return not obstacle and narrow and value.device.type in PROVEN_DEVICES
 
 
-def _obstacle(conv: "DCGCNConv", value: Tensor) -> str | None:
+def _obstacle(conv: MessagePassing, value: Tensor) -> str | None:
     if value.device.type not in ops.KERNELS:
         return f"a {value.device.type} device"
     if value.is_cuda and not HAS_TRITON:
@@ -63,7 +60,7 @@ def _obstacle(conv: "DCGCNConv", value: Tensor) -> str | None:
 
 
 def attend(
-    conv: "DCGCNConv",
+    conv: MessagePassing,
     target: Tensor,
     source: Tensor,
     value: Tensor,

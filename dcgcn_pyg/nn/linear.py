@@ -5,9 +5,8 @@ from typing import Any
 import torch
 import torch_geometric.nn
 from torch import Tensor
+from torch.autograd import forward_ad
 from torch.nn import functional
-
-from dcgcn_pyg.nn.modes import needs_standard_operators
 
 # torch gives float32 products to MKL, which leaves AVX-512 unused on AMD processors. oneDNN uses it.
 ONEDNN_IS_FASTER = (
@@ -65,3 +64,13 @@ class _OneDNNLinear(torch.autograd.Function):
             else:
                 d_weight = _OneDNNLinear.apply(x.t(), d_out.t(), None).t()
         return d_x, d_weight, d_out.sum(dim=0) if needs_bias else None
+
+
+def needs_standard_operators() -> bool:
+    """Tracing and export must give a portable graph, and `torch.func` and forward mode need rules we lack."""
+    return (
+        torch.jit.is_tracing()
+        or torch.compiler.is_exporting()
+        or torch._C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+    )

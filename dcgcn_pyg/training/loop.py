@@ -1,45 +1,59 @@
-"""The training loop."""
+"""The training loop, with its validation, checkpoints and logs."""
 
 import math
+import signal
+import threading
 import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from types import FrameType
+from typing import Any
 
+import msgspec
 import numpy as np
 import torch
 
 from dcgcn_preprocess.errors import InputError
-from dcgcn_pyg.data.batching import Batcher
+from dcgcn_preprocess.progress import Reporter
+from dcgcn_pyg.data.batching import rows_by_image
 from dcgcn_pyg.data.loader import Loader
-from dcgcn_pyg.evaluation.accuracy import accuracy_report
-from dcgcn_pyg.evaluation.predict import batches_by_image, best_answers
-from dcgcn_pyg.training.checkpoint import Checkpoint, EpochMetrics, Position, optimizer_tensors
-from dcgcn_pyg.training.corpus import Corpus
-from dcgcn_pyg.training.reporter import Reporter
-from dcgcn_pyg.training.run import STATE, WEIGHTS, Run
-from dcgcn_pyg.training.schedule import SCHEDULES
-from dcgcn_pyg.training.signals import Stopped, StopRequest
-from dcgcn_pyg.training.step import Stepper
-from dcgcn_pyg.training.team import Team
-from dcgcn_pyg.training.tensorboard_log import log_epoch
+from dcgcn_pyg.evaluation.accuracy import percent, question_scores
+from dcgcn_pyg.runs.checkpoint import Checkpoint, EpochMetrics, Position, optimizer_tensors
+from dcgcn_pyg.runs.folder import STATE, WEIGHTS, Run
+from dcgcn_pyg.training.distributed import World
+from dcgcn_pyg.training.splits import TrainingData
+from dcgcn_pyg.training.step import SCHEDULES, Stepper
 
-GPU_STEPS_PER_LOOK = 100  # Reading the loss makes the host wait for the GPU.
+GPU_STEPS_PER_LOG = 100  # Reading the loss makes the host wait for the GPU.
+
+
+Callback = Callable[[dict[str, Any]], object]
+
+
+class Stopped(KeyboardInterrupt):
+    """A signal ended training, and its state is saved."""
+
+    def __init__(self, signal_number: int, run: Path) -> None:
+        super().__init__(f"stopped and saved in {run}")
+        self.signal_number = signal_number
 
 
 class Trainer:
     def __init__(
         self,
         run: Run,
-        corpus: Corpus,
+        data: TrainingData,
         stepper: Stepper,
         loader: Loader,
-        team: Team,
-        stop: StopRequest,
+        world: World,
         reporter: Reporter,
     ) -> None:
-        self._run, self._corpus, self._stepper, self._loader = run, corpus, stepper, loader
-        self._team, self._stop, self._reporter = team, stop, reporter
+        self._run, self._data, self._stepper, self._loader = run, data, stepper, loader
+        self._world, self._reporter, self._signal = world, reporter, 0
         self._model, self._optim = stepper.model, run.config.optim
-        self._batcher = Batcher(corpus.train, run.vocabulary, run.config.data.iou_threshold, training=True)
-        self._steps_per_epoch = math.ceil(len(corpus.train) / self._optim.batch_size)
+        self._batcher = run.batcher(data.train, self._model, training=True)
+        self._steps_per_epoch = math.ceil(len(data.train) / self._optim.batch_size)
         self._position, self._saved_at = Position(), time.monotonic()
 
     def resume(self, checkpoint: Checkpoint) -> None:
@@ -48,15 +62,30 @@ class Trainer:
         if checkpoint.position.scaler:
             self._stepper.precision.scaler.load_state_dict(checkpoint.position.scaler)
         self._position = checkpoint.position
-        self._team.from_leader(self._publish)
+        self._world.on_main(self._publish)
 
-    def train(self) -> Position:
+    def train(self, callbacks: Sequence[Callback]) -> Position:
+        """Ctrl-C and a scheduler's SIGTERM wait until the step is over. Only the main thread gets signals."""
+        numbers = (
+            (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+        )
+        before = {number: signal.signal(number, self._receive) for number in numbers}
+        try:
+            return self._train(callbacks)
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+    def _receive(self, number: int, frame: FrameType | None) -> None:
+        self._signal = number
+
+    def _train(self, callbacks: Sequence[Callback]) -> Position:
         for epoch in range(len(self._position.history) + 1, self._optim.epochs + 1):
             if 0 < self._optim.patience <= self._position.epochs_without_gain():
                 self._reporter.note(f"stopping early: no better accuracy in {self._optim.patience} epochs")
                 break
             self._train_epoch(epoch)
-            done, questions = self._position, len(self._corpus.train)
+            done, questions = self._position, len(self._data.train)
             metrics = EpochMetrics(
                 epoch,
                 train_loss=done.loss_sum / questions,
@@ -69,17 +98,22 @@ class Trainer:
             self._position = Position(history=[*done.history, metrics])
             self._save()
             self._reporter.note(_describe(metrics, self._optim.epochs))
+            if self._world.on_main(partial(_call_back, callbacks, metrics)):
+                self._reporter.note("stopping early: a callback asked for it")
+                break
+        if signal_number := self._world.max(self._signal)[0]:  # It came after the last step.
+            raise Stopped(signal_number, self._run.folder)
         return self._position
 
     def _train_epoch(self, epoch: int) -> None:
         position, size = self._position, self._optim.batch_size
-        order = np.random.default_rng([self._run.config.seed, epoch]).permutation(len(self._corpus.train))
+        order = np.random.default_rng([self._run.config.seed, epoch]).permutation(len(self._data.train))
         steps = [order[start : start + size] for start in range(position.batches * size, len(order), size)]
         batches = self._loader.batches(
             self._batcher, (part for rows in steps for part in self._stepper.parts(rows))
         )
-        steps_per_look = GPU_STEPS_PER_LOOK if self._loader.device.type == "cuda" else 1
-        losses, looked_at = [], time.perf_counter()
+        steps_per_log = GPU_STEPS_PER_LOG if self._loader.device.type == "cuda" else 1
+        losses, logged_at = [], time.perf_counter()
 
         self._model.train()
         with self._reporter.bar(
@@ -92,10 +126,10 @@ class Trainer:
                 advance(len(rows))
 
                 overdue = time.monotonic() - self._saved_at >= self._run.config.system.checkpoint_seconds
-                signal_number, must_save = self._team.largest(self._stop.signal_number, overdue)
-                if signal_number or must_save or len(losses) == steps_per_look or rows is steps[-1]:
+                signal_number, must_save = self._world.max(self._signal, overdue)
+                if signal_number or must_save or len(losses) == steps_per_log or rows is steps[-1]:
                     self._add_losses(losses)
-                    position.seconds += -looked_at + (looked_at := time.perf_counter())
+                    position.seconds += -logged_at + (logged_at := time.perf_counter())
                     position.waiting_seconds += self._loader.take_waiting_seconds()
                     advance(0, f"loss {position.loss_sum / min(position.batches * size, len(order)):.3f}")
                 if signal_number or must_save:
@@ -107,40 +141,41 @@ class Trainer:
         )
 
     def _add_losses(self, losses: list[torch.Tensor]) -> None:
-        for loss in self._team.total(torch.stack(losses)).tolist():
+        for loss in self._world.sum(torch.stack(losses)).tolist():
             self._position.loss_sum += loss
         losses.clear()
         if not math.isfinite(self._position.loss_sum):
             raise self._diverged("the loss is not finite")
 
+    @torch.no_grad()
     def _validate(self) -> float | None:
-        if self._corpus.val is None:
+        if self._data.val is None:
             return None
-        team, val = self._team, self._corpus.val
-        batcher = Batcher(val, self._run.vocabulary, self._run.config.data.iou_threshold, training=False)
-        batches = batches_by_image(batcher, self._stepper.part_size)[team.rank :: team.size]
+        world, val = self._world, self._data.val
+        batcher = self._run.batcher(val, self._model.eval())
+        batches = rows_by_image(val.images, self._stepper.part_size)[world.rank :: world.size]
         answers = torch.zeros(len(val), dtype=torch.int64)
         with self._reporter.bar("validating", sum(map(len, batches))) as advance:
-            for rows, best in best_answers(self._model, self._loader, batcher, batches):
-                answers[rows] = best
+            for rows, batch in zip(batches, self._loader.batches(batcher, batches), strict=True):
+                answers[rows] = self._model(batch).argmax(dim=1).cpu()  # In float32, whatever training uses.
                 advance(len(rows))
-                if self._stop.signal_number:
+                if self._signal:
                     break
         self._loader.take_waiting_seconds()
-        (signal_number,) = team.largest(self._stop.signal_number)
+        (signal_number,) = world.max(self._signal)
         if signal_number:
             self._save(then_stop_for=signal_number)
-        predictions = [self._run.vocabulary.answers[answer] for answer in team.total(answers).tolist()]
-        return accuracy_report(predictions, val.references())["accuracy"]
+        predictions = [self._run.vocabulary.answers[answer] for answer in world.sum(answers).tolist()]
+        return percent(question_scores(predictions, val.references()))
 
     def _save(self, then_stop_for: int = 0) -> None:
         if not all(weight.isfinite().all() for weight in self._model.parameters()):
             raise self._diverged("the weights are not finite")
         self._position.scaler = self._stepper.precision.scaler.state_dict()
-        self._team.from_leader(self._write)
+        self._world.on_main(self._write)
         self._saved_at = time.monotonic()
         if then_stop_for:
-            raise Stopped(then_stop_for)
+            raise Stopped(then_stop_for, self._run.folder)
 
     def _write(self) -> None:
         tensors = self._model.state_dict() | optimizer_tensors(self._stepper.optimizer, self._model)
@@ -155,7 +190,7 @@ class Trainer:
                 Checkpoint(self._model.state_dict(), position).save(self._run.folder / WEIGHTS)
             self._run.write_metrics(position.history)
             if self._run.config.system.tensorboard:
-                log_epoch(self._run.folder, position.history[-1])
+                _log_to_tensorboard(self._run.folder, position.history[-1])
 
     def _diverged(self, problem: str) -> InputError:
         kept = "The last good checkpoint is kept. " if (self._run.folder / STATE).exists() else ""
@@ -166,9 +201,32 @@ class Trainer:
         )
 
 
+def _call_back(callbacks: Sequence[Callback], metrics: EpochMetrics) -> bool:
+    """Whether one of them asked to stop. The others still hear of the epoch."""
+    stops = False
+    for callback in callbacks:
+        try:
+            callback(msgspec.structs.asdict(metrics))
+        except StopIteration:
+            stops = True
+    return stops
+
+
 def _describe(metrics: EpochMetrics, epochs: int) -> str:
     accuracy = "" if metrics.val_accuracy is None else f", accuracy {metrics.val_accuracy:.2f}"
     return (
         f"epoch {metrics.epoch}/{epochs}: loss {metrics.train_loss:.4f}{accuracy}, "
         f"{metrics.questions_per_second:,.0f} questions/s, {metrics.data_wait_share:.0%} waiting for data"
     )
+
+
+def _log_to_tensorboard(run: Path, finished: EpochMetrics) -> None:
+    """It replaces what was logged for that epoch before, so a resumed run may repeat it."""
+    from torch.utils.tensorboard import SummaryWriter
+
+    metrics = msgspec.structs.asdict(finished)
+    epoch = metrics.pop("epoch")
+    with SummaryWriter(str(run / "tensorboard"), purge_step=epoch) as writer:
+        for name, value in metrics.items():
+            if value is not None:
+                writer.add_scalar(name, value, epoch)

@@ -1,11 +1,14 @@
 """What training minimises."""
 
 from collections import Counter
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
+from dcgcn_preprocess.errors import InputError
 from dcgcn_pyg.data.batch import VQABatch
 from dcgcn_pyg.data.batching import soft_targets
 from dcgcn_pyg.data.table import QuestionTable
@@ -25,8 +28,40 @@ class Objective(nn.Module):
 
     def forward(self, batch: VQABatch, rows: np.ndarray) -> Tensor:
         """A loss for each question of the batch, which holds these rows of the training table."""
+        return self._losses(self.model(batch), batch)
+
+    def _losses(self, logits: Tensor, batch: VQABatch) -> Tensor:
         assert batch.target is not None
-        return self.model.losses(self.model(batch), batch.target)
+        losses = self.model.losses(logits, batch.target)
+        if losses.shape != (batch.num_questions,):
+            place = f"{type(self.model).__name__}.losses"
+            raise InputError(
+                place, f"returned shape {list(losses.shape)}", "Return a loss for each question."
+            )
+        return losses
+
+
+class LearnedMixin(nn.Module):
+    """In training, adds what the kind of question gives away to the logits, so the model need not learn it.
+
+    It is from Clark, Yatskar and Zettlemoyer (EMNLP 2019).
+    `exclusive` says that the answers compete in a softmax, and do not each have a sigmoid.
+    """
+
+    def __init__(self, width: int, exclusive: bool) -> None:
+        super().__init__()
+        self.exclusive = exclusive
+        self.trust = nn.Linear(width, 1)
+        self.smoothing = nn.Parameter(torch.tensor(-1.0))
+
+    def forward(self, hidden: Tensor, prior: Tensor) -> tuple[Tensor, Tensor]:
+        """From `[Q, width]` and probabilities `[Q, answers]`: the term to add, and its entropy `[Q]`."""
+        trust, floor = functional.softplus(self.trust(hidden).float()), self.smoothing.sigmoid()
+        if self.exclusive:
+            term = trust * (prior + floor).log()
+            return term, -(term.softmax(dim=1) * term.log_softmax(dim=1)).sum(dim=1)
+        term = trust * ((prior + floor).log() - (1 - prior + floor).log())
+        return term, (functional.softplus(term) - term * term.sigmoid()).mean(dim=1)
 
 
 class DebiasedObjective(Objective):
@@ -40,13 +75,12 @@ class DebiasedObjective(Objective):
         self.register_buffer("priors", torch.from_numpy(answer_priors(table, vocabulary, self._kind_of_row)))
 
     def forward(self, batch: VQABatch, rows: np.ndarray) -> Tensor:
-        assert batch.target is not None
-        assert self.model.mixin is not None
-        logits, hidden = self.model.answer(batch)
-        term, entropy = self.model.mixin(
-            hidden, self.priors[to_device(self._kind_of_row[rows], hidden.device)]
-        )
-        return self.model.losses(logits + term, batch.target) + self._penalty * entropy
+        model: Any = self.model
+        seen: list[Tensor] = []
+        with model.classifier.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
+            logits = model(batch)
+        term, entropy = model.mixin(seen[-1], self.priors[to_device(self._kind_of_row[rows], logits.device)])
+        return self._losses(logits + term, batch) + self._penalty * entropy
 
 
 def question_kinds(table: QuestionTable) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dcgcn_pyg.demo.official_files import AskedQuestion, tsv_row
+from dcgcn_pyg.demo.synthetic import AskedQuestion, tsv_row
 
 WIDTH = 2_048
 REGIONS = 36

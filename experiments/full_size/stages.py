@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from dcgcn_preprocess.cache.manifest import read_manifest
 from dcgcn_preprocess.files import file_checksum
-from dcgcn_pyg.demo.official_files import write_vqa_files
+from dcgcn_pyg.demo.synthetic import write_vqa_files
 from experiments.full_size import decode_only, generated
 from experiments.full_size.generated import REGIONS, WIDTH, Shape
 from experiments.full_size.processes import Cost, in_sequence, measure

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from dcgcn_preprocess.cache.reader import Cache
 from dcgcn_preprocess.errors import InputError
-from dcgcn_pyg.cli.command import clean_exit, new_parser
+from dcgcn_pyg.cli.command import add_plugin, clean_exit, new_parser, start_torch
 from dcgcn_pyg.data.table import QuestionTable
+from dcgcn_pyg.evaluation.accuracy import Results
 from dcgcn_pyg.evaluation.wups import wordnet_similarity
 from experiments.reporting import publish
 from experiments.studies import report
@@ -26,13 +27,14 @@ def run_study(args: argparse.Namespace, flags: list[str]) -> None:
     table = QuestionTable.read(Cache(args.cache).split(args.split), max_words=1)
     if not table.answers.counts.any():
         raise InputError(args.cache, f"split {args.split!r} has no answers", "Choose another --split.")
-    sheets = {}
+    ids, images, results = table.question_ids.tolist(), table.texts[table.images].tolist(), {}
+    references = list(table.references())
     for row in study.rows:
         seeds = range(args.seeds if row.is_headline else args.other_seeds)
         answers = [bench.answers(row.settings, seed) for seed in seeds]
-        sheets[row] = [table.sheet([given[str(id)] for id in table.question_ids]) for given in answers]
+        results[row] = [Results(ids, images, [given[str(id)] for id in ids], references) for given in answers]
 
-    found, page = report.outcomes(sheets, similarity), args.out or args.runs / f"{args.study}.md"
+    found, page = report.outcomes(results, similarity), args.out or args.runs / f"{args.study}.md"
     published = f" The published column is {study.published_on}: only its differences compare with ours."
     publish(
         page,
@@ -62,10 +64,12 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--wups", type=Path, metavar="DIR", help="WordNet's folder, to report WUPS too")
     parser.add_argument("--data", metavar="TEXT", help="what the page calls the scored questions")
     parser.add_argument("--out", type=Path, metavar="PAGE.md", help="default: in the folder of runs")
+    add_plugin(parser)
     args, flags = parser.parse_known_args(argv)
     if min(args.seeds, args.other_seeds) < 1:
         parser.error("every row needs a seed")
     with clean_exit():
+        start_torch(args.plugin)
         run_study(args, flags)
 
 

@@ -25,6 +25,7 @@ _MODELS = (
     Row("Co-Attention", "model=hiecoatt", is_headline=True),
     Row("Bottom-Up and Top-Down", "model=butd", is_headline=True),
 )
+_BASELINES = tuple(Row(name, f"model={name.lower()}", is_headline=True) for name in ("MCAN", "ReGAT", "BAN"))
 _DROPPED = {
     "det": 66.50,
     "case": 66.42,
@@ -88,6 +89,12 @@ STUDIES = {
             Row("IoU above 0.3", "iou_threshold=0.3"),
         ),
     ),
+    "dcgcn-layers": Study(
+        "DC-GCN with other graph layers",
+        None,
+        "",
+        tuple(Row(name, f"conv={name.lower()}", is_headline=True) for name in ("DCGCN", "GATv2", "GINE")),
+    ),
     "coattention-main": Study(
         "Hierarchical Co-Attention",
         "open-ended accuracy on VQA v1 (Lu et al., 2016)",
@@ -113,7 +120,7 @@ STUDIES = {
             Row("Uniform at the question level", "uniform_levels=question", -1.7),
         ),
     ),
-    "models": Study("The three models against the question alone", None, "", _MODELS),
+    "models": Study("The models against the question alone", None, "", (*_MODELS, *_BASELINES)),
     "models-and-plus": Study(
         "The three models and plus against the question alone",
         None,

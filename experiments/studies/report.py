@@ -1,14 +1,13 @@
 """A study's table and plot."""
 
 from collections.abc import Sequence
-from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from dcgcn_pyg.evaluation.resampling import Estimate, estimate, question_scores
-from dcgcn_pyg.evaluation.sheet import Sheet
+from dcgcn_pyg.evaluation.accuracy import Results, accuracy_report, mean_scores
+from dcgcn_pyg.evaluation.significance import Estimate, estimate, scored_images
 from dcgcn_pyg.evaluation.wups import THRESHOLDS, Similarity, wups_report
 from experiments.reporting import markdown_table
 from experiments.studies.catalogue import Row
@@ -22,31 +21,27 @@ class Outcome(NamedTuple):
     change: Estimate  # from the first row
 
 
-def outcomes(sheets: dict[Row, list[Sheet]], similarity: Similarity | None) -> list[Outcome]:
+def outcomes(results: dict[Row, list[Results]], similarity: Similarity | None) -> list[Outcome]:
     """A question's score is its mean over the row's seeds."""
-    first = next(iter(sheets.values()))[0]
-    image_ids = question_scores(first, "2021")[1]
-    types = np.array([reference.answer_type or "" for reference in first.references if reference.answers])
-    scores = {
-        row: np.stack([question_scores(sheet, "2021")[0] for sheet in seeds]) for row, seeds in sheets.items()
-    }
-    baseline = next(iter(scores.values())).mean(axis=0)
-    return [
-        Outcome(
-            row,
-            values.mean(axis=1),
-            estimate(values.mean(axis=0), image_ids),
-            {kind: values[:, types == kind].mean() for kind in np.unique(types[types != ""])}
-            | (_mean_wups(sheets[row], similarity) if similarity else {}),
-            estimate(values.mean(axis=0) - baseline, image_ids),
+    first = next(iter(results.values()))
+    rows, image_ids = scored_images(first[0])
+    baseline, found = 100 * mean_scores(first, "2021")[rows], []
+    for row, seeds in results.items():
+        scores = 100 * np.stack([mean_scores([seed], "2021")[rows] for seed in seeds])
+        wups = wups_report(seeds, similarity) if similarity else {}
+        details = accuracy_report(seeds)["by_answer_type"]
+        details |= {f"WUPS {level}": wups[f"wups_{level}"] for level in THRESHOLDS if wups}
+        mean = scores.mean(axis=0)
+        found.append(
+            Outcome(
+                row,
+                scores.mean(axis=1),
+                estimate(mean, image_ids),
+                details,
+                estimate(mean - baseline, image_ids),
+            )
         )
-        for row, values in scores.items()
-    ]
-
-
-def _mean_wups(seeds: Sequence[Sheet], similarity: Similarity) -> dict[str, float]:
-    reports = [wups_report(sheet, similarity) for sheet in seeds]
-    return {f"WUPS {level}": fmean(each[f"wups_{level}"] for each in reports) for level in THRESHOLDS}
+    return found
 
 
 def table(found: Sequence[Outcome]) -> str:

@@ -1,4 +1,4 @@
-"""Training and answering through the real commands, once for each distinct set of settings."""
+"""Training and answering, once for each distinct set of settings."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,12 +8,14 @@ import msgspec
 from xxhash import xxh3_64_hexdigest
 
 from dcgcn_preprocess.cache.reader import Cache
-from dcgcn_pyg.cli import train
-from dcgcn_pyg.cli.subcommand import run_command
+from dcgcn_pyg import evaluate, train
+from dcgcn_pyg.cli.train import build_parser, overrides_in
 from dcgcn_pyg.evaluation.results import read_results
-from dcgcn_pyg.training.choices import flat_settings, new_config
-from dcgcn_pyg.training.config import Config
-from dcgcn_pyg.training.run import Run
+from dcgcn_pyg.models import model_class
+from dcgcn_pyg.models.settings import settings_of
+from dcgcn_pyg.runs.config import Config
+from dcgcn_pyg.runs.folder import Run
+from dcgcn_pyg.training.settings import flat_settings, new_config
 
 
 class Bench(NamedTuple):
@@ -24,18 +26,17 @@ class Bench(NamedTuple):
 
     def answers(self, settings: str, seed: int) -> dict[str, str]:
         """By question id. A finished run is not repeated, even for another study. A stopped one resumes."""
-        cache = f"--cache={self.cache}"
-        arguments = [cache, *self.flags, *(f"--set={pair}" for pair in settings.split()), f"--seed={seed}"]
-        config = new_config(train.choices_in(train.build_parser().parse_args([*arguments, "--out=."])))
-        run = self.runs / run_name(config)
+        arguments = [*self.flags, *(f"--set={pair}" for pair in settings.split()), f"--seed={seed}"]
+        overrides = overrides_in(build_parser().parse_args([*arguments, "--cache=.", "--out=."]))
+        run = self.runs / run_name(new_config(overrides))
         results = run / f"answers-{Cache(self.cache).split(self.split).entry.fingerprint}.json"
         if not (results.exists() and self._has_same_data(run)):
-            run_command("dcgcn-train", *arguments, f"--out={run}", "--resume")
-            run_command("dcgcn-eval", run, cache, f"--split={self.split}", f"--out={results}")
+            train(self.cache, run, config=overrides, resume=True, verbose=True)
+            evaluate(run, self.cache, self.split, out=results, verbose=True)
         return read_results(results)
 
     def _has_same_data(self, run: Path) -> bool:
-        """If not, `dcgcn-train` says what differs."""
+        """If not, `train` says what differs."""
         manifest, opened = Cache(self.cache).manifest, Run.open(run)
         fingerprints = {name: split.fingerprint for name, split in manifest.splits.items()}
         features = manifest.features.get(opened.config.data.features)
@@ -46,6 +47,12 @@ class Bench(NamedTuple):
 
 def run_name(config: Config) -> str:
     """From what differs from the defaults, so that a setting added later renames no run."""
-    defaults, settings = flat_settings(Config(model=type(config.model)())), flat_settings(config)
-    changed = {key: value for key, value in settings.items() if value != defaults[key] and key != "preset"}
+    own = {key: setting.default for key, setting in settings_of(model_class(config.model["name"])).items()}
+    defaults, settings = (
+        flat_settings(Config(model=own | {"name": config.model["name"]})),
+        flat_settings(config),
+    )
+    changed = {
+        key: value for key, value in settings.items() if value != defaults.get(key) and key != "preset"
+    }
     return f"{settings['model.name']}-{xxh3_64_hexdigest(msgspec.json.encode(changed, order='sorted'))}"

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 import msgspec
 from xxhash import xxh3_64_intdigest
 
-from dcgcn_preprocess.cache.question_records import QuestionRecord
+from dcgcn_preprocess.cache.encoding import QuestionRecord
 from dcgcn_preprocess.cache.reader import Cache
 from dcgcn_pyg.cli.command import clean_exit
 from dcgcn_pyg.cli.preprocess import main as preprocess

@@ -1,12 +1,13 @@
-"""Writing that survives being killed, a full disk and a second writer."""
+"""Stored files: writing that survives a kill, a full disk and a second writer, and versioned JSON."""
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
+import msgspec
 from filelock import FileLock, Timeout
 from xxhash import xxh3_64
 
@@ -52,6 +53,18 @@ def require_place_for(path: Path) -> None:
         raise InputError(path, "cannot be written", "Give a file name in a folder that exists.")
 
 
+def output_format(path: Path, allowed: Sequence[str]) -> str:
+    """The suffix of a file that is about to be written."""
+    kind = path.suffix.lower()[1:]
+    if kind not in allowed:
+        suffixes = " or ".join(f".{name}" for name in allowed)
+        raise InputError(
+            path, "has no suffix of a format that can be written", f"End its name in {suffixes}."
+        )
+    require_place_for(path)
+    return kind
+
+
 def is_unused(folder: Path) -> bool:
     """Whether the folder is absent, or holds only what a writer leaves before its first file."""
     return not folder.exists() or all(
@@ -83,3 +96,27 @@ def stream_checksum(stream: IO[bytes]) -> str:
 def file_checksum(path: Path) -> str:
     with path.open("rb") as file:
         return stream_checksum(file)
+
+
+Document = TypeVar("Document")
+
+
+class _Header(msgspec.Struct):
+    format: int
+
+
+def decode_versioned(content: bytes | str, kind: type[Document], newest: int, place: object) -> Document:
+    """The version is read first, since a newer layout need not parse as today's."""
+    try:
+        found = msgspec.json.decode(content, type=_Header).format
+        if found > newest:
+            raise InputError(
+                place,
+                f"has format {found}, and this version reads up to format {newest}",
+                "Upgrade dcgcn-pyg.",
+            )
+        return msgspec.json.decode(content, type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise InputError(
+            place, f"is damaged ({error})", "Restore it from a copy, or build it again."
+        ) from error

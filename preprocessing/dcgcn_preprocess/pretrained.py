@@ -14,6 +14,7 @@ from dcgcn_preprocess.errors import InputError
 def fetching(name: str) -> Iterator[None]:
     from transformers.utils import logging
 
+    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:
@@ -27,6 +28,10 @@ def fetching(name: str) -> Iterator[None]:
     except SafetensorError as error:
         remedy = f"Fetch them again with `hf download {name} --force-download`."
         raise InputError(name, f"has damaged weights ({error})", remedy) from error
+    finally:
+        logging.set_verbosity(verbosity)
+        if had_bars:
+            logging.enable_progress_bar()
 
 
 def load_pretrained(kind: Any, name: str, **options: Any) -> nn.Module:

@@ -1,6 +1,7 @@
 """A question's dependency tree, and how words leave it."""
 
 from collections.abc import Collection, Sequence
+from functools import cache
 from typing import NamedTuple
 
 ROOT = -1
@@ -9,6 +10,11 @@ RELATIONS = (
     "cop", "csubj", "det", "discourse", "dislocated", "expl", "fixed", "flat", "goeswith", "iobj", "list",
     "mark", "nmod", "nsubj", "nummod", "obj", "obl", "orphan", "parataxis", "punct", "reparandum", "root",
     "vocative", "xcomp",
+)  # fmt: skip
+# A batch numbers labels by their place here. Other subtypes count as their base relation.
+EDGE_TYPES = (
+    *RELATIONS, "acl:relcl", "aux:pass", "cc:preconj", "compound:prt", "csubj:pass", "det:predet",
+    "nmod:poss", "nsubj:pass",
 )  # fmt: skip
 
 
@@ -57,6 +63,11 @@ class Tree(NamedTuple):
         if max_words is not None and len(tree.words) > max_words:
             tree = tree.keep([position < max_words for position in range(len(tree.words))])
         return tree
+
+
+@cache
+def edge_type(label: str) -> int:
+    return next((EDGE_TYPES.index(name) for name in (label, base_relation(label)) if name in EDGE_TYPES), 0)
 
 
 def base_relation(label: str) -> str:

@@ -3,9 +3,11 @@ import json
 
 import pytest
 
+from dcgcn_pyg import predict
+from dcgcn_pyg.api.inference import BATCH_SIZES
 from dcgcn_pyg.cli.ask import main
 from tests.commands import call
-from tests.preprocessing.commands import error_of
+from tests.preprocessing.commands import error_of, question_file
 
 
 @pytest.fixture
@@ -54,3 +56,46 @@ def test_a_wrong_output_is_named_and_nothing_is_written(ask, tmp_path, monkeypat
     monkeypatch.chdir(tmp_path)
     assert message in error_of(ask("How many?", *flags))
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("model", ["dcgcn", "ban"])
+def test_a_file_of_questions_is_answered_as_evaluation_does(tiny_cache, tiny_run, monkeypatch, model):
+    monkeypatch.setitem(BATCH_SIZES, "cpu", 2)
+    outcome = call(
+        main,
+        [
+            tiny_run(model),
+            "--questions",
+            tiny_cache.parent / "v2_OpenEnded_mscoco_val2014_questions.json",
+            "--top",
+            2,
+        ],
+    )
+    for line, row in zip(
+        outcome.output.splitlines(), predict(tiny_run(model), tiny_cache, top=2), strict=True
+    ):
+        same = {key: row[key] for key in ("question_id", "image_id", "question", "prediction")}
+        answers = [one | {"score": pytest.approx(one["score"], abs=1e-5)} for one in row["top"]]
+        assert json.loads(line) == same | {"answers": answers, "unknown_words": []}
+
+
+@pytest.mark.parametrize(
+    ("record", "message"),
+    [
+        ({"image_id": 99}, "lacks 1 of the images of"),
+        ({"question": "?!"}, "line 2: the question has no words"),
+        ({"image_id": None}, "line 2: has no image_id"),
+    ],
+)
+def test_a_bad_row_stops_a_file_before_any_answer(tiny_cache, tiny_run, tmp_path, record, message):
+    asked = question_file(tmp_path / "q.jsonl", {"image_id": 1}, {"image_id": 2} | record)
+    outcome = call(main, [tiny_run("dcgcn"), "--questions", asked, "--images", tiny_cache.parent])
+    assert message in error_of(outcome)
+    assert not outcome.output
+
+
+@pytest.mark.parametrize(
+    "flags", [[], ["a.jpg", "--questions=q"], ["a.jpg", "--images=."], ["--questions=q", "--explain=a.html"]]
+)
+def test_the_two_forms_do_not_mix(flags):
+    assert call(main, ["run", *flags]).status == 2

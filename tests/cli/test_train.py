@@ -1,5 +1,4 @@
 import json
-import shutil
 
 import numpy as np
 import pytest
@@ -15,11 +14,6 @@ from tests.tiny_corpus import IMAGES
 @pytest.fixture
 def run(tmp_path):
     return tmp_path / "run"
-
-
-@pytest.fixture
-def own_cache(tiny_cache, tmp_path):
-    return shutil.copytree(tiny_cache, tmp_path / "cache")
 
 
 def add_split(cache, name, path, *flags):
@@ -42,7 +36,7 @@ def test_it_learns_from_the_image_and_keeps_its_best_epoch(tiny_cache, run, tmp_
 
 def test_a_worse_epoch_does_not_replace_the_best_weights(tiny_cache, run, monkeypatch):
     scores = iter([60.0, 50.0])
-    monkeypatch.setattr("dcgcn_pyg.training.loop.accuracy_report", lambda *_: {"accuracy": next(scores)})
+    monkeypatch.setattr("dcgcn_pyg.training.loop.percent", lambda _: next(scores))
     trained(tiny_cache, run, epochs=1)
     first = {name: tensor.clone() for name, tensor in weights(run).items()}
     assert "keeps the weights of epoch 1" in trained(tiny_cache, run, "--resume")

@@ -1,7 +1,6 @@
 """PyG's samples hold what the files did, and our batches equal PyG's."""
 
 import math
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,11 +13,10 @@ from dcgcn_preprocess.cache.reader import Cache
 from dcgcn_pyg import Encode, VQADataset, image_graph, question_graph
 from dcgcn_pyg.data import loader as loader_module
 from dcgcn_pyg.data.batch import DEPENDS, OVERLAPS, VQABatch
-from dcgcn_pyg.data.batching import Batcher
+from dcgcn_pyg.data.batching import Batcher, rows_by_image
 from dcgcn_pyg.data.loader import Loader
 from dcgcn_pyg.data.table import QuestionTable
 from dcgcn_pyg.data.vocabulary import Vocabulary
-from dcgcn_pyg.evaluation.predict import batches_by_image
 from tests.tiny_corpus import LONG, WIDTH
 
 CPU = torch.device("cpu")
@@ -27,7 +25,10 @@ ROW_SETS = np.array_split(np.random.default_rng(0).permutation(33), 9)
 
 def batcher_for(cache, encode, iou_threshold=0.0, training=True):
     table = QuestionTable.read(Cache(cache).split("train"), encode.max_words)
-    return Batcher(table, Vocabulary(encode.words, encode.answers), iou_threshold, training=training)
+    vocabulary = Vocabulary(encode.words, encode.answers)
+    return Batcher(
+        table, vocabulary, iou_threshold=iou_threshold, targets=training, share_images=not training
+    )
 
 
 def edge_set(edge_index):
@@ -45,6 +46,17 @@ def test_a_sample(tiny_cache):
     graph = question_graph(LONG)
     assert (sample["word"].words, sample["word"].num_nodes) == (graph.words, 21)
     assert torch.equal(sample[DEPENDS].edge_index, graph.edge_index)
+
+
+def test_a_batch_has_the_fields_of_its_samples(tiny_cache):
+    samples = VQADataset(tiny_cache, "train", transform=Encode.fit(tiny_cache, "train", max_words=99))[[0, 4]]
+    batch = VQABatch.from_pyg(next(iter(DataLoader(samples, 2))))
+    assert (batch.num_questions, batch.image_sizes.tolist()) == (2, [[100, 100]] * 2)
+    assert (batch.word_batch.tolist(), batch.region_batch.tolist()) == ([0] * 5 + [1] * 21, [0, 0, 1, 1, 1])
+    labels = [VQABatch.WORD_EDGE_TYPES[id] for id in batch.word_edge_type]
+    assert labels == samples[0][DEPENDS].relations + samples[1][DEPENDS].relations
+    assert "nmod:poss" in labels
+    assert batch.region_edge_type is batch.region_edge_attr is batch.labels is batch.label_region is None
 
 
 def test_encode_cuts_to_one_tree_and_gives_soft_targets(tiny_cache):
@@ -113,7 +125,7 @@ def test_samples_without_tokens_name_the_transform(tiny_cache):
 @given(images=st.lists(st.integers(1, 6), min_size=1, max_size=40), size=st.integers(1, 12))
 def test_evaluation_splits_an_image_s_questions_only_where_they_fill_a_batch(images, size):
     images = np.array(images)
-    batches = batches_by_image(SimpleNamespace(image_of_row=images), size)
+    batches = rows_by_image(images, size)
     assert sorted(np.concatenate(batches)) == list(range(len(images)))
     assert max(map(len, batches)) <= size
     for image in set(images):

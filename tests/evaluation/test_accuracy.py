@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dcgcn_pyg.evaluation.accuracy import Reference, accuracy_report, credit, score
-from dcgcn_pyg.evaluation.normalize import normalize
+from dcgcn_pyg.data.answers import Reference, credit, normalize
+from dcgcn_pyg.evaluation.accuracy import Results, accuracy_report, score
 
 
 @pytest.mark.parametrize("rule", ["2017", "2021"])
@@ -60,6 +60,6 @@ def test_normalising(text, normal):
 
 def test_unanswered_questions_are_counted_and_not_scored():
     references = [Reference(["a1"], "other"), Reference(["b"]), Reference([])]
-    report = accuracy_report(["a1", "c", "d"], references)
+    report = accuracy_report([Results([1, 2, 3], [None] * 3, ["a1", "c", "d"], references)])
     assert (report["accuracy"], report["questions"], report["scored"]) == (50, 3, 2)
     assert report["by_answer_type"] == {"other": 100}

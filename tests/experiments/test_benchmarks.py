@@ -7,6 +7,8 @@ from experiments.boxes import Boxes
 def test_the_gpu_benchmark_runs_on_a_cpu_at_a_tiny_size(monkeypatch):
     """It is the only way to try that code without a GPU."""
     monkeypatch.setattr(layer_speed, "BATCHES", ((2, 5),))
-    _, layer, _, training = gpu_speed.report(Boxes(None), torch.device("cpu"), 2, (("fused", 2),), steps=1)
+    _, layer, _, training = gpu_speed.report(
+        Boxes(None), torch.device("cpu"), 2, (("fused", 2),), 1, "--set=hidden=8"
+    )
     assert "2 graphs of 5 nodes" in layer
     assert training.splitlines()[-1].startswith("| fused | 2 | ")

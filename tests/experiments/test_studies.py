@@ -2,12 +2,12 @@ from collections import Counter
 
 import pytest
 
-from dcgcn_preprocess.cache.question_records import QuestionRecord
-from dcgcn_pyg.cli import evaluate, train
-from dcgcn_pyg.evaluation.accuracy import Reference
-from dcgcn_pyg.evaluation.sheet import Sheet
-from dcgcn_pyg.training.choices import from_assignment, new_config
-from dcgcn_pyg.training.run import Run
+from dcgcn_preprocess.cache.encoding import QuestionRecord
+from dcgcn_pyg import train
+from dcgcn_pyg.data.answers import Reference
+from dcgcn_pyg.evaluation.accuracy import Results
+from dcgcn_pyg.runs.folder import Run
+from dcgcn_pyg.training.settings import from_assignment, new_config
 from experiments.studies import report, runs, splits
 from experiments.studies.__main__ import main
 from experiments.studies.catalogue import STUDIES, Row
@@ -17,24 +17,19 @@ from tests.commands import call, scored
 @pytest.mark.parametrize("study", STUDIES.values(), ids=STUDIES)
 def test_each_row_is_a_run_of_its_own(study):
     configs = [
-        new_config(map(from_assignment, f"{study.shared_settings} {row.settings}".split()))
+        new_config([from_assignment(pair) for pair in f"{study.shared_settings} {row.settings}".split()])
         for row in study.rows
     ]
     assert len(set(map(runs.run_name, configs))) == len(study.rows)
 
 
 def test_a_study_reports_its_runs_and_repeats_none(tiny_cache, tmp_path, monkeypatch):
-    commands = []
-
-    def in_this_process(command, *arguments):
-        commands.append(command)
-        assert call({"dcgcn-train": train.main, "dcgcn-eval": evaluate.main}[command], arguments).status == 0
-
-    monkeypatch.setattr(runs, "run_command", in_this_process)
+    trainings = []
+    monkeypatch.setattr(runs, "train", lambda *given, **options: trainings.append(train(*given, **options)))
     flags = ["--cache", tiny_cache, "--runs", tmp_path, "--seeds", 2, "--epochs", 1, "--set=hidden=8"]
     flags.append("--set=batch_size=48")  # over the study's own
     assert call(main, ["dcgcn-channels", *flags]).status == 0
-    assert commands.count("dcgcn-train") == 7
+    assert len(trainings) == 7
     assert {Run.open(run).config.optim.batch_size for run in tmp_path.glob("dcgcn-*/")} == {48}
     page = (tmp_path / "dcgcn-channels.md").read_text()
     rows = [[cell.strip() for cell in line.split("|")] for line in page.splitlines() if line.startswith("| ")]
@@ -47,13 +42,13 @@ def test_a_study_reports_its_runs_and_repeats_none(tiny_cache, tmp_path, monkeyp
     assert (tmp_path / "dcgcn-channels.png").read_bytes().startswith(b"\x89PNG")
 
     assert call(main, ["dcgcn-channels", *flags]).status == 0
-    assert commands.count("dcgcn-train") == 7
+    assert len(trainings) == 7
     assert (tmp_path / "dcgcn-channels.md").read_text() == page
 
 
 def test_wups_is_the_mean_over_seeds():
     truth = [Reference(["cat"])] * 2
-    seeds = [Sheet([1, 2], ["a", "b"], answers, truth) for answers in (["cat", "dog"], ["dog", "dog"])]
+    seeds = [Results([1, 2], ["a", "b"], answers, truth) for answers in (["cat", "dog"], ["dog", "dog"])]
     (outcome,) = report.outcomes({Row("any"): seeds}, similarity=lambda first, second: 0.8)
     assert outcome.details == pytest.approx({"WUPS 0.9": (100 + 3 * 8) / 4, "WUPS 0.0": (100 + 3 * 80) / 4})
 

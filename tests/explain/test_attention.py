@@ -5,8 +5,9 @@ import pytest
 import torch
 from torch.overrides import TorchFunctionMode
 
-from dcgcn_pyg.data.batch import DEPENDS, OVERLAPS, VQABatch
-from dcgcn_pyg.explain.attention import logits_and_attention
+from dcgcn_pyg import record_attention
+from dcgcn_pyg.data.batch import DEPENDS, OVERLAPS
+from dcgcn_pyg.nn.recorder import recording
 from tests.models import reference
 from tests.models.test_models import by_the_equations, sample, tiny_model, variants
 
@@ -23,6 +24,11 @@ class Softmaxes(TorchFunctionMode):
         if function is torch.Tensor.softmax:
             self.found.append(result.detach().numpy())
         return result
+
+
+def logits_and_attention(model, data):
+    with recording(**SIZES) as attention:
+        return model(data), attention
 
 
 def explained(monkeypatch, **variant):
@@ -42,7 +48,7 @@ def explained(monkeypatch, **variant):
 
     monkeypatch.setattr(reference, "dense_layer", spied_layer)
     with torch.no_grad():
-        _, attention = logits_and_attention(model, VQABatch.from_pyg(data))
+        _, attention = logits_and_attention(model, data)
         with softmaxes:
             by_the_equations(model, [data])
     return [one.weights for one in attention], layers, softmaxes.found
@@ -55,7 +61,7 @@ def assert_all_close(found, expected):
 
 @variants
 def test_attention_is_aligned_and_changes_no_logit(variant):
-    model, batch = tiny_model(**variant), VQABatch.from_pyg(sample(*SIZES.values()))
+    model, batch = tiny_model(**variant), sample(*SIZES.values())
     with torch.no_grad():
         logits, attention = logits_and_attention(model, batch)
         assert torch.equal(logits, model(batch))
@@ -63,7 +69,7 @@ def test_attention_is_aligned_and_changes_no_logit(variant):
     for one in attention:
         assert one.weights.shape == tuple(SIZES[side] for side in (one.rows, one.columns) if side)
         has_columns = 1 if one.edge_index is None else np.isin(range(len(one.weights)), one.edge_index[1])
-        np.testing.assert_allclose(one.weights.sum(axis=-1), has_columns)
+        np.testing.assert_allclose(one.weights.sum(axis=None if one.part == "bilinear" else -1), has_columns)
 
 
 def test_dcgcn(monkeypatch):
@@ -91,3 +97,72 @@ def test_the_literal_alignment(monkeypatch):
 def test_the_other_models(monkeypatch, variant, positions):
     found, _, softmaxes = explained(monkeypatch, **variant)
     assert_all_close(found, [softmaxes[position] for position in positions])
+
+
+def test_mcan(monkeypatch):
+    found, _, (*by_head, word_pool, region_pool) = explained(monkeypatch, name="mcan")
+    means = [(first + second) / 2 for first, second in zip(by_head[::2], by_head[1::2], strict=True)]
+    assert_all_close(found, [*means, word_pool, region_pool])
+
+
+def test_regat(monkeypatch):
+    found, _, (word_pool, *by_region, region_pool) = explained(monkeypatch, name="regat")
+    assert_all_close(found, [word_pool, np.mean(by_region, axis=2), region_pool])
+
+
+def test_ban(monkeypatch):
+    found, _, maps = explained(monkeypatch, name="ban")
+    mean = np.mean(maps, axis=0).reshape(*SIZES.values())
+    assert_all_close(found, [*maps, mean.sum(axis=1), mean.sum(axis=0)])
+
+
+@pytest.mark.parametrize(
+    "variant", [{"spatial_classes": True}, {"conv": "gatv2", "spatial_classes": True}], ids=str
+)
+def test_a_graph_layer_runs_once_and_its_own_weights_are_drawn(variant):
+    """Running it again would draw other weights, since dropout is on."""
+    model, computed = tiny_model(**variant).train(), []
+    for layer in model.image_gcn:
+        conv = getattr(layer, "conv", layer)
+        conv.dropout = 0.5
+        conv.register_forward_hook(lambda _, __, output: computed.append(output[1]))
+    _, attention = logits_and_attention(model, sample(*SIZES.values()))
+    drawn = [one.weights for one in attention if (one.part, one.rows) == ("graph", "regions")]
+    expected = [
+        torch.sparse_coo_tensor(edges.flip(0).tolist(), alpha[:, 0], (5, 5), check_invariants=True)
+        for edges, alpha in computed
+    ]
+    assert_all_close(drawn, [matrix.to_dense().detach().numpy() for matrix in expected])
+    assert len(drawn) == 2
+
+
+def test_every_form_of_weights_worked_by_hand():
+    heads, edges = torch.tensor([[0.25, 0.75], [0.75, 0.25], [0, 0]]), torch.tensor([[0, 1, 1], [2, 2, 0]])
+    with recording(words=2, regions=3) as attention:
+        for weights in (heads, heads.mean(dim=1), heads.mean(dim=1)[None]):
+            record_attention("pool", weights, "regions")
+        record_attention(
+            "cross", torch.stack([heads.T, 3 * heads.T])[None], "regions", rows="words", level="top"
+        )
+        record_attention("graph", heads + 1, "regions", edge_index=edges)
+    record_attention("outside", heads, "regions")
+    assert [(one.part, one.level, one.weights.tolist()) for one in attention] == [
+        *(("pool", level, [0.5, 0.5, 0]) for level in "123"),
+        ("cross", "top", [[0.5, 1.5, 0], [1.5, 0.5, 0]]),
+        ("graph", "1", [[0, 1, 0], [0, 0, 0], [1.5, 1.5, 0]]),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [
+        ([2], {}),
+        ([2, 3], {}),
+        ([3, 2], {"rows": "words"}),
+        ([2, 3], {"rows": "tokens"}),
+        ([3], {"edge_index": torch.eye(2).long()}),
+    ],
+)
+def test_weights_that_do_not_fit_name_their_part(shape, options):
+    with recording(words=2, regions=3), pytest.raises(ValueError, match="'mine'"):
+        record_attention("mine", torch.ones(shape), "regions", **options)

@@ -10,8 +10,8 @@ from selenium.webdriver import ActionChains
 from selenium.webdriver.support.select import Select
 
 from dcgcn_pyg import Predictor
-from dcgcn_pyg.explain.attention import Attention
-from dcgcn_pyg.explain.explanation import Answer
+from dcgcn_pyg.explain.example import Answer
+from dcgcn_pyg.nn.recorder import Attention
 from tests.commands import scored, trained
 from tests.preprocessing.commands import photo_folder
 from tests.tiny_corpus import LONG, WIDTH
@@ -48,6 +48,9 @@ def find(browser, selector):
                   "regions-alignment-1 guided-level-1 focus-pooling"),
         ("hiecoatt", "focus-word-level focus-phrase-level focus-question-level"),
         ("butd", "focus-pooling"),
+        ("mcan", "words-alignment-1 regions-alignment-1 guided-level-1 focus-pooling"),
+        ("regat", "regions-relations-1 focus-pooling"),
+        ("ban", "guided-bilinear-1 guided-bilinear-2 focus-glimpses"),
     ],
 )  # fmt: skip
 def test_every_figure_draws_even_for_one_word_and_one_region(tiny_run, model, names):

@@ -11,7 +11,10 @@ from tests.nn.reference import dense_layer
 
 
 def affine(weights, name, x):
-    return x @ weights[f"{name}.weight"].T + weights.get(f"{name}.bias", 0)
+    if (matrix := weights.get(f"{name}.weight")) is None:
+        length, direction = (weights[f"{name}.parametrizations.weight.original{part}"] for part in "01")
+        matrix = length * direction / direction.square().sum(dim=1, keepdim=True).sqrt()
+    return x @ matrix.T + weights.get(f"{name}.bias", 0)
 
 
 def normalized(weights, name, x):
@@ -31,6 +34,8 @@ def dense_dcgcn(weights, settings, data):
     def edges(kind, graph):
         if graph == "pruned":
             return data[kind].edge_index
+        if graph == "none":
+            return torch.empty(2, 0, dtype=torch.long)
         return (
             torch.tensor(list(permutations(range(data[kind[0]].num_nodes), 2)), dtype=torch.long)
             .view(-1, 2)
@@ -43,12 +48,19 @@ def dense_dcgcn(weights, settings, data):
             own = {
                 key.removeprefix(prefix): value for key, value in weights.items() if key.startswith(prefix)
             }
-            if settings.gated_graphs:
-                inner = {key.removeprefix("conv."): value for key, value in own.items()}
+            inner = {key.removeprefix("conv."): value for key, value in own.items()}
+            if settings.conv != "dcgcn":
+                summed = {"gatv2": dense_gatv2, "gine": dense_gine}[settings.conv](inner, x, edges, edge_attr)
+            elif settings.gated_graphs:
                 summed, _ = dense_layer(inner, x, x, edges, edge_attr, residual=False, relu=False)
-                x = norm(f"{prefix}norm", x + own["gate"] * summed)
             else:
                 x, _ = dense_layer(own, x, x, edges, edge_attr)
+                continue
+            x = (
+                norm(f"{prefix}norm", x + own["gate"] * summed)
+                if settings.gated_graphs
+                else (x + summed).relu()
+            )
         return x
 
     def attention(name, x, context):
@@ -103,6 +115,20 @@ def dense_dcgcn(weights, settings, data):
         return linear("classifier", joint)
     meant = weights["meanings.answer_vectors"] @ linear("meanings.to_vector", joint)
     return linear("classifier", joint) + meant / math.sqrt(settings.word_width)
+
+
+def dense_gatv2(weights, x, edges, edge_attr):
+    source, target = affine(weights, "lin_l", x)[edges[0]], affine(weights, "lin_r", x)[edges[1]]
+    z = source + target + (0 if edge_attr is None else affine(weights, "lin_edge", edge_attr))
+    receives = torch.arange(len(x))[:, None] == edges[1]
+    shares = receives * (z.maximum(0.2 * z) @ weights["att"][0, 0]).exp()
+    return shares / shares.sum(dim=1, keepdim=True).clamp(min=1e-300) @ source + weights["bias"]
+
+
+def dense_gine(weights, x, edges, edge_attr):
+    sent = x[edges[0]] if edge_attr is None else (x[edges[0]] + affine(weights, "lin", edge_attr)).relu()
+    summed = (1 + weights["eps"]) * x + (torch.arange(len(x))[:, None] == edges[1]).double() @ sent
+    return affine(weights, "nn.3", normalized(weights, "nn.1", affine(weights, "nn.0", summed)).relu())
 
 
 def spatial_class(i, j):
@@ -184,6 +210,123 @@ def dense_butd(weights, settings, data):
     joint = linear("project_question", q).relu() * linear("project_image", v_hat).relu()
     joint = linear("head.0", joint).relu()
     return linear("classifier", normalized(weights, "head.2", joint) if settings.layer_norm else joint)
+
+
+def dense_mcan(weights, settings, data):
+    linear, norm = partial(affine, weights), partial(normalized, weights)
+
+    def attention(name, x, context):
+        parts = linear(f"{name}.query", x), linear(f"{name}.key", context), linear(f"{name}.value", context)
+        heads = zip(*(part.chunk(settings.heads, dim=1) for part in parts), strict=True)
+        return x + linear(f"{name}.merge", torch.cat([dot_product(*head) for head in heads], dim=1))
+
+    def mlp(name, x):
+        return linear(f"{name}.3", linear(f"{name}.0", x).relu())
+
+    def reduced(side, x):
+        return linear(f"fuse.{side}", mlp(f"score.{side}", x)[:, 0].softmax(dim=0) @ x)
+
+    y = lstm(weights, weights["embedding.weight"][data["word"].token])
+    x = linear("project_regions", standardized(weights, data))
+    for name in (f"encoder.{layer}" for layer in range(settings.layers)):
+        y = norm(f"{name}.norms.0", attention(f"{name}.attention.self", y, y))
+        y = norm(f"{name}.norms.1", y + mlp(f"{name}.feed_forward", y))
+    for name in (f"decoder.{layer}" for layer in range(settings.layers)):
+        x = norm(f"{name}.norms.0", attention(f"{name}.attention.self", x, x))
+        x = norm(f"{name}.norms.1", attention(f"{name}.attention.guided", x, y))
+        x = norm(f"{name}.norms.2", x + mlp(f"{name}.feed_forward", x))
+    return linear("classifier", norm("norm", reduced("words", y) + reduced("regions", x)))
+
+
+def dense_ban(weights, settings, data):
+    linear, y = partial(affine, weights), standardized(weights, data)
+
+    def pairs(name, x):
+        """`[words, regions, rank]`: the product of each word's and each region's factors."""
+        return linear(f"{name}.words.1", x).relu()[:, None] * linear(f"{name}.regions.1", y).relu()
+
+    f = x = gru(weights, weights["embedding.weight"][data["word"].token])
+    for glimpse, vector in enumerate(weights["glimpse_vectors"]):
+        shares = (pairs("attention", x) @ vector).flatten().softmax(dim=0)
+        f = f + linear(f"project.{glimpse}.1", shares @ pairs(f"joint.{glimpse}", f).flatten(0, 1))
+    return two_layers(weights, settings, f.sum(dim=0))
+
+
+def dense_regat(weights, settings, data):
+    linear, inputs = partial(affine, weights), weights["embedding.weight"][data["word"].token]
+    words = torch.cat([gru(weights, inputs), gru(weights, inputs.flip(0), "_reverse").flip(0)], dim=1)
+    q = linear("score_words.2", linear("score_words.0", words).tanh())[:, 0].softmax(dim=0) @ words
+    v, boxes = linear("project_regions", standardized(weights, data)).relu(), data["region"].box.tolist()
+    nodes, heads = linear("add_region", v) + linear("add_question", q), settings.heads
+    query = linear("relations.query", nodes).view(len(v), heads, -1)
+    key, value = (
+        linear(f"relations.{part}", nodes).view(len(v), -1, *query.shape[1:]) for part in ("key", "value")
+    )
+
+    def implicit(i):
+        """For each edge into i: its source, its direction, and what is added to its score and message."""
+        for j in range(len(v)):
+            (x, y, w, h), (x_j, y_j, w_j, h_j) = centre_and_sides(boxes[i]), centre_and_sides(boxes[j])
+            ratios = max(abs(x - x_j) / w, 1e-3), max(abs(y - y_j) / h, 1e-3), w_j / w, h_j / h
+            angles = q.new_tensor(
+                [100 * math.log(ratio) / 1000 ** (k / 8) for ratio in ratios for k in range(8)]
+            )
+            yield (
+                j,
+                0,
+                linear("relations.geometry", torch.cat([angles.sin(), angles.cos()])).clamp(min=1e-6).log(),
+                0,
+            )
+
+    def spatial(i):
+        edges = [(i, 2, 11)]
+        for j in set(range(len(v))) - {i}:
+            out, back = spatial_class(boxes[i], boxes[j]) - 1, spatial_class(boxes[j], boxes[i]) - 1
+            apart = math.dist(centre_and_sides(boxes[i])[:2], centre_and_sides(boxes[j])[:2])
+            edges += [(j, 0, out), (j, 1, back)] * (out < 3 or apart <= math.hypot(*data.image_size) / 2)
+        for j, direction, label in edges:
+            yield (
+                j,
+                direction,
+                weights["relations.label_scores"][label],
+                weights["relations.label_messages"][:, label],
+            )
+
+    related = []
+    for i in range(len(v)):
+        edges = list((implicit if settings.relations == "implicit" else spatial)(i))
+        scores = [
+            (query[i] * key[j, way]).sum(dim=1) / query.size(2) ** 0.5 + bias for j, way, bias, _ in edges
+        ]
+        messages = torch.stack([value[j, way] + added for j, way, _, added in edges])
+        related.append((torch.stack(scores).softmax(dim=0)[..., None] * messages).sum(dim=0).flatten())
+    v = v + torch.stack(related).relu()
+    scores = linear("score_regions", linear("look_at.0", v).relu() * linear("look_for.0", q).relu())
+    image = linear("project_image.0", scores[:, 0].softmax(dim=0) @ v).relu()
+    return two_layers(weights, settings, linear("project_question.0", q).relu() * image)
+
+
+def centre_and_sides(box):
+    return (box[0] + box[2]) / 2, (box[1] + box[3]) / 2, max(box[2] - box[0], 1), max(box[3] - box[1], 1)
+
+
+def two_layers(weights, settings, joint):
+    joint = affine(weights, "head.0", joint).relu()
+    return affine(
+        weights, "classifier", normalized(weights, "head.3", joint) if settings.layer_norm else joint
+    )
+
+
+def gru(weights, inputs, suffix=""):
+    w_in, w_hidden, b_in, b_hidden = (
+        weights[f"gru.{kind}_{side}h_l0{suffix}"] for kind in ("weight", "bias") for side in "ih"
+    )
+    states = [inputs.new_zeros(w_hidden.size(1))]
+    for x in inputs:
+        (reset, keep, new), past = (w_in @ x + b_in).chunk(3), (w_hidden @ states[-1] + b_hidden).chunk(3)
+        keep, new = (keep + past[1]).sigmoid(), (new + (reset + past[0]).sigmoid() * past[2]).tanh()
+        states.append(keep * states[-1] + (1 - keep) * new)
+    return torch.stack(states[1:])
 
 
 def dot_product(query, key, value):

@@ -1,7 +1,8 @@
 import math
 from dataclasses import replace
+from functools import partial
+from types import SimpleNamespace
 
-import msgspec
 import numpy as np
 import pytest
 import torch
@@ -9,12 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch_geometric.data import Batch, HeteroData
 
-from dcgcn_pyg import DCGCN
-from dcgcn_pyg.data.batch import DEPENDS, OVERLAPS, VQABatch
-from dcgcn_pyg.models import build_model
-from dcgcn_pyg.models.settings import ModelSettings
-from dcgcn_pyg.nn.region_relations import spatial_classes
-from tests.models.reference import dense_butd, dense_dcgcn, dense_hiecoatt
+from dcgcn_pyg import DCGCN, spatial_classes
+from dcgcn_pyg.data.batch import DEPENDS, OVERLAPS
+from dcgcn_pyg.models import MODELS, model_class
+from dcgcn_pyg.models.base import build_model
+from dcgcn_pyg.models.settings import settings_of
+from tests.models import reference
 from tests.nn.reference import random_edges, randomised
 
 WORDS, ANSWERS, WIDTH = 11, 5, 6
@@ -29,8 +30,10 @@ TINY = {
     },
     "hiecoatt": {"hidden": 8, "word_width": 8, "answer_hidden": 7},
     "butd": {"hidden": 8, "word_width": 5, "answer_hidden": 7},
+    "mcan": {"hidden": 8, "word_width": 5, "layers": 2, "heads": 2},
+    "regat": {"hidden": 8, "word_width": 5, "answer_hidden": 7, "heads": 2},
+    "ban": {"hidden": 8, "word_width": 5, "answer_hidden": 7, "glimpses": 2},
 }
-EQUATIONS = {"dcgcn": dense_dcgcn, "hiecoatt": dense_hiecoatt, "butd": dense_butd}
 MAIN_FORMS = [
     {},
     {"alignment": "literal"},
@@ -39,10 +42,19 @@ MAIN_FORMS = [
     {"name": "hiecoatt"},
     {"name": "hiecoatt", "coattention": "parallel"},
     {"name": "butd"},
+    {"name": "mcan"},
+    {"name": "regat"},
+    {"name": "regat", "relations": "spatial", "layer_norm": True},
+    {"name": "ban"},
 ]
 VARIANTS = [
     *MAIN_FORMS,
     {"backend": "scatter"},
+    {"conv": "gatv2"},
+    {"conv": "gatv2", "spatial_classes": True, "gated_graphs": True},
+    {"conv": "gine", "spatial_classes": True},
+    {"image_graph": "none"},
+    {"name": "ban", "layer_norm": True},
     {"image_layers": 0, "question_layers": 0},
     {"alignment_levels": 0},
     {"alignment_levels": 0, "alignment": "literal"},
@@ -67,8 +79,14 @@ variants = pytest.mark.parametrize("variant", VARIANTS, ids=str)
 
 
 def tiny_model(name="dcgcn", **variant):
-    chosen = msgspec.convert(TINY[name] | variant | {"name": name}, ModelSettings)
-    model = randomised(build_model(chosen, WORDS, ANSWERS, WIDTH)).double().eval()
+    chosen = (
+        {key: each.default for key, each in settings_of(model_class(name)).items()} | TINY[name] | variant
+    )
+    model = randomised(build_model(chosen | {"name": name}, WORDS, ANSWERS, WIDTH)).double().eval()
+    model.equations = partial(getattr(reference, f"dense_{name}"), settings=SimpleNamespace(**chosen))
+    for key, weight in model.named_parameters():
+        if "label_" in key:  # These start at zero, where wrong labels would pass.
+            weight.data.normal_()
     for buffer in model.buffers():
         buffer.normal_()
     model.feature_scale.uniform_(0.5, 2)
@@ -76,9 +94,9 @@ def tiny_model(name="dcgcn", **variant):
 
 
 def sample(words, regions):
-    data = HeteroData()
+    data = HeteroData(image_size=(64, 48))
     data["region"].x = torch.randn(regions, WIDTH).double()
-    data["region"].box = torch.rand(regions, 2, 2).sort(dim=1).values.flatten(1)
+    data["region"].box = (torch.rand(regions, 2, 2) * torch.tensor([64, 48])).sort(dim=1).values.flatten(1)
     data[OVERLAPS].edge_index = random_edges(regions, regions, 2 * (regions - 1))
     data["word"].update({"token": torch.randint(1, WORDS, (words,)), "num_nodes": words})
     data[DEPENDS].edge_index = random_edges(words, words, 2 * (words - 1))
@@ -87,8 +105,7 @@ def sample(words, regions):
 
 def by_the_equations(model, samples):
     weights = dict(model.named_parameters()) | dict(model.named_buffers())
-    equations = EQUATIONS[type(model).__name__.lower()]
-    return torch.stack([equations(weights, model.settings, data) for data in samples])
+    return torch.stack([model.equations(weights, data=data) for data in samples])
 
 
 @variants
@@ -126,7 +143,9 @@ def test_an_answer_does_not_depend_on_its_batch(variant, seed, count, most):
         torch.testing.assert_close(model(Batch.from_data_list(samples)), torch.cat(list(map(model, samples))))
 
 
-@variants
+@pytest.mark.parametrize(
+    "variant", [each for each in VARIANTS if model_class(each.get("name", "dcgcn")).shares_images], ids=str
+)
 def test_questions_that_share_an_image_get_the_logits_of_their_own_copy(variant):
     model, images = tiny_model(**variant), [sample(1, regions) for regions in (3, 1, 6)]
     image_of_question = np.random.default_rng(0).integers(3, size=40)
@@ -134,7 +153,7 @@ def test_questions_that_share_an_image_get_the_logits_of_their_own_copy(variant)
     for data, image in zip(samples, image_of_question, strict=True):
         data["region"].update(images[image]["region"].to_dict())
         data[OVERLAPS].edge_index = images[image][OVERLAPS].edge_index
-    copied, once = (VQABatch.from_pyg(Batch.from_data_list(part)) for part in (samples, images))
+    copied, once = (model.prepare(Batch.from_data_list(part)) for part in (samples, images))
     regions = {name: getattr(once, name) for name in ("features", "boxes", "region_edges", "region_counts")}
     shared = replace(copied, image_of_question=image_of_question, **regions)
     torch.testing.assert_close(model(shared), model(copied))
@@ -157,11 +176,10 @@ def test_spatial_classes_worked_by_hand():
     steps = [(8, 0), (8, 8), (0, 8), (-8, 8), (-8, 0), (-8, -8), (0, -8), (8, -8)]
     shifted = [[x, y, 10 + x, 10 + y] for x, y in [(2, 0), *steps]]
     boxes = torch.tensor([[0, 0, 10, 10], [0, 2, 5, 5], [-1, -1, 11, 11], *shifted]).float()
-    edge_index = torch.stack([torch.zeros(11, dtype=torch.long), torch.arange(1, 12)])
-    assert torch.equal(spatial_classes(boxes, edge_index), torch.eye(11).bool())
+    assert spatial_classes(boxes[0], boxes[1:]).tolist() == list(range(11))
 
 
-@pytest.mark.parametrize("name", TINY)
+@pytest.mark.parametrize("name", MODELS.built_in)
 def test_dropout_acts_only_in_training(name):
     model, data = tiny_model(name), sample(4, 4)
     assert torch.equal(model(data), model(data))
@@ -186,7 +204,7 @@ def test_wrong_settings_are_named(wrong, message):
 def test_a_gpu_follows_the_equations_without_making_the_host_wait(variant):
     model, samples = tiny_model(**variant), [sample(4, 3), sample(1, 7), sample(6, 1)]
     true, gpu = by_the_equations(model, samples), torch.device("cuda")
-    batch = VQABatch.from_pyg(Batch.from_data_list(samples)).to(gpu)
+    batch = model.prepare(Batch.from_data_list(samples)).to(gpu)
     torch.testing.assert_close(model.to(gpu)(batch).cpu(), true)
     model.float().train()(batch).sum().backward()
     torch.cuda.set_sync_debug_mode("error")

@@ -1,5 +1,3 @@
-from functools import cache as remembered
-
 import pytest
 
 from dcgcn_preprocess.ingest import images
@@ -7,14 +5,10 @@ from dcgcn_preprocess.parsing import PARSERS
 from tests.preprocessing.commands import ColorExtractor, feature_file, run
 from tests.preprocessing.readers.feature_writers import make_images
 
-_load_spacy_once = remembered(PARSERS["spacy"])
-
 
 @pytest.fixture
-def loaded_spacy(monkeypatch):
-    """Commands share one parser, since loading it takes longer than the rest of a test."""
-    monkeypatch.setitem(PARSERS, "spacy", _load_spacy_once)
-    return _load_spacy_once()
+def loaded_spacy():
+    return PARSERS["spacy"]()
 
 
 @pytest.fixture

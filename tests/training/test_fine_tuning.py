@@ -6,6 +6,7 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from dcgcn_pyg.cli import train
+from dcgcn_pyg.models import MODELS
 from tests.commands import call, logged, trained, try_training, weights
 from tests.preprocessing.commands import error_of, feature_file, question_file, run
 from tests.preprocessing.readers.feature_writers import make_images
@@ -35,7 +36,7 @@ def fine_tune(cache, source, out, *flags):
     )
 
 
-@pytest.mark.parametrize("model", ["dcgcn", "hiecoatt", "butd"])
+@pytest.mark.parametrize("model", MODELS.built_in)
 def test_rows_follow_their_words_and_answers(new_cache, tiny_run, tmp_path, model):
     flags = "--set=lr=1e-20", "--set=learned_mixin=true"
     assert "1 of 2 answers" in fine_tune(new_cache, tiny_run(model), tmp_path, *flags).messages
@@ -95,5 +96,5 @@ def test_tensorboard_has_each_epoch_once_after_resuming(tiny_cache, tmp_path):
 
 
 def test_a_missing_tensorboard_is_named_before_training(tiny_cache, tmp_path, monkeypatch):
-    monkeypatch.setattr("dcgcn_pyg.training.tensorboard_log.find_spec", lambda name: None)
+    monkeypatch.setattr("dcgcn_pyg.api.training.find_spec", lambda name: None)
     assert "pip install tensorboard" in error_of(try_training(tiny_cache, tmp_path, "--tensorboard"))

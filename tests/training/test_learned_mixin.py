@@ -3,11 +3,10 @@ import pytest
 import torch
 from torch.distributions import Categorical
 
-from dcgcn_preprocess.cache.question_records import QuestionRecord
+from dcgcn_preprocess.cache.encoding import QuestionRecord
 from dcgcn_pyg.data.table import QuestionTable
 from dcgcn_pyg.data.vocabulary import Vocabulary
-from dcgcn_pyg.nn.learned_mixin import LearnedMixin
-from dcgcn_pyg.training.objective import answer_priors, question_kinds
+from dcgcn_pyg.training.objective import LearnedMixin, answer_priors, question_kinds
 from tests.commands import logged, scored, trained, weights
 
 

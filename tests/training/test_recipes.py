@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from dcgcn_preprocess.cache.question_records import QuestionRecord
+from dcgcn_preprocess.cache.encoding import QuestionRecord
 from dcgcn_pyg.data.table import QuestionTable
 from tests import mishaps
 from tests.commands import in_process, logged, scored, train_arguments, trained, weights
@@ -48,10 +48,30 @@ def test_the_papers_optimisers_resume_exactly(tiny_cache, tmp_path, model):
 
 def test_training_stops_after_its_patience_and_stays_stopped(tiny_cache, tmp_path, monkeypatch):
     scores = iter([50.0, 40.0, 60.0, 60.0, 55.0, 99.0])
-    monkeypatch.setattr("dcgcn_pyg.training.loop.accuracy_report", lambda *_: {"accuracy": next(scores)})
+    monkeypatch.setattr("dcgcn_pyg.training.loop.percent", lambda _: next(scores))
     for _ in range(2):
         assert "stopping early" in trained(tiny_cache, tmp_path, "--resume", epochs=9, patience=2)
         assert logged(tmp_path, "val_accuracy") == [50, 40, 60, 60, 55]
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "adam"])
+def test_weight_decay_worked_by_hand_spares_biases(tiny_cache, tmp_path, optimizer):
+    one_step = {
+        "optimizer": optimizer,
+        "epochs": 1,
+        "batch_size": 64,
+        "schedule": "constant",
+        "model": "butd",
+    }
+    for name, rate, decay in (("start", 1e-20, 0), ("plain", 0.01, 0), ("decayed", 0.01, 50)):
+        trained(tiny_cache, tmp_path / name, answer_hidden=8, lr=rate, weight_decay=decay, **one_step)
+    start, plain, decayed = (weights(tmp_path / name) for name in ("start", "plain", "decayed"))
+    assert torch.equal(decayed["classifier.bias"], plain["classifier.bias"])
+    before, name = start["embedding.weight"], "embedding.weight"
+    if optimizer == "adamw":
+        torch.testing.assert_close(decayed[name], plain[name] - 0.5 * before)
+    else:  # Adam's first step has the sign of the gradient, which this much decay decides.
+        torch.testing.assert_close(decayed[name], before - 0.01 * before.sign())
 
 
 def test_the_gradient_is_clipped(tiny_cache, tmp_path):

@@ -3,10 +3,13 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
+from dcgcn_pyg import train
 from tests.commands import logged, scored, train_arguments, trained, try_training
+from tests.own_parts import AWKWARD_RUN
 from tests.preprocessing.commands import error_of
 
 
@@ -49,30 +52,51 @@ def test_another_seed_gives_other_losses(tiny_cache, tmp_path, plain):
     assert logged(tmp_path) != pytest.approx(logged(plain), rel=1e-3)
 
 
-def torchrun(arguments):
+# One launch serves two checks, since starting three interpreters takes most of the time.
+TWO_TRAININGS = """
+import sys
+from dcgcn_pyg import train
+from dcgcn_pyg.cli.train import main
+
+main(sys.argv[3:])
+import tests.own_parts
+
+def stop_after_two(epoch):
+    print("callback", epoch["epoch"])
+    if epoch["epoch"] == 2:
+        raise StopIteration
+
+train(*sys.argv[1:3], **tests.own_parts.AWKWARD_RUN, seeds=[0], callbacks=[stop_after_two])
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
+def test_two_ranks_learn_what_one_does(tiny_cache, tmp_path, plain):
+    ours, own = tmp_path / "ours", tmp_path / "own"
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
     loopback = ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    return subprocess.run(
-        [*launcher, *loopback, "-m", "dcgcn_pyg.cli.train", *arguments],
+    script = ["--no-python", sys.executable, "-c", TWO_TRAININGS, tiny_cache, own]
+    finished = subprocess.run(
+        [*launcher, *loopback, *script, *train_arguments(tiny_cache, ours, dropout=0, accumulate=2)],
         env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
+        cwd=Path(__file__).parents[2],
         capture_output=True,
         text=True,
         timeout=240,
         check=False,
     )
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
-def test_two_processes_learn_what_one_does(tiny_cache, tmp_path, plain):
-    finished = torchrun(train_arguments(tiny_cache, tmp_path, dropout=0, accumulate=2))
     assert finished.returncode == 0, finished.stderr
     assert "on 2 x cpu" in finished.stderr
     assert finished.stderr.count("epoch 2/2: loss") == 1
-    assert logged(tmp_path) == pytest.approx(logged(plain), rel=1e-5)
-    assert logged(tmp_path, "val_accuracy") == logged(plain, "val_accuracy")
-    assert scored(tmp_path, "--cache", tiny_cache, "--split", "val")["accuracy"] == max(
+    assert logged(ours) == pytest.approx(logged(plain), rel=1e-5)
+    assert logged(ours, "val_accuracy") == logged(plain, "val_accuracy")
+    assert scored(ours, "--cache", tiny_cache, "--split", "val")["accuracy"] == max(
         logged(plain, "val_accuracy")
     )
+
+    assert finished.stdout == "callback 1\ncallback 2\n"
+    alone = train(tiny_cache, tmp_path / "alone", **AWKWARD_RUN)
+    assert logged(own / "seed-0") == pytest.approx(logged(alone)[:2], rel=1e-4)
 
 
 def test_fp16_needs_a_gpu(tiny_cache, tmp_path):

@@ -1,9 +1,13 @@
+from types import SimpleNamespace
+
 import msgspec
 import pytest
 
 from dcgcn_preprocess.errors import InputError
-from dcgcn_pyg.training.choices import ALL_KEYS, from_assignment, from_file, new_config
-from dcgcn_pyg.training.schedule import in_steps, linear
+from dcgcn_pyg.models import MODELS
+from dcgcn_pyg.models.base import build_model
+from dcgcn_pyg.training.settings import COMMON_SETTINGS, from_assignment, from_file, new_config
+from dcgcn_pyg.training.step import in_steps, linear
 
 FILES = {
     "json": '{"seed": 3,\n\n"model": {"hidden": 64},\n"optim": {"lr": 3e-4, "betas": [0.8, 0.9]}}\n',
@@ -13,12 +17,12 @@ FILES = {
 
 
 def configured(*assignments):
-    return new_config(map(from_assignment, assignments))
+    return new_config(list(map(from_assignment, assignments)))
 
 
 def test_the_default_is_the_published_recipe():
     config = configured()
-    model, optim = config.model, config.optim
+    model, optim = SimpleNamespace(**config.model), config.optim
     assert (model.hidden, model.word_width, model.heads, model.alignment) == (512, 300, 8, "transformer")
     assert (model.image_layers, model.question_layers, model.alignment_levels) == (4, 4, 4)
     assert (optim.epochs, optim.batch_size, optim.lr, optim.betas) == (20, 64, 1e-4, (0.9, 0.99))
@@ -40,12 +44,14 @@ def test_the_linear_schedule_rises_and_falls_and_wastes_no_step():
 
 def test_later_choices_win_over_earlier_ones_and_the_preset():
     config = configured("hidden=32", "preset=small", "model.hidden=64", "question_only=True", "workers=null")
-    assert (config.model.hidden, config.model.image_layers, config.model.question_only) == (64, 2, True)
+    assert [config.model[key] for key in ("hidden", "image_layers", "question_only")] == [64, 2, True]
     assert configured("dropped_relations=det, case").data.dropped_relations == ("det", "case")
 
 
-def test_no_two_settings_share_their_short_name():
-    assert len({key.rpartition(".")[2] for key in ALL_KEYS}) == len(ALL_KEYS)
+@pytest.mark.parametrize("model", MODELS.built_in)
+def test_no_two_settings_share_their_short_name(model):
+    keys = {*COMMON_SETTINGS, *(f"model.{key}" for key in configured(f"model={model}").model)}
+    assert len({key.rpartition(".")[2] for key in keys}) == len(keys)
 
 
 @pytest.mark.parametrize("suffix", FILES)
@@ -78,9 +84,13 @@ def test_a_run_s_own_config_reads_back(tmp_path):
         (["alignment=literally"], "Choose transformer or literal"),
         (["hidden=100"], "must divide"),
         (["preset=tiny"], "Choose paper or small"),
-        (["heads=2", "model=butd"], "model.heads is not a setting of butd"),
+        (["heads=2", "model=butd"], "heads is not a setting of butd"),
         (["model=hiecoatt", "uniform_levels=sentence"], "model.uniform_levels cannot"),
         (["model=hiecoatt", "coattention=parallel", "rounds=2"], "needs alternating"),
+        (["model=mcan", "heads=7"], "must divide"),
+        (["model=regat", "heads=7"], "multiple of model.heads"),
+        (["conv=gcn"], "Choose dcgcn or gatv2 or gine"),
+        (["model=ban", "image_graph=knn"], "no such graph"),
         (["model=vit"], "no such model"),
         (["train=train+val", "val=val"], "in both --train and --val"),
         (["train=train+train"], "twice"),
@@ -90,7 +100,7 @@ def test_a_run_s_own_config_reads_back(tmp_path):
 )
 def test_a_wrong_setting_is_named(assignments, message):
     with pytest.raises(InputError) as caught:
-        configured(*assignments)
+        build_model(configured(*assignments).model, 2, 2, 2)
     assert message in str(caught.value)
 
 

@@ -4,7 +4,7 @@ import shutil
 import pytest
 import torch
 
-from dcgcn_pyg.training.text_vectors import TextEncoder
+from dcgcn_pyg.training.initialization import TextEncoder
 from tests.commands import scored, trained, try_training, weights
 from tests.preprocessing.commands import error_of
 

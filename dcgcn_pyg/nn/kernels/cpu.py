@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dcgcn_pyg.nn.kernels import cpu_grouping, cpu_loops, forking
+from dcgcn_pyg.nn import kernels
+from dcgcn_pyg.nn.kernels import cpu_loops
 from dcgcn_pyg.nn.kernels.operands import Operands, accumulator_dtype
 
 ELEMENTS_PER_THREAD = 2**17  # Below this, starting a thread costs more than it saves.
@@ -17,7 +18,7 @@ _launch_lock = threading.Lock()  # numba's fallback thread pool aborts if two th
 
 def group(index: Tensor, nodes: int) -> tuple[Tensor, Tensor]:
     ptr, order = index.new_zeros(nodes + 1), index.new_empty(len(index))
-    cpu_grouping.group(_array(index), ptr.numpy(), order.numpy())
+    cpu_loops.group(_array(index), ptr.numpy(), order.numpy())
     return ptr, order
 
 
@@ -75,13 +76,13 @@ def _by_target(operands: Operands) -> tuple[np.ndarray, ...]:
 def _checked(edge_index: Tensor, row: int, others: int, ptr: Tensor, order: Tensor) -> tuple[np.ndarray, ...]:
     """Each edge's other end, and the grouping of the edges by `row`."""
     own, other, grouping = _array(edge_index[row]), _array(edge_index[1 - row]), (_array(ptr), _array(order))
-    if not cpu_grouping.is_grouping(own, other, others, *grouping):
+    if not cpu_loops.is_grouping(own, other, others, *grouping):
         raise IndexError("edge_index names a node that does not exist, or is not sorted as it claims")
     return other, *grouping
 
 
 def _threads(operands: Operands) -> int:
-    if forking.in_forked_child:
+    if kernels.in_forked_child:
         return 1
     worthwhile = operands.edge_index.size(1) * operands.att.numel() // ELEMENTS_PER_THREAD
     return max(1, min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS, worthwhile))

@@ -1,4 +1,4 @@
-"""The CPU kernel's loops.
+"""The CPU kernel's loops, which numba compiles on first use and caches on disk.
 
 Node arrays are `[nodes, heads, channels]`, edge arrays are in the caller's order, and
 `order[ptr[i]:ptr[i + 1]]` lists the edges of node i. A part writes only to its own nodes and their edges, so
@@ -8,13 +8,27 @@ A sweep over the channels serves four edges, so that a node's own rows are read 
 often. A node's last four are filled up by repeating its last edge, with a weight of zero.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numba
 import numpy as np
 from numpy import ndarray
 
-from dcgcn_pyg.nn.kernels.cpu_compiler import compiled
+# Sums may be reordered, so that they vectorise. NaN and infinity keep their meaning.
+_FAST_MATH = {"reassoc", "contract", "nsz"}
+
+
+def compiled(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+    def decorate(function: Callable[..., Any]) -> Any:
+        settings = {"nogil": True, "fastmath": _FAST_MATH, "error_model": "numpy", **options}
+        try:
+            return numba.njit(function, cache=True, **settings)
+        except RuntimeError:  # Neither the install nor the home folder is writable.
+            return numba.njit(function, **settings)
+
+    return decorate
+
 
 Four = tuple[Any, Any, Any, Any]
 Arrays = tuple[Any, ...]
@@ -259,3 +273,32 @@ THREADED = {
     backward_to_targets: _targets_threaded,
     backward_to_sources: _sources_threaded,
 }
+
+
+@compiled()
+def group(index: ndarray, ptr: ndarray, order: ndarray) -> None:
+    """A stable counting sort. `ptr` starts as zeros."""
+    for node in index:
+        if not 0 <= node < len(ptr) - 1:
+            raise IndexError("edge_index names a node that does not exist")
+        ptr[node + 1] += 1
+    for node in range(1, len(ptr)):
+        ptr[node] += ptr[node - 1]
+    free = ptr.copy()
+    for edge, node in enumerate(index):
+        order[free[node]] = edge
+        free[node] += 1
+
+
+@compiled()
+def is_grouping(own: ndarray, other: ndarray, others: int, ptr: ndarray, order: ndarray) -> bool:
+    """Whether the loops may trust these indices, which they read unchecked."""
+    if ptr[0] != 0 or ptr[-1] != len(own) or len(order) != len(own):
+        return False
+    for node in range(len(ptr) - 1):
+        if not ptr[node] <= ptr[node + 1] <= len(own):
+            return False
+        for edge in order[ptr[node] : ptr[node + 1]]:
+            if not (0 <= edge < len(own) and own[edge] == node and 0 <= other[edge] < others):
+                return False
+    return True

@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dcgcn_pyg.nn.kernels import forking  # noqa: F401  It has to see every fork.
 from dcgcn_pyg.nn.kernels.operands import Operands, accumulator_dtype
 
 KERNELS = {"cpu": "cpu", "cuda": "gpu"}

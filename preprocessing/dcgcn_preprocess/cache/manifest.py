@@ -8,10 +8,9 @@ import msgspec
 from msgspec import Struct
 
 from dcgcn_preprocess.errors import InputError
-from dcgcn_preprocess.files import write_atomically
-from dcgcn_preprocess.versioned import decode_versioned
+from dcgcn_preprocess.files import decode_versioned, write_atomically
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "manifest.json"
 STORES = "stores"
 
@@ -45,7 +44,7 @@ class FeatureSetEntry(Struct):
     stores: list[StoreEntry] = []  # where two hold an id, the later one counts
 
 
-class SplitEntry(Struct):
+class SplitEntry(Struct, omit_defaults=True):
     questions: int
     answered: int
     file_format: str
@@ -53,6 +52,7 @@ class SplitEntry(Struct):
     sources: list[str]
     fingerprint: str
     store: StoreEntry
+    extra_fingerprint: str | None = None  # of the questions' extra fields, if they have any
 
 
 class Manifest(Struct):
@@ -82,4 +82,6 @@ def read_manifest(folder: Path) -> Manifest:
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
+    """In the oldest format that can hold it, so that earlier releases refuse only what they cannot read."""
+    manifest.format = 2 if any(split.extra_fingerprint for split in manifest.splits.values()) else 1
     write_atomically(folder / MANIFEST, msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")

@@ -3,10 +3,17 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
-from dcgcn_preprocess.cache.image_records import Allocator, PackedImages, pack_images
+from dcgcn_preprocess.cache.encoding import (
+    Allocator,
+    PackedImages,
+    QuestionRecord,
+    decode_question,
+    pack_images,
+    question_key,
+)
 from dcgcn_preprocess.cache.manifest import STORES, FeatureSetEntry, SplitEntry, StoreEntry, read_manifest
-from dcgcn_preprocess.cache.question_records import QuestionRecord, decode_question, question_key
 from dcgcn_preprocess.cache.store import REPAIR, Store, open_store
 from dcgcn_preprocess.errors import InputError
 
@@ -88,3 +95,35 @@ class Cache:
                 f"has no {kind} {name!r} (it has: {', '.join(present) or 'none'})",
                 f"Check the name, or add it with `dcgcn-preprocess {command}`.",
             )
+
+
+def summarize(cache: Cache) -> dict[str, Any]:
+    for store in cache.stores.values():
+        store.check_size()
+    manifest = cache.manifest
+    features = {
+        name: {
+            "images": entry.images,
+            "width": entry.recipe.width,
+            "extractor": entry.recipe.extractor,
+            "settings": entry.recipe.settings,
+            "regions": entry.regions,
+            "edges": entry.edges,
+            "share_pruned": 1 - entry.edges / entry.pairs if entry.pairs else 0.0,
+            "bytes": sum(store.bytes for store in entry.stores),
+            "sources": entry.sources,
+        }
+        for name, entry in manifest.features.items()
+    }
+    split_details = {
+        name: {
+            "answered": entry.answered,
+            "file_format": entry.file_format,
+            "parser": entry.parser,
+            "bytes": entry.store.bytes,
+            "sources": entry.sources,
+        }
+        for name, entry in manifest.splits.items()
+    }
+    splits = {name: entry.questions for name, entry in manifest.splits.items()}
+    return {"format": manifest.format, "features": features, "splits": splits, "split_details": split_details}

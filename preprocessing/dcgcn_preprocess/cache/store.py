@@ -1,7 +1,10 @@
 """Reading one finished LMDB store. It never changes again, so readers take no LMDB lock."""
 
 import os
+import sys
+import weakref
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from weakref import WeakValueDictionary
 
@@ -10,8 +13,10 @@ import msgspec
 from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
 from dcgcn_preprocess.cache.manifest import StoreEntry
-from dcgcn_preprocess.cache.pins import pin
 from dcgcn_preprocess.errors import InputError
+
+if sys.platform != "win32":  # Windows refuses to delete an open file, which serves as a pin.
+    import fcntl
 
 DATA_FILE = "data.mdb"
 KEYS_FILE = "keys"
@@ -128,3 +133,26 @@ class Store:
 def _keys(transaction: "lmdb.Transaction") -> list[bytes]:
     with transaction:
         return [bytes(key) for key in transaction.cursor().iternext(values=False)]
+
+
+def pin(path: Path, holder: object) -> None:
+    """Keep a replaced store on disk while `holder` lives.
+
+    A pin is a shared `flock`, which needs no write access and goes when its process does.
+    """
+    # A missing file is reported when it is read, and some network file systems have no locks.
+    with suppress(OSError):
+        descriptor = os.open(path, os.O_RDONLY)
+        weakref.finalize(holder, os.close, descriptor)
+        if sys.platform != "win32":
+            fcntl.flock(descriptor, fcntl.LOCK_SH)
+
+
+def is_pinned(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            if sys.platform != "win32":
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False

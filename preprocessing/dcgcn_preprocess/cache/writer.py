@@ -8,8 +8,7 @@ from pathlib import Path
 
 from dcgcn_preprocess.cache.draft import Draft
 from dcgcn_preprocess.cache.manifest import MANIFEST, STORES, Manifest, read_manifest, write_manifest
-from dcgcn_preprocess.cache.pins import is_pinned
-from dcgcn_preprocess.cache.store import DATA_FILE
+from dcgcn_preprocess.cache.store import DATA_FILE, is_pinned
 from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.files import is_unused, sole_writer
 

@@ -1,4 +1,4 @@
-"""What extractors share: loading weights strictly, and feeding them pixels."""
+"""What extractors share: feeding a network pixels, and pooling its map under boxes."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -84,3 +84,22 @@ def _fold_batch_norms(network: nn.Module) -> None:
             conv.weight, conv.bias, norm.running_mean, norm.running_var, 1e-5, norm.weight, norm.bias
         )
         layer.normalization = nn.Identity()
+
+
+def covered_shares(boxes: Tensor, rows: int, columns: int) -> Tensor:
+    """The share of each fractional box `[B, n, 4]` that lies in each cell, row by row: `[B, n, cells]`."""
+
+    def cover(start: Tensor, end: Tensor, cells: int) -> Tensor:
+        lines = torch.linspace(0, 1, cells + 1, device=boxes.device)
+        start = start.clamp(max=1 - 1e-4)
+        end = end.maximum(start + 1e-4)  # A box without area takes the cell that it lies in.
+        share = (end[..., None].minimum(lines[1:]) - start[..., None].maximum(lines[:-1])).clamp(min=0)
+        return share / share.sum(dim=-1, keepdim=True)
+
+    x1, y1, x2, y2 = boxes.unbind(dim=-1)
+    return (cover(y1, y2, rows)[..., None] * cover(x1, x2, columns)[..., None, :]).flatten(2)
+
+
+def pool_boxes(feature_map: Tensor, boxes: Tensor) -> Tensor:
+    """The mean of `[B, C, H, W]` under fractional boxes `[B, n, 4]`: `[B, n, C]`."""
+    return covered_shares(boxes, *feature_map.shape[2:]) @ feature_map.flatten(2).mT

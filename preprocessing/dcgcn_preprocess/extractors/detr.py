@@ -7,8 +7,7 @@ from torch import Tensor, nn
 
 from dcgcn_preprocess.cache.manifest import FeatureRecipe
 from dcgcn_preprocess.errors import InputError
-from dcgcn_preprocess.extractors.base import STRIDE, Extractor
-from dcgcn_preprocess.extractors.pooling import pool_boxes
+from dcgcn_preprocess.extractors.base import STRIDE, Extractor, pool_boxes
 from dcgcn_preprocess.pretrained import load_pretrained
 
 MODEL = "facebook/detr-resnet-50"

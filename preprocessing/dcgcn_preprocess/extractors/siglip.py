@@ -7,9 +7,8 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate, linear, scaled_dot_product_attention
 
 from dcgcn_preprocess.cache.manifest import FeatureRecipe
-from dcgcn_preprocess.extractors.base import IMAGENET_MEAN, IMAGENET_STD, Extractor
+from dcgcn_preprocess.extractors.base import IMAGENET_MEAN, IMAGENET_STD, Extractor, covered_shares
 from dcgcn_preprocess.extractors.detr import DetrExtractor
-from dcgcn_preprocess.extractors.pooling import covered_shares
 from dcgcn_preprocess.pretrained import load_pretrained
 
 MODEL = "google/siglip-base-patch16-224"

@@ -1,1 +1,19 @@
-"""Checks what readers and extractors produce, and adds it to a cache: all of it, or nothing."""
+"""From what readers and extractors produce, into a cache."""
+
+from dcgcn_preprocess.errors import InputError
+from dcgcn_preprocess.progress import Reporter
+
+
+class Job(Reporter):
+    """One command's policy on conflicts and bad rows."""
+
+    def __init__(self, replace: bool, skip_bad: bool) -> None:
+        super().__init__(verbose=True)
+        self.replace, self.skip_bad, self.skipped = replace, skip_bad, 0
+
+    def reject(self, error: InputError) -> None:
+        """Stop at a bad row, or list it and go on."""
+        if not self.skip_bad:
+            raise InputError(error.place, error.problem, f"{error.remedy} --skip-bad leaves it out.".strip())
+        self.skipped += 1
+        self.note(f"skipped {error.place}: {error.problem}")

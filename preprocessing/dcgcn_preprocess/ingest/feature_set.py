@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dcgcn_preprocess.cache.draft import Draft
-from dcgcn_preprocess.cache.image_records import ImageHeader, image_header
+from dcgcn_preprocess.cache.encoding import ImageHeader, image_header
 from dcgcn_preprocess.cache.manifest import FeatureRecipe, FeatureSetEntry, StoreEntry, source_name
 from dcgcn_preprocess.cache.reader import Cache
 from dcgcn_preprocess.cache.store import Store
 from dcgcn_preprocess.cache.verify import is_intact, survey
 from dcgcn_preprocess.cache.writer import CacheWriter
 from dcgcn_preprocess.errors import InputError
-from dcgcn_preprocess.ingest.job import Job
+from dcgcn_preprocess.ingest import Job
 
 # A reader keeps every store open, so a set that grows by many small commands folds its smallest back in.
 MAX_STORES = 16

@@ -1,15 +1,21 @@
 """Photos or feature files, into a feature set."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, islice
 from pathlib import Path
 
+from dcgcn_preprocess.cache.encoding import encode_image, image_header
+from dcgcn_preprocess.cache.manifest import FeatureRecipe
 from dcgcn_preprocess.cache.writer import CacheWriter, check_name
 from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.extractors import load_extractor
-from dcgcn_preprocess.ingest.feature_files import add_feature_files
-from dcgcn_preprocess.ingest.feature_set import ImageCounts
-from dcgcn_preprocess.ingest.job import Job
+from dcgcn_preprocess.ingest import Job
+from dcgcn_preprocess.ingest.feature_set import FeatureSetUpdate, ImageCounts
+from dcgcn_preprocess.readers.files import size_on_disk
+from dcgcn_preprocess.readers.regions import read_regions
+from dcgcn_preprocess.records import Regions, check_regions
 
 
 @dataclass(frozen=True)
@@ -52,3 +58,46 @@ def add_images(
 
     extractor = load_extractor(options.extractor or "siglip", options.device, options.size, options.regions)
     return add_photos(writer, options.features, photos, extractor, job)
+
+
+_VOTING_IMAGES = 5
+
+
+def add_feature_files(writer: CacheWriter, name: str, files: Sequence[Path], job: Job) -> ImageCounts:
+    update = FeatureSetUpdate(writer, name, job)
+    if update.recipe:
+        update.require(FeatureRecipe("file", update.recipe.width), f"{files[0]}")
+    images = _sound_images(files, job)
+    # A new set takes the usual width, so that one odd file at the start cannot turn all others away.
+    first = list(islice(images, _VOTING_IMAGES))
+    if first and not update.recipe:
+        widths = Counter(regions.features.shape[1] for regions, _ in first)
+        update.recipe = FeatureRecipe("file", widths.most_common(1)[0][0])
+    with writer.draft() as draft:
+        for regions, place in chain(first, images):
+            try:
+                update.require(FeatureRecipe("file", regions.features.shape[1]), place)
+            except InputError as error:
+                job.reject(error)
+                continue
+            record = encode_image(regions)
+            if update.needs(regions.image_id, image_header(record).fingerprint, place):
+                draft.put(regions.image_id.encode(), record)
+                update.wrote(regions.image_id, record)
+        return update.publish(draft, files)
+
+
+def _sound_images(files: Sequence[Path], job: Job) -> Iterator[tuple[Regions, str]]:
+    """Each with its place, for messages."""
+    advance = job.task("reading regions", sum(map(size_on_disk, files)), "bytes")
+    for regions in (regions for path in files for regions in read_regions(path, advance)):
+        if isinstance(regions, InputError):
+            job.reject(regions)
+            continue
+        place = f"{regions.place}, image {regions.image_id}"
+        try:
+            check_regions(regions, place)
+        except InputError as error:
+            job.reject(error)
+        else:
+            yield regions, place

@@ -9,18 +9,17 @@ import msgspec
 from PIL import Image
 from xxhash import xxh3_64_hexdigest
 
-from dcgcn_preprocess.cache.image_records import encode_image, image_header
+from dcgcn_preprocess.cache.encoding import encode_image, image_header
 from dcgcn_preprocess.cache.writer import CacheWriter
 from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.extractors.base import Extractor
 from dcgcn_preprocess.files import stream_checksum
 from dcgcn_preprocess.image_ids import canonical_image_id, checked_image_id
+from dcgcn_preprocess.ingest import Job
 from dcgcn_preprocess.ingest.feature_set import FeatureSetUpdate, ImageCounts
-from dcgcn_preprocess.ingest.job import Job
-from dcgcn_preprocess.ingest.region_checks import check_regions
 from dcgcn_preprocess.readers.files import open_binary
 from dcgcn_preprocess.readers.photos import read_photo
-from dcgcn_preprocess.records import Regions
+from dcgcn_preprocess.records import Regions, check_regions
 
 
 class _Photo(NamedTuple):

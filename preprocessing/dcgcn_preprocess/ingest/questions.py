@@ -9,19 +9,19 @@ from typing import NamedTuple
 import msgspec
 from xxhash import xxh3_64
 
-from dcgcn_preprocess.cache.manifest import SplitEntry, source_name
-from dcgcn_preprocess.cache.question_records import (
+from dcgcn_preprocess.cache.encoding import (
     QuestionRecord,
     decode_question,
     encode_question,
     question_key,
 )
+from dcgcn_preprocess.cache.manifest import SplitEntry, source_name
 from dcgcn_preprocess.cache.reader import Cache
 from dcgcn_preprocess.cache.verify import is_intact
 from dcgcn_preprocess.cache.writer import CacheWriter, check_name
 from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.files import file_checksum
-from dcgcn_preprocess.ingest.job import Job
+from dcgcn_preprocess.ingest import Job
 from dcgcn_preprocess.parsing import Parser, load_parser
 from dcgcn_preprocess.readers.questions import VISUAL_GENOME, QuestionFile, read_questions
 from dcgcn_preprocess.tree import Tree
@@ -51,6 +51,7 @@ class _Row(NamedTuple):
     image_id: str
     place: str
     is_answered: bool
+    extra_fields: bytes  # apart from the record, so that the split's fingerprint is the same without them
 
 
 def add_split(writer: CacheWriter, source: SplitSource, job: Job) -> tuple[SplitEntry, bool]:
@@ -71,14 +72,18 @@ def add_split(writer: CacheWriter, source: SplitSource, job: Job) -> tuple[Split
     # Training keeps only those of Genome's questions that are on its own images.
     rows = _with_images(rows, cache, source.allow_missing_images or file.format == VISUAL_GENOME, job)
 
-    fingerprint = _fingerprint(rows, parser, Path(source.parser))
+    fingerprint, extra = _fingerprint(rows, parser, Path(source.parser)), _extra_fingerprint(rows)
     if old := cache.manifest.splits.get(source.name):
-        if old.fingerprint == fingerprint and is_intact(cache.stores[old.store]):
+        if old.fingerprint == fingerprint and extra and not (old.extra_fingerprint or job.replace):
+            job.note(f"split {source.name!r} was stored without the file's other fields: --replace adds them")
+            rows, extra = [row._replace(extra_fields=b"") for row in rows], None
+        is_same = (old.fingerprint, old.extra_fingerprint) == (fingerprint, extra)
+        if is_same and is_intact(cache.stores[old.store]):
             return old, False
-        if old.fingerprint != fingerprint and not job.replace:
+        if not (is_same or job.replace):
             raise InputError(
                 source.questions,
-                f"differs from split {source.name!r} of {writer.folder}, in its questions, answers or parser",
+                f"differs from split {source.name!r} of {writer.folder}, in its questions, fields or parser",
                 "Pass --replace to overwrite it, or choose another --split.",
             )
 
@@ -92,7 +97,7 @@ def add_split(writer: CacheWriter, source: SplitSource, job: Job) -> tuple[Split
             raise InputError(source.questions, "gave no usable question", "Mend the rows listed above.")
         store = draft.finish(writer.stores)
     names = [source_name(path) for path in (source.questions, source.annotations, source.image_data) if path]
-    entry = SplitEntry(count, answered, file.format, parser.description, names, fingerprint, store)
+    entry = SplitEntry(count, answered, file.format, parser.description, names, fingerprint, store, extra)
     manifest = deepcopy(cache.manifest)
     manifest.splits[source.name] = entry
     writer.publish(manifest)
@@ -122,6 +127,7 @@ def _read(file: QuestionFile, name: str, job: Job) -> Iterator[_Row]:
                     question.image_id,
                     question.place,
                     bool(question.answers),
+                    msgspec.json.encode(question.extra_fields) if question.extra_fields else b"",
                 )
             except UnicodeEncodeError:
                 job.reject(InputError(question.place, "holds half of a Unicode surrogate pair", "Retype it."))
@@ -170,6 +176,12 @@ def _fingerprint(rows: list[_Row], parser: Parser, parses: Path) -> str:
     return digest.hexdigest()
 
 
+def _extra_fingerprint(rows: list[_Row]) -> str | None:
+    if not any(row.extra_fields for row in rows):
+        return None
+    return xxh3_64(b"\n".join(row.extra_fields for row in rows)).hexdigest()
+
+
 def _parsed(rows: list[_Row], parser: Parser, job: Job) -> Iterator[_Row]:
     """The rows, with trees in their records. Each distinct text is parsed once, when it first comes up."""
     texts = list(dict.fromkeys(decode_question(row.record).text for row in rows))
@@ -187,4 +199,5 @@ def _parsed(rows: list[_Row], parser: Parser, job: Job) -> Iterator[_Row]:
             job.reject(InputError(row.place, tree.problem, tree.remedy))
         else:
             record.words, record.heads, record.relations = _decode_tree(tree)
+            record.extra_fields = msgspec.json.decode(row.extra_fields) if row.extra_fields else None
             yield row._replace(record=encode_question(record))

@@ -6,8 +6,7 @@ from itertools import islice
 
 from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.limits import MAX_QUESTION_CHARACTERS, MAX_QUESTION_WORDS
-from dcgcn_preprocess.parsing.text import count_words, tidy
-from dcgcn_preprocess.parsing.words import words_only
+from dcgcn_preprocess.parsing.words import count_words, tidy, words_only
 from dcgcn_preprocess.tree import Tree
 
 # Caches and runs record this. Raise it whenever a text may get another tree than before.

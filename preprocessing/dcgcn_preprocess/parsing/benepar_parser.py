@@ -11,8 +11,8 @@ from typing import Any
 from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.parsing.base import CONVERSION_VERSION, Parser, refusal
 from dcgcn_preprocess.parsing.constituents import dependencies
-from dcgcn_preprocess.parsing.text import as_written_question
 from dcgcn_preprocess.parsing.universal import to_universal
+from dcgcn_preprocess.parsing.words import as_written_question
 from dcgcn_preprocess.tree import Tree
 
 DEFAULT_MODEL = "benepar_en3"

@@ -8,7 +8,7 @@ from itertools import groupby, repeat
 from typing import TYPE_CHECKING, NamedTuple
 
 from dcgcn_preprocess.parsing.node import SUBJECTS, Node
-from dcgcn_preprocess.parsing.text import is_word
+from dcgcn_preprocess.parsing.words import is_word
 
 if TYPE_CHECKING:
     import nltk

@@ -6,8 +6,8 @@ from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.parsing.base import CONVERSION_VERSION, Parser
 from dcgcn_preprocess.parsing.node import Node, linked_nodes
 from dcgcn_preprocess.parsing.repairs import repaired
-from dcgcn_preprocess.parsing.text import as_written_question
 from dcgcn_preprocess.parsing.universal import to_universal
+from dcgcn_preprocess.parsing.words import as_written_question
 from dcgcn_preprocess.tree import ROOT, Tree
 
 if TYPE_CHECKING:

@@ -117,7 +117,7 @@ def test_a_truncated_store_is_a_message_and_not_a_signal(cache, tmp_path, size):
 @pytest.mark.parametrize(
     ("manifest", "expected"),
     [
-        ('{"format": 2, "features": []}', "has format 2, and this version reads up to format 1. Upgrade"),
+        ('{"format": 3, "features": []}', "has format 3, and this version reads up to format 2. Upgrade"),
         ('{"format": 1, "feat', "is damaged"),
     ],
 )

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from dcgcn_preprocess.cache.encoding import QuestionRecord
 from dcgcn_preprocess.cache.manifest import FeatureRecipe
-from dcgcn_preprocess.cache.question_records import QuestionRecord
 from dcgcn_preprocess.cache.reader import Cache
 from dcgcn_preprocess.cache.verify import find_damage
 

@@ -2,8 +2,13 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dcgcn_preprocess.cache.image_records import encode_image, pack_images
-from dcgcn_preprocess.cache.question_records import QuestionRecord, decode_question, encode_question
+from dcgcn_preprocess.cache.encoding import (
+    QuestionRecord,
+    decode_question,
+    encode_image,
+    encode_question,
+    pack_images,
+)
 from dcgcn_preprocess.image_graph import overlaps
 from dcgcn_preprocess.limits import MAX_REGIONS
 from dcgcn_preprocess.records import Regions

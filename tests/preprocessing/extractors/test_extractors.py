@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw
 from dcgcn_preprocess.cache.reader import Cache
 from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.extractors import base, detr, grid, load_extractor
-from dcgcn_preprocess.extractors.pooling import pool_boxes
+from dcgcn_preprocess.extractors.base import pool_boxes
 from dcgcn_preprocess.ingest import images
 from dcgcn_preprocess.readers.photos import read_photo
 from tests.preprocessing.commands import photo_folder, refused, run

@@ -1,6 +1,6 @@
 import pytest
 
-from dcgcn_preprocess.cache.question_records import QuestionRecord
+from dcgcn_preprocess.cache.encoding import QuestionRecord
 from dcgcn_preprocess.cache.reader import Cache
 from tests.preprocessing.commands import files_of, question_file, refused, run
 from tests.preprocessing.readers.scratch import write

@@ -1,34 +1,25 @@
-"""Questions. A format is a module with `recognises(source)` and `read(source)`."""
+"""Questions. A format is a function that recognises a source, and one that reads it."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
 from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.readers.files import archive_members, is_archive, only_file
-from dcgcn_preprocess.readers.questions import (
-    cocoqa,
-    daquar,
-    json_lines,
-    json_list,
-    table,
-    visual_genome,
-    vqa,
-    vqa_cp,
-)
+from dcgcn_preprocess.readers.questions import cocoqa, csv_rows, daquar, json_records, visual_genome
 from dcgcn_preprocess.readers.questions.annotations import join_annotations
 from dcgcn_preprocess.readers.questions.source import Rows, Source
 
 VISUAL_GENOME = "visual-genome"
 # The first to recognise a file reads it.
 FORMATS = {
-    "coco-qa": cocoqa,
-    "json-lines": json_lines,
-    VISUAL_GENOME: visual_genome,
-    "vqa": vqa,
-    "vqa-cp": vqa_cp,
-    "json": json_list,
-    "csv": table,
-    "daquar": daquar,
+    "coco-qa": (cocoqa.recognises, cocoqa.read),
+    "json-lines": (json_records.is_json_lines, json_records.read_json_lines),
+    VISUAL_GENOME: (visual_genome.recognises, visual_genome.read),
+    "vqa": (json_records.is_vqa, json_records.read_vqa),
+    "vqa-cp": (json_records.is_vqa_cp, json_records.read_list),
+    "json": (json_records.is_list, json_records.read_list),
+    "csv": (csv_rows.recognises, csv_rows.read),
+    "daquar": (daquar.recognises, daquar.read),
 }
 
 
@@ -48,7 +39,7 @@ def read_questions(
 ) -> QuestionFile:
     notes: list[str] = []
     source = Source(_choose_file(path, notes), annotations, image_data, genome_photos, notes)
-    name = next((name for name, module in FORMATS.items() if module.recognises(source)), None)
+    name = next((name for name, (recognises, _) in FORMATS.items() if recognises(source)), None)
     if name is None:
         raise InputError(
             source.path,
@@ -59,7 +50,7 @@ def read_questions(
     if name != VISUAL_GENOME and (image_data or genome_photos):
         problem = "is not Visual Genome's question_answers.json"
         raise InputError(source.path, problem, "Leave out --image-data and --genome-photos.")
-    questions = FORMATS[name].read(source)
+    questions = FORMATS[name][1](source)
     if annotations:
         questions = join_annotations(questions, annotations, notes)
     return QuestionFile(name, _refuse_none(questions, source.path, notes), notes)

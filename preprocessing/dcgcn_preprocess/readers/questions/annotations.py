@@ -125,4 +125,5 @@ def _annotated(question: Question, annotation: Annotation | None, path: Path) ->
         annotation.answer_type or question.answer_type,
         annotation.question_type or question.question_type,
         question.choices,
+        question.extra_fields,
     )

@@ -11,7 +11,7 @@ import msgspec
 
 from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.image_ids import checked_image_id, refuse_spreadsheet_damage
-from dcgcn_preprocess.limits import MAX_QUESTION_CHARACTERS
+from dcgcn_preprocess.limits import MAX_EXTRA_FIELD_CHARACTERS, MAX_QUESTION_CHARACTERS
 from dcgcn_preprocess.readers.json_files import JSON_ERRORS, decode_record
 from dcgcn_preprocess.records import Question
 
@@ -27,18 +27,24 @@ _FIELDS = {
     "questiontype": "question_type",
     "multiplechoices": "multiple_choices",
 }
+_KNOWN = frozenset(_FIELDS.values())
 _WRITE_A_LIST = 'Write them as a JSON list, ["red", "pink"], or as red|pink.'
 _OBJECT = msgspec.json.Decoder(dict[str, Any])
 
 
 @lru_cache(maxsize=256)
-def field_name(key: str) -> str | None:
+def folded(key: str) -> str:
     """`Image ID`, `imageId` and `image_id` are one field."""
-    return _FIELDS.get(re.sub(r"[\W_]", "", key.lower()))
+    return re.sub(r"[\W_]", "", key.lower())
+
+
+def field_name(key: str) -> str | None:
+    """Our name for a field that we know."""
+    return _FIELDS.get(folded(key))
 
 
 def question_from_json(record: msgspec.Raw | str, position: int, place: str) -> Question:
-    fields = {field_name(key): value for key, value in decode_record(_OBJECT, record, place).items()}
+    fields = {field_name(key) or key: value for key, value in decode_record(_OBJECT, record, place).items()}
     return question_from_fields(fields, position, place)
 
 
@@ -63,7 +69,17 @@ def question_from_fields(fields: Mapping[Any, Any], position: int, place: str) -
         answer_type=_label(fields, "answer_type", place),
         question_type=_label(fields, "question_type", place),
         choices=_answer_list(fields.get("multiple_choices"), place),
+        extra_fields=None if fields.keys() <= _KNOWN else _extra_fields(fields),
     )
+
+
+def _extra_fields(fields: Mapping[str, Any]) -> dict[str, str] | None:
+    texts = {
+        key: value.strip() if isinstance(value, str) else msgspec.json.encode(value).decode()
+        for key, value in fields.items()
+        if key and key not in _KNOWN and value is not None
+    }
+    return {key: text[:MAX_EXTRA_FIELD_CHARACTERS] for key, text in texts.items() if text} or None
 
 
 def identifier(value: object, name: str, place: str) -> int | str:

@@ -8,8 +8,8 @@ from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.image_ids import canonical_image_id
 from dcgcn_preprocess.readers.files import only_file, plain_name
 from dcgcn_preprocess.readers.json_files import decode_record, read_json, records_under
-from dcgcn_preprocess.readers.questions import vqa
 from dcgcn_preprocess.readers.questions.fields import question_from_fields
+from dcgcn_preprocess.readers.questions.json_records import is_vqa, read_vqa
 from dcgcn_preprocess.readers.questions.source import Rows, Source
 
 _Id = int | float | str | None
@@ -46,7 +46,7 @@ def read(source: Source) -> Rows:
             raise InputError(
                 source.path, "already has COCO's image ids", "Leave out --image-data and --genome-photos."
             )
-        return vqa.read(source)
+        return read_vqa(source)
     if bool(source.image_data) == source.genome_photos:
         raise InputError(
             source.path,
@@ -59,7 +59,7 @@ def read(source: Source) -> Rows:
 
 def _is_openvqa_copy(source: Source) -> bool:
     """Only its name tells it from a VQA file."""
-    return plain_name(source.path) == "vg_questions.json" and vqa.recognises(source)
+    return plain_name(source.path) == "vg_questions.json" and is_vqa(source)
 
 
 def _coco_ids(path: Path) -> dict[str, _Id]:

@@ -1,21 +1,37 @@
-"""Region features. A format is a module with a `SIGNATURE` for its first bytes and a `read` function."""
+"""Region features. A format is a pattern for a file's first bytes, and a function that reads it."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.readers.files import Advance, archive_members, ignore_progress, is_archive, read_head
-from dcgcn_preprocess.readers.regions import bottom_up, hdf5, lxmert, mmf, npz, vinvl
+from dcgcn_preprocess.readers.regions import hdf5, numpy_files, tsv, vinvl
 from dcgcn_preprocess.readers.sources import is_feature_file
 from dcgcn_preprocess.records import Regions
 
-FORMATS = {
-    "npz": npz,
-    "MMF npy": mmf,
-    "BAN HDF5": hdf5,
-    "LXMERT TSV": lxmert,
-    "bottom-up TSV": bottom_up,
-    "VinVL TSV": vinvl,
+Reader = Callable[[Path, Advance], Iterator[Regions | InputError]]
+
+
+def _one_row(read: Callable[[Path, Advance], Regions]) -> Reader:
+    """A file of one image is one row of a data set, so its faults are yielded."""
+
+    def rows(path: Path, advance: Advance) -> Iterator[Regions | InputError]:
+        try:
+            yield read(path, advance)
+        except InputError as error:
+            yield error
+
+    return rows
+
+
+FORMATS: dict[str, tuple[re.Pattern[bytes], Reader]] = {
+    "npz": (numpy_files.NPZ_SIGNATURE, _one_row(numpy_files.npz_regions)),
+    "MMF npy": (numpy_files.MMF_SIGNATURE, _one_row(numpy_files.mmf_regions)),
+    "BAN HDF5": (hdf5.SIGNATURE, hdf5.read),
+    "LXMERT TSV": (tsv.LXMERT_SIGNATURE, tsv.read_lxmert),
+    "bottom-up TSV": (tsv.BOTTOM_UP_SIGNATURE, tsv.read_bottom_up),
+    "VinVL TSV": (vinvl.SIGNATURE, vinvl.read),
 }
 # A short look settles nearly every file. The long one sees past a damaged first row.
 _HEAD_BYTES = (2**12, 2**22)
@@ -36,8 +52,8 @@ def read_regions(path: Path, advance: Advance = ignore_progress) -> Iterator[Reg
 def _read_file(path: Path, advance: Advance) -> Iterator[Regions | InputError]:
     for size in _HEAD_BYTES:
         head = read_head(path, size)
-        for module in FORMATS.values():
-            if module.SIGNATURE.search(head):
-                return module.read(path, advance)
+        for signature, read in FORMATS.values():
+            if signature.search(head):
+                return read(path, advance)
     remedy = f"Use one of: {', '.join(FORMATS)}. A TSV is UTF-8, with tabs between unquoted columns."
     raise InputError(path, "is in no known format of region features", remedy)

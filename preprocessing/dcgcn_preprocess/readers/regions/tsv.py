@@ -1,6 +1,10 @@
-"""What the TSV formats share: a line an image, with arrays in base64."""
+"""TSV features: a line an image, with arrays in base64.
+
+bottom-up-attention puts the width before the height, and LXMERT the height before the width.
+"""
 
 import binascii
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import chain, islice
@@ -16,6 +20,7 @@ from dcgcn_preprocess.readers.files import Advance, open_binary
 from dcgcn_preprocess.readers.regions.checks import (
     EXTRACT_AGAIN,
     check_region_count,
+    checked_regions,
     naming_image,
     whole_number,
 )
@@ -120,3 +125,38 @@ def _split(line: bytes) -> list[memoryview]:
         fields.append(view[start:tab])
         start = tab + 1
     return [*fields, view[start:end]] if end else []
+
+
+_BOTTOM_UP_COLUMNS = ("image_id", "image_w", "image_h", "num_boxes", "boxes", "features")
+BOTTOM_UP_SIGNATURE = re.compile(rb"^[^\t\n]*(\t[-0-9.]+){3}\t[^\t\n]*(\t[^\t\n]*)?\s*$", re.MULTILINE)
+
+
+def read_bottom_up(path: Path, advance: Advance) -> Iterator[Regions | InputError]:
+    return read_rows(path, advance, _BOTTOM_UP_COLUMNS, _bottom_up_row)
+
+
+def _bottom_up_row(name: str, fields: list[memoryview], place: str) -> Regions:
+    width, height, count, boxes, features = fields
+    rows = region_count(count, place)
+    return checked_regions(
+        name,
+        decode_floats(features, rows, "features", place),
+        decode_floats(boxes, rows, "boxes", place),
+        width,
+        height,
+        place,
+    )
+
+
+_LABELS = ("objects_id", "objects_conf", "attrs_id", "attrs_conf")
+_LXMERT_COLUMNS = ("image_id", "image_h", "image_w", *_LABELS, "num_boxes", "boxes", "features")
+LXMERT_SIGNATURE = re.compile(rb"^[^\t\n]*(\t[-0-9.]+){2}(\t[^\t\n]*){4}\t[-0-9.]+\t", re.MULTILINE)
+
+
+def read_lxmert(path: Path, advance: Advance) -> Iterator[Regions | InputError]:
+    return read_rows(path, advance, _LXMERT_COLUMNS, _lxmert_row)
+
+
+def _lxmert_row(name: str, fields: list[memoryview], place: str) -> Regions:
+    height, width, *_labels, count, boxes, features = fields
+    return _bottom_up_row(name, [width, height, count, boxes, features], place)

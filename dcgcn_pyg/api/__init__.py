@@ -1,0 +1,1 @@
+"""What users call: `train`, `evaluate`, `predict` and `Predictor`."""

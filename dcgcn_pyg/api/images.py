@@ -1,0 +1,183 @@
+"""From what a user has of an image to the regions that a run was trained to see."""
+
+from collections.abc import Collection, Hashable, Iterator, Mapping
+from functools import cached_property
+from itertools import islice
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image
+from xxhash import xxh3_64_intdigest
+
+from dcgcn_preprocess.cache.encoding import encode_image
+from dcgcn_preprocess.errors import InputError
+from dcgcn_preprocess.extractors import EXTRACTORS, load_extractor
+from dcgcn_preprocess.extractors.base import Extractor
+from dcgcn_preprocess.image_graph import check_boxes
+from dcgcn_preprocess.image_ids import canonical_image_id
+from dcgcn_preprocess.readers.files import plain_name
+from dcgcn_preprocess.readers.photos import read_photo, upright_rgb
+from dcgcn_preprocess.readers.regions import read_regions
+from dcgcn_preprocess.readers.sources import find_sources
+from dcgcn_preprocess.records import Regions, check_regions
+from dcgcn_pyg.runs.folder import Run
+
+Source = str | PathLike[str] | Image.Image | tuple[Any, ...] | Mapping[str, Any]
+_ARRAYS = "Give a photo, a feature file, or (features, boxes) with an optional (width, height)."
+
+
+class ImageInput(NamedTuple):
+    record: memoryview  # as a cache would hold it
+    photo: Image.Image | None
+    name: str
+
+
+class ImageLoader:
+    """Remembers the last photo or file, so that further questions about it cost no extraction."""
+
+    def __init__(self, run: Run, device: str) -> None:
+        self._run, self._recipe, self._device = run, run.origin.features, device
+        self._last: dict[Hashable, ImageInput] = {}
+
+    def read(self, source: Source, image_id: str | int | None = None) -> ImageInput:
+        key: Hashable
+        if isinstance(source, Image.Image):
+            source = upright_rgb(source)
+            key = source.size, xxh3_64_intdigest(source.tobytes())
+        elif isinstance(source, str | PathLike):
+            source = Path(source)
+            status = source.stat() if source.is_file() else None
+            key = (
+                (source, image_id, status.st_ino, status.st_ctime_ns, status.st_size) if status else object()
+            )
+        else:
+            return self._checked(_from_arrays(source), None, "")
+        if key not in self._last:
+            image = (
+                self._from_file(source, image_id) if isinstance(source, Path) else self._from_photo(source)
+            )
+            self._last = {key: image}
+        return self._last[key]
+
+    def read_many(
+        self, source: Path, wanted: Collection[str], asked_in: Path
+    ) -> Iterator[tuple[str, ImageInput]]:
+        """Each of the `wanted` ids with its image, from a folder, an archive or one file."""
+        found, missing = find_sources([source]), dict.fromkeys(wanted)
+        photos: dict[str, Path] = {}
+        if self._recipe.extractor == "file" and found.feature_files:
+            for path in found.feature_files:
+                is_another_image = plain_name(path).endswith((".npz", ".npy")) and (
+                    canonical_image_id(path.name.removesuffix(".gz")) not in missing
+                )
+                for row in (
+                    () if is_another_image or path.resolve() == asked_in.resolve() else read_regions(path)
+                ):
+                    if isinstance(row, InputError):
+                        raise row
+                    if row.image_id in missing:
+                        del missing[row.image_id]
+                        yield row.image_id, self._checked(row, None, row.image_id)
+                    if not missing:
+                        return
+        else:
+            for path in found.photos:
+                image_id = canonical_image_id(path.name)
+                if image_id in wanted and photos.setdefault(image_id, path) != path:
+                    raise InputError(
+                        path, f"has the id of {photos[image_id]}", "Rename or remove one of them."
+                    )
+        if lacking := [image_id for image_id in missing if image_id not in photos]:
+            problem = f"lacks {len(lacking):,} of the images of {asked_in}, such as {', '.join(lacking[:5])}"
+            kind = "feature files" if self._recipe.extractor == "file" else "photos"
+            raise InputError(source, problem, f"Give the folder of their {kind} with --images.")
+        for image_id, path in photos.items():
+            yield image_id, self._from_photo(read_photo(path), path)
+
+    def _from_file(self, path: Path, image_id: str | int | None) -> ImageInput:
+        if path.is_dir():
+            raise InputError(path, "is a folder", "Name one photo or feature file.")
+        if find_sources([path]).photos:
+            return self._from_photo(read_photo(path), path)
+        if self._recipe.extractor != "file":
+            problem = f"is not a photo, and {self._run.folder} was trained on regions from {self._recipe}"
+            raise InputError(path, problem, "Give a photo: another detector's features mean nothing to it.")
+        regions = _one_image(path, image_id)
+        return self._checked(regions, None, f"{path.name}, image {regions.image_id}")
+
+    def _from_photo(self, photo: Image.Image, path: Path | None = None) -> ImageInput:
+        place = str(path or "the photo")
+        if self._recipe.extractor == "file":
+            problem = f"is a photo, but {self._run.folder} was trained on features from an outside detector"
+            raise InputError(place, problem, "Give a feature file from that same detector.")
+        ((features, boxes),) = self._extractor.extract([self._extractor.resized(photo)])
+        regions = Regions("", features, boxes * (photo.size * 2), photo.size, place)
+        return self._checked(regions, photo, path.name if path else "")
+
+    @cached_property
+    def _extractor(self) -> Extractor:
+        """Made by this version's own code: a run's files never choose what is downloaded."""
+        name, settings = self._recipe.extractor, self._recipe.settings
+        if name in EXTRACTORS:
+            extractor = load_extractor(name, self._device, settings.get("size"), settings.get("regions"))
+            if extractor.recipe == self._recipe:
+                return extractor
+        problem = f"was trained on regions from {self._recipe}, which this version cannot extract"
+        raise InputError(self._run.folder, problem, "Upgrade dcgcn-pyg.")
+
+    def _checked(self, regions: Regions, photo: Image.Image | None, name: str) -> ImageInput:
+        check_regions(regions, regions.place)
+        if (width := regions.features.shape[1]) != self._recipe.width:
+            problem = f"the features are {width:,} wide, but {self._run.folder} was trained on {self._recipe}"
+            raise InputError(regions.place, problem, "Give features that were made in the same way.")
+        return ImageInput(memoryview(encode_image(regions)), photo, name)
+
+
+def _one_image(path: Path, image_id: str | int | None) -> Regions:
+    rows, bad_row = read_regions(path), None
+    if image_id is None:
+        first, *others = list(islice(rows, 2)) or [InputError(path, "holds no image", "Check the file.")]
+        if isinstance(first, InputError):
+            raise first
+        if others:
+            remedy = f"Choose one, as with --image {first.image_id} (image_id= in Python)."
+            raise InputError(path, "holds several images", remedy)
+        return first
+    for row in rows:
+        if isinstance(row, InputError):
+            bad_row = bad_row or row
+        elif row.image_id == canonical_image_id(image_id):
+            return row
+    remedy = f"Check the id. It may be in a bad row, such as {bad_row}" if bad_row else "Check the id."
+    raise InputError(path, f"holds no image {image_id}", remedy)
+
+
+def _from_arrays(source: Any) -> Regions:
+    place = "the regions"
+    try:
+        if isinstance(source, Mapping):
+            sizes = [(source["width"], source["height"])] if "width" in source else []
+            source = source["features"], source["boxes"], *sizes
+        if not isinstance(source, tuple | list) or len(source) not in (2, 3):
+            raise InputError(place, f"cannot be taken from this {type(source).__name__}", _ARRAYS)
+        features, boxes, *size = (
+            np.array(
+                part.detach().float().cpu().numpy() if isinstance(part, torch.Tensor) else part, np.float32
+            )
+            for part in source
+        )
+    except (KeyError, TypeError, ValueError) as error:
+        if isinstance(error, InputError):
+            raise
+        raise InputError(place, f"cannot be read ({error!r})", _ARRAYS) from error
+    check_boxes(boxes, place)
+    if features.ndim != 2 or not 0 < len(features) == len(boxes):
+        problem = f"features of shape {list(features.shape)} do not go with {len(boxes)} boxes"
+        raise InputError(place, problem, "Give a row of features for each box, and at least one.")
+    sides = size[0] if size else boxes[:, 2:].max(axis=0).clip(min=1)
+    if sides.shape != (2,) or not np.isfinite(sides).all():
+        raise InputError(place, f"the size is {sides.tolist()}", _ARRAYS)
+    return Regions("", features, boxes, (int(np.ceil(sides[0])), int(np.ceil(sides[1]))), place)

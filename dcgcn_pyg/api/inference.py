@@ -1,0 +1,176 @@
+"""Runs' answers to the questions of a cache."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from functools import cache as memoized
+from itertools import chain
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dcgcn_preprocess.cache.encoding import QuestionRecord
+from dcgcn_preprocess.cache.reader import Cache
+from dcgcn_preprocess.errors import InputError
+from dcgcn_preprocess.progress import Reporter
+from dcgcn_pyg.data.answers import normalize
+from dcgcn_pyg.data.batching import rows_by_image
+from dcgcn_pyg.data.loader import Loader
+from dcgcn_pyg.data.table import QuestionTable
+from dcgcn_pyg.data.vocabulary import Vocabulary
+from dcgcn_pyg.evaluation.accuracy import Results
+from dcgcn_pyg.explain.example import Answer
+from dcgcn_pyg.runs.folder import Run
+from dcgcn_pyg.training.splits import held_out_images, main_splits
+
+BATCH_SIZES = {"cpu": 64, "cuda": 256}
+TOP = 5
+HOLDOUT = "holdout"
+Ranking = list[list[Answer]]  # each question's answers, best first
+
+
+class Questions:
+    """A split of a cache, or the questions on the images that the runs held out."""
+
+    def __init__(self, cache: Cache, name: str, runs: Sequence[Run], reporter: Reporter) -> None:
+        self.cache, self.name, self.place = cache, name, f"{cache.folder}, split {name!r}"
+        self._held_out: set[str] | None = None
+        self.table = memoized(lambda *options: QuestionTable.read(self, *options))
+        if name == HOLDOUT and name not in cache.manifest.splits:
+            self._hold_out(runs)
+            return
+        self._splits = [split := cache.split(name)]
+        for run in runs:
+            trained_on = [
+                origin for each, origin in run.origin.splits.items() if each in run.config.data.train_splits
+            ]
+            if any(origin.fingerprint == split.entry.fingerprint for origin in trained_on):
+                reporter.warn(f"{run.folder} was trained on split {name!r}, so this score is no test of it")
+            parser, used = (
+                split.entry.parser["name"],
+                sorted({origin.parser["name"] for origin in trained_on}),
+            )
+            if parser not in used:
+                reporter.warn(
+                    f"{parser} parsed this split, and {' and '.join(used)} the run's training questions"
+                )
+            if name == HOLDOUT and run.config.data.holdout:
+                reporter.warn(
+                    f"scoring the cache's own split {name!r}, not the images that {run.folder} held out"
+                )
+
+    def _hold_out(self, runs: Sequence[Run]) -> None:
+        first = runs[0].config.data
+        for run in runs:
+            settings = run.config.data
+            if not settings.holdout:
+                raise InputError(
+                    run.folder, "held out no images", "Name another --split, or train with --holdout."
+                )
+            if (settings.holdout, settings.train) != (first.holdout, first.train):
+                problem = f"held out other images than {runs[0].folder}"
+                raise InputError(run.folder, problem, "Compare runs with the same --train and --holdout.")
+            run.require_its_splits(self.cache, settings.train_splits)
+        self._splits = main_splits([self.cache.split(name) for name in first.train_splits])
+        self._held_out = held_out_images({record.image_id for record in self}, first.holdout)
+
+    def __iter__(self) -> Iterator[QuestionRecord]:
+        records, held_out = chain(*self._splits), self._held_out
+        return records if held_out is None else (record for record in records if record.image_id in held_out)
+
+    def choices(self) -> list[tuple[str, ...]]:
+        choices = [tuple(map(sys.intern, record.choices)) for record in self]
+        if lacking := choices.count(()):
+            remedy = "Give a multiple-choice split, or drop --multiple-choice."
+            raise InputError(self.place, f"{lacking:,} questions have no choices", remedy)
+        return choices
+
+    def table_for(self, run: Run) -> QuestionTable:
+        return self.table(run.config.data.max_words, run.config.data.dropped_relations)
+
+    def results(self, run: Run, rankings: Sequence[Ranking]) -> list[Results]:
+        table = self.table_for(run)
+        ids, images = table.question_ids.tolist(), table.texts[table.images].tolist()
+        references = list(table.references())
+        return [Results(ids, images, [ranked[0].answer for ranked in each], references) for each in rankings]
+
+
+@torch.no_grad()
+def answer_together(
+    runs: Sequence[Run],
+    questions: Questions,
+    device: torch.device,
+    reporter: Reporter,
+    *,
+    top: int,
+    features: str | None,
+    choices: Sequence[tuple[str, ...]] | None,
+) -> list[Ranking]:
+    """Each run's ranking and, after those of several runs, the ranking by their mean scores.
+
+    The runs answer one batch at a time, so no scores are kept. An answer that a run lacks scores 0 there.
+    """
+    size, table = BATCH_SIZES[device.type], questions.table_for(runs[0])
+    row_sets, vocabularies = rows_by_image(table.images, size), [run.vocabulary for run in runs]
+    spellings = {normalize(answer): answer for run in runs[::-1] for answer in run.vocabulary.answers[::-1]}
+    joint = Vocabulary([], list(spellings.values()))
+    columns = [torch.tensor(list(map(joint.answer_id, each.answers)), device=device) for each in vocabularies]
+    rankings: list[Ranking] = [[[]] * len(table) for _ in range(len(runs) + (len(runs) > 1))]
+
+    with ExitStack() as stack:
+        models, loaders = [], []
+        for run in runs:
+            images = questions.cache.features(features or run.config.data.features)
+            run.require_its_features(images)
+            images.require(table.image_ids(), f"split {questions.name!r}")
+            model, position = run.best_model()
+            when = "part-way through" if position.batches else "from"
+            reporter.note(
+                f"{run.folder}: weights {when} epoch {len(position.history) + bool(position.batches)}"
+            )
+            loader = stack.enter_context(Loader(images, size, device))
+            loaders.append(loader.batches(run.batcher(questions.table_for(run), model), row_sets))
+            models.append(model.to(device))
+        advance = stack.enter_context(reporter.bar("answering", len(table)))
+        for rows, *batches in zip(row_sets, *loaders, strict=True):
+            logits = [model(batch) for model, batch in zip(models, batches, strict=True)]
+            scores = [model.scores(each.double()) for model, each in zip(models, logits, strict=True)]
+            outputs = list(zip(logits, scores, vocabularies, strict=True))
+            if runs[1:]:
+                mean = scores[0].new_zeros(len(rows), len(joint.answers))
+                for own, each in zip(columns, scores, strict=True):
+                    mean.index_add_(1, own, each, alpha=1 / len(runs))
+                outputs.append((mean, mean, joint))
+            offered = choices and [choices[row] for row in rows]
+            for ranking, output in zip(rankings, outputs, strict=True):
+                for row, answers in zip(rows.tolist(), ranked(*output, top, offered), strict=True):
+                    ranking[row] = answers
+            advance(len(rows))
+    return rankings
+
+
+def ranked(
+    logits: Tensor,
+    scores: Tensor,
+    vocabulary: Vocabulary,
+    top: int,
+    choices: Sequence[tuple[str, ...]] | None = None,
+) -> Ranking:
+    """From `[questions, answers]`. Of equals the first wins, and choices that the run lacks come last."""
+    if top < 1:
+        raise InputError("top", f"{top} leaves no answer", "Give 1 or more.")
+    if choices:
+        ranking = []
+        for offered, keys, values in zip(choices, logits.cpu().numpy(), scores.cpu().numpy(), strict=True):
+            ids = np.array([vocabulary.answer_id(choice) for choice in offered])
+            order = np.where(ids >= 0, -keys[ids], np.inf).argsort(kind="stable")[:top]
+            ranking.append([Answer(offered[at], float(values[ids[at]] * (ids[at] >= 0))) for at in order])
+        return ranking
+    best = (
+        logits.argmax(dim=1, keepdim=True)
+        if top == 1
+        else logits.argsort(descending=True, stable=True)[:, :top]
+    )
+    rows = zip(best.tolist(), scores.gather(1, best).tolist(), strict=True)
+    return [[Answer(vocabulary.answers[id], score) for id, score in zip(*row, strict=True)] for row in rows]

@@ -1,0 +1,216 @@
+"""`train`: starting or resuming a run, or one for each of several seeds."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from importlib.util import find_spec
+from os import PathLike, fspath
+from pathlib import Path
+from statistics import fmean, stdev
+from typing import Any
+
+import torch
+
+from dcgcn_preprocess.cache.reader import Cache
+from dcgcn_preprocess.errors import InputError
+from dcgcn_preprocess.files import is_unused, sole_writer
+from dcgcn_preprocess.progress import Reporter
+from dcgcn_pyg.data.loader import Loader
+from dcgcn_pyg.runs.checkpoint import Checkpoint, Position
+from dcgcn_pyg.runs.config import NO_SPLIT, Config
+from dcgcn_pyg.runs.folder import (
+    CONFIG,
+    HUB,
+    RECORD,
+    SEED_PREFIX,
+    STATE,
+    Run,
+    has_progress,
+    read_config,
+    seed_folders,
+)
+from dcgcn_pyg.training.distributed import World, current_world
+from dcgcn_pyg.training.fine_tuning import inherited_settings, take_weights, with_words_of
+from dcgcn_pyg.training.initialization import first_model, new_model
+from dcgcn_pyg.training.loop import Callback, Trainer
+from dcgcn_pyg.training.objective import DebiasedObjective, Objective
+from dcgcn_pyg.training.settings import Override, from_file, last_value, new_config, resolved, resumed_config
+from dcgcn_pyg.training.splits import TrainingData, read_training_data
+from dcgcn_pyg.training.step import Stepper
+
+
+def train(
+    cache: str | PathLike[str],
+    out: str | PathLike[str],
+    *,
+    config: str | PathLike[str] | Sequence[Override] = (),
+    seeds: Iterable[int] | None = None,
+    resume: bool = False,
+    callbacks: Iterable[Callback] = (),
+    verbose: bool = False,
+    **settings: Any,
+) -> Path:
+    """Train a model as `dcgcn-train` does, and return the run's path.
+
+    Args:
+        cache: A folder from `dcgcn-preprocess`.
+        out: A new or empty folder.
+        config: A file of settings. Keywords override it.
+        seeds: Train a run for each, in `out/seed-0`, `out/seed-1` and so on.
+        resume: Go on from the run's checkpoint, if it has one.
+        callbacks: Each gets an epoch's line of `metrics.jsonl` as a dict, once the epoch is saved. One that
+            raises `StopIteration` ends the run.
+        verbose: Show messages and progress bars on stderr.
+        **settings: Any setting, such as `model="mcan"`, `preset="small"` or `epochs=2`.
+    """
+    if HUB.match(fspath(out)):
+        raise InputError(out, "is on the hub", "Train into a folder, and upload it with `hf upload`.")
+    overrides = from_file(Path(config)) if isinstance(config, str | PathLike) else list(config)
+    overrides += [Override(key, value, f"{key}={value!r}") for key, value in settings.items()]
+    if seeds is not None and "seed" in settings:
+        raise InputError("seeds", "cannot be given beside seed", "Drop one of them.")
+    folder, opened, world, callbacks = Path(out), Cache(cache), current_world(), list(callbacks)
+    runs = {folder: overrides} if seeds is None else _by_seed(folder, seeds, overrides)
+    world.on_main(lambda: _require_room(folder, list(runs), resume))
+
+    accuracies = []
+    with Reporter(verbose and world.is_main, warnings=world.is_main) as reporter, torch.enable_grad():
+        for run, chosen in runs.items():
+            try:
+                best = _train(opened, run, chosen, resume, callbacks, world, reporter).best()
+            except (RuntimeError, MemoryError) as error:
+                # torch has a class for this on a GPU, and only a wording on a CPU.
+                if not (
+                    isinstance(error, torch.OutOfMemoryError | MemoryError) or "CPUAllocator" in str(error)
+                ):
+                    raise
+                remedy = "Choose a smaller model, or cut each batch into parts, as with --set accumulate=4."
+                raise InputError(run, "training ran out of memory", remedy) from error
+            assert best is not None
+            accuracies += [] if best.val_accuracy is None else [best.val_accuracy]
+            accuracy = "" if best.val_accuracy is None else f", with accuracy {best.val_accuracy:.2f}"
+            reporter.note(f"{run} keeps the weights of epoch {best.epoch}{accuracy}")
+        if accuracies[1:]:
+            spread = f"mean accuracy {fmean(accuracies):.2f}, standard deviation {stdev(accuracies):.2f}"
+            reporter.note(f"{len(accuracies)} seeds: {spread}")
+    return folder
+
+
+def _by_seed(out: Path, seeds: Iterable[int], overrides: list[Override]) -> dict[Path, list[Override]]:
+    numbers = [last_value([Override("seed", seed, "--seeds")], "seed") for seed in seeds]
+    if not numbers or len(set(numbers)) < len(numbers):
+        raise InputError(
+            "--seeds", "needs at least one seed, and each only once", "Write, say, --seeds 0,1,2."
+        )
+    return {out / f"{SEED_PREFIX}{seed}": [*overrides, Override("seed", seed, "--seeds")] for seed in numbers}
+
+
+def _require_room(out: Path, runs: Sequence[Path], resume: bool) -> None:
+    """For every seed, before the first one trains. A run that ended before its first checkpoint is empty."""
+    if out not in runs and (out.is_file() or not (is_unused(out) or seed_folders(out))):
+        raise InputError(out, "is neither a folder of seeds nor an empty folder", "Give --out a new folder.")
+    for run in runs:
+        if not (run / RECORD).exists() and (run.is_file() or not is_unused(run)):
+            raise InputError(run, "is neither a run nor an empty folder", "Give --out a new folder.")
+        if has_progress(run) and not resume:
+            raise InputError(
+                run, "already holds a run", "Add --resume to go on with it, or give a new --out."
+            )
+
+
+def _train(
+    cache: Cache,
+    out: Path,
+    overrides: list[Override],
+    resume: bool,
+    callbacks: Sequence[Callback],
+    world: World,
+    reporter: Reporter,
+) -> Position:
+    with ExitStack() as stack:
+        world.on_main(lambda: stack.enter_context(sole_writer(out)))
+        config, earlier = world.on_main(lambda: _settings(cache, out, overrides, resume))
+        if config.system.tensorboard and not find_spec("tensorboard"):
+            raise InputError("--tensorboard", "needs TensorBoard", "Install it: pip install tensorboard.")
+        device = world.device(config.system.device)
+        stack.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
+        data = read_training_data(cache, config.data, reporter, earlier.vocabulary if earlier else None)
+        if earlier:
+            earlier.require_its_features(data.images)
+            earlier.require_its_splits(cache, data.origin.splits)
+        source = Run.open(config.init) if config.init and not earlier else None
+        if source:
+            source.require_its_features(data.images)
+            data = replace(data, vocabulary=with_words_of(source, data.vocabulary))
+        run, chosen = (
+            Run(out, data.origin, config, data.vocabulary),
+            resolved(overrides, config.model["name"]),
+        )
+        model = new_model(run, data) if earlier else first_model(run, data, chosen, reporter)
+        if source:
+            take_weights(model, run, data, source, reporter)
+        objective = (
+            DebiasedObjective(model, data.train, data.vocabulary, config.optim.entropy_weight)
+            if config.optim.learned_mixin
+            else Objective(model)
+        )
+        stepper = Stepper(objective, config, device, world)
+        _introduce(run, data, stepper, f"{world.size} x " * (world.size > 1) + device.type, reporter)
+
+        system, part_size = config.system, min(stepper.part_size, len(data.train))
+        loader = stack.enter_context(
+            Loader(data.images, part_size, device, system.workers, system.start_method)
+        )
+        trainer = Trainer(run, data, stepper, loader, world, reporter)
+        if earlier:
+            trainer.resume(world.on_main(lambda: _last_checkpoint(run, reporter)))
+        world.on_main(run.write_description)
+        return trainer.train(callbacks)
+
+
+def _settings(cache: Cache, out: Path, overrides: list[Override], resume: bool) -> tuple[Config, Run | None]:
+    _require_room(out, [out], resume)  # Again, now that the folder is locked.
+    if has_progress(out):
+        earlier = Run.open(out)
+        return resumed_config(earlier.config, overrides, out), earlier
+    if resume and (out / CONFIG).exists():
+        return resumed_config(read_config(out), overrides, out), None
+    if init := last_value(overrides, "init"):
+        overrides = [*inherited_settings(Run.open(init)), *overrides]
+    config = new_config(overrides)
+    if config.data.val is None:
+        val = "val" if "val" in cache.manifest.splits and not config.data.holdout else NO_SPLIT
+        config = new_config([*overrides, Override("data.val", val, "--val")])
+    return config, None
+
+
+def _last_checkpoint(run: Run, reporter: Reporter) -> Checkpoint:
+    if not (run.folder / STATE).exists():
+        raise InputError(
+            run.folder, f"cannot be resumed without its {STATE}", "Restore it, or give a new --out."
+        )
+    checkpoint, planned = Checkpoint.load(run.folder / STATE), run.config.optim.epochs
+    epochs, batches = len(checkpoint.position.history), checkpoint.position.batches
+    if epochs + bool(batches) > planned:
+        raise InputError(run.folder, f"is past epoch {planned}", "Give more --epochs, or none.")
+    reporter.note(
+        "all epochs are done"
+        if epochs == planned
+        else f"resuming at epoch {epochs + 1}, batch {batches + 1:,}"
+    )
+    return checkpoint
+
+
+def _introduce(run: Run, data: TrainingData, stepper: Stepper, devices: str, reporter: Reporter) -> None:
+    weights = sum(weight.numel() for weight in stepper.model.parameters())
+    reporter.note(
+        f"{type(stepper.model).__name__}, preset {run.config.preset}: {weights:,} weights, "
+        f"{len(run.vocabulary.words):,} words, {len(run.vocabulary.answers):,} answers, "
+        f"in {stepper.precision.name} on {devices}"
+    )
+    validation = (
+        f"validating on {len(data.val):,}" if data.val else "no validation: the last weights are kept"
+    )
+    reporter.note(f"training on {len(data.train):,} questions; {validation}")
+    if stepper.precision.is_emulated:
+        reporter.warn("this device only emulates bfloat16, so fp32 is faster")

@@ -1,1 +1,0 @@
-"""Asking a trained run about one image, without its cache."""

@@ -1,0 +1,121 @@
+"""The graph layers that `--set conv=NAME` chooses from, and a stack of them."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch_geometric import EdgeIndex
+from torch_geometric.nn import GATv2Conv, GINConv, GINEConv
+
+from dcgcn_preprocess.errors import InputError
+from dcgcn_pyg.nn.conv import DCGCNConv
+from dcgcn_pyg.nn.recorder import Side, current_recording, record_attention
+from dcgcn_pyg.plugins import Part, Registry
+
+CONVS = Registry("conv", "dcgcn", "gatv2", "gine")
+FIRST_GATE = 0.1
+
+
+def register_conv(name: str) -> Callable[[Part], Part]:
+    """Make a function's layer that of `--set conv=NAME`.
+
+    It takes `(channels, edge_dim)` and returns a module from `[N, channels]` to `[N, channels]`. That is
+    called as `conv(x, edge_index)`, with `edge_attr` `[E, edge_dim]` too unless `edge_dim` is None.
+    """
+    return CONVS.register(name)
+
+
+class Residual(nn.Module):
+    """`relu(x + conv(x))`, which is `DCGCNConv`'s own form, so that layers differ only in their messages."""
+
+    def __init__(self, conv: nn.Module) -> None:
+        super().__init__()
+        self.conv = conv
+
+    def join(self, x: Tensor, messages: Tensor) -> Tensor:
+        return (x + messages).relu()
+
+
+class Gated(Residual):
+    """The messages join through a learned gate, and LayerNorm takes the ReLU's place."""
+
+    def __init__(self, conv: nn.Module, channels: int) -> None:
+        super().__init__(conv.conv if isinstance(conv, Residual) else conv)
+        self.gate, self.norm = nn.Parameter(torch.full((channels,), FIRST_GATE)), nn.LayerNorm(channels)
+
+    def join(self, x: Tensor, messages: Tensor) -> Tensor:
+        return self.norm(x + self.gate * messages)
+
+
+@register_conv("dcgcn")
+def _dcgcn(channels: int, edge_dim: int | None, **options: Any) -> nn.Module:
+    return DCGCNConv(channels, edge_dim=edge_dim, **options)
+
+
+@register_conv("gatv2")
+def _gatv2(channels: int, edge_dim: int | None) -> nn.Module:
+    return Residual(GATv2Conv(channels, channels, add_self_loops=False, edge_dim=edge_dim))
+
+
+@register_conv("gine")
+def _gine(channels: int, edge_dim: int | None) -> nn.Module:
+    """Without edge features it is GIN. The norm keeps a sum over many neighbours in range."""
+    mlp = nn.Sequential(
+        nn.Linear(channels, channels), nn.LayerNorm(channels), nn.ReLU(), nn.Linear(channels, channels)
+    )
+    return Residual(GINConv(mlp) if edge_dim is None else GINEConv(mlp, edge_dim=edge_dim))
+
+
+class GraphChannel(nn.ModuleList):
+    """Layers of one kind over the graph of the words or of the regions."""
+
+    def __init__(
+        self,
+        side: Side,
+        layers: int,
+        edge_dim: int | None,
+        *,
+        conv: str,
+        channels: int,
+        backend: str,
+        gated: bool,
+    ) -> None:
+        super().__init__()
+        self.side, self.name, make = side, conv, CONVS[conv]
+        options = {"backend": backend} | ({"out_act": None, "residual": False} if gated else {})
+        for _ in range(layers):
+            layer = make(channels, edge_dim, **(options if conv == "dcgcn" else {}))
+            if not isinstance(layer, nn.Module):
+                problem = f"its function returned a {type(layer).__name__}"
+                raise InputError(f"conv {conv!r}", problem, "Return a torch.nn.Module.")
+            self.append(Gated(layer, channels) if gated else layer)
+
+    def forward(self, x: Tensor, edge_index: Tensor, *edge_attr: Tensor) -> Tensor:
+        """`x` is `[N, channels]` and `edge_index` `[2, E]`, sorted by target. `edge_attr` is optional."""
+        if self.name == "dcgcn":  # An EdgeIndex remembers its groupings, so all layers share one sort.
+            edge_index = EdgeIndex(edge_index.contiguous(), sparse_size=(len(x), len(x)), sort_order="col")
+        for layer in self:
+            if isinstance(layer, Residual):
+                x = layer.join(x, self._convolve(layer.conv, x, edge_index, *edge_attr))
+            else:
+                x = self._convolve(layer, x, edge_index, *edge_attr)
+        return x
+
+    def _convolve(self, conv: nn.Module, x: Tensor, *graph: Tensor) -> Tensor:
+        if current_recording() and "return_attention_weights" in inspect.signature(conv.forward).parameters:
+            out, (edges, weights) = conv(x, *graph, return_attention_weights=True)
+            record_attention(
+                "graph",
+                weights,
+                self.side,
+                edge_index=edges.as_tensor() if isinstance(edges, EdgeIndex) else edges,
+            )
+        else:
+            out = conv(x, *graph)
+        if not isinstance(out, Tensor) or out.shape != x.shape:
+            found = f"shape {list(out.shape)}" if isinstance(out, Tensor) else f"a {type(out).__name__}"
+            remedy = f"Return the shape of its input, here {list(x.shape)}."
+            raise InputError(f"conv {self.name!r}", f"returned {found}", remedy)
+        return out

@@ -1,0 +1,188 @@
+"""The run folder. `docs/training.md` gives its format."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from os import PathLike, fspath
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+import torch
+from msgspec import Struct
+
+from dcgcn_preprocess.cache.manifest import FeatureRecipe
+from dcgcn_preprocess.cache.reader import Cache, FeatureSet
+from dcgcn_preprocess.errors import InputError
+from dcgcn_preprocess.files import decode_versioned, write_atomically
+from dcgcn_pyg.data.batching import Batcher
+from dcgcn_pyg.data.table import QuestionTable
+from dcgcn_pyg.data.vocabulary import Vocabulary
+from dcgcn_pyg.models.base import VQAModel, build_model
+from dcgcn_pyg.runs.checkpoint import FORMAT, RESTORE, Checkpoint, EpochMetrics, Position
+from dcgcn_pyg.runs.config import Config
+
+RECORD = "run.json"
+CONFIG = "config.json"
+VOCABULARY = "vocabulary.json"
+METRICS = "metrics.jsonl"
+WEIGHTS = "model.safetensors"
+STATE = "state.safetensors"
+SEED_PREFIX = "seed-"
+HUB = re.compile(r"hf:/+")  # A Path makes one slash of the two.
+Document = TypeVar("Document")
+
+
+class SplitOrigin(Struct):
+    fingerprint: str
+    parser: dict[str, str]
+
+
+class Origin(Struct, kw_only=True):
+    """How the run's regions and parses were made."""
+
+    format: int = FORMAT
+    features: FeatureRecipe
+    splits: dict[str, SplitOrigin]
+
+
+class _Lists(Struct):
+    words: list[str]
+    answers: list[str]
+
+
+@dataclass
+class Run:
+    folder: Path
+    origin: Origin
+    config: Config
+    vocabulary: Vocabulary
+
+    @classmethod
+    def open(cls, place: str | PathLike[str]) -> "Run":
+        """A folder, or `hf://USER/REPO`."""
+        folder = local_folder(place)
+        if seeds := seed_folders(folder):
+            raise InputError(
+                place,
+                "is a folder of seeds",
+                f"Name one, such as {fspath(place).rstrip('/')}/{seeds[0].name}.",
+            )
+        if not (folder / RECORD).is_file():
+            raise InputError(place, f"is not a run (it has no {RECORD})", "Give the --out of `dcgcn-train`.")
+        origin = decode_versioned((folder / RECORD).read_bytes(), Origin, FORMAT, folder / RECORD)
+        if not has_progress(folder):
+            raise InputError(
+                folder, "has no weights yet", "Wait for `dcgcn-train`, or repeat it with --resume."
+            )
+        lists = _read(folder / VOCABULARY, _Lists)
+        return cls(folder, origin, read_config(folder), Vocabulary(lists.words, lists.answers))
+
+    def write_description(self) -> None:
+        """The record goes first: it marks the folder as ours."""
+        lists = _Lists(self.vocabulary.words, self.vocabulary.answers)
+        for name, document in ((RECORD, self.origin), (CONFIG, self.config), (VOCABULARY, lists)):
+            write_atomically(self.folder / name, msgspec.json.format(msgspec.json.encode(document)) + b"\n")
+
+    def write_metrics(self, history: list[EpochMetrics]) -> None:
+        write_atomically(self.folder / METRICS, msgspec.json.Encoder().encode_lines(history))
+
+    def read_metrics(self) -> list[EpochMetrics]:
+        path = self.folder / METRICS
+        try:
+            return msgspec.json.Decoder(EpochMetrics).decode_lines(
+                path.read_bytes() if path.exists() else b""
+            )
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise InputError(path, f"is damaged ({error})", RESTORE) from error
+
+    def batcher(self, table: QuestionTable, model: VQAModel, *, training: bool = False) -> Batcher:
+        return Batcher(
+            table,
+            self.vocabulary,
+            image_graph=model.image_graph,
+            iou_threshold=self.config.data.iou_threshold,
+            targets=training,
+            share_images=model.shares_images and not training,
+        )
+
+    def best_checkpoint(self) -> Checkpoint:
+        path = self.folder / (WEIGHTS if (self.folder / WEIGHTS).exists() else STATE)
+        checkpoint = Checkpoint.load(path)
+        if path.name == STATE and checkpoint.position.history[1:]:
+            raise InputError(self.folder / WEIGHTS, "is missing", RESTORE)
+        return checkpoint
+
+    def best_model(self) -> tuple[VQAModel, Position]:
+        """In evaluation mode, with how far the run had come when it was saved."""
+        sizes = len(self.vocabulary.words), len(self.vocabulary.answers), self.origin.features.width
+        with torch.random.fork_rng(devices=[]):
+            checkpoint, model = self.best_checkpoint(), build_model(self.config.model, *sizes)
+        checkpoint.restore_model(model, self.folder)
+        return model.eval(), checkpoint.position
+
+    def require_its_features(self, images: FeatureSet) -> None:
+        if images.recipe != self.origin.features:
+            raise InputError(
+                images.place,
+                f"comes from {images.recipe}, but {self.folder} was trained on {self.origin.features}",
+                "Choose a set that was made the same way with --features.",
+            )
+
+    def require_its_splits(self, cache: Cache, names: Iterable[str]) -> None:
+        for name in names:
+            entry = cache.split(name).entry
+            if SplitOrigin(entry.fingerprint, entry.parser) != self.origin.splits.get(name):
+                problem = f"split {name!r} differs from the one that {self.folder} was started on"
+                raise InputError(cache.folder, problem, "Give the same cache, or train a new run.")
+
+
+def local_folder(place: str | PathLike[str]) -> Path:
+    """`hf://USER/REPO[@REVISION][/FOLDER]` goes to the hub's cache, without the optimiser's state."""
+    if not (prefix := HUB.match(fspath(place))):
+        return Path(place)
+    from huggingface_hub import snapshot_download
+
+    user, repository, *inside = [*fspath(place)[prefix.end() :].split("/"), ""]
+    repository, _, revision = repository.partition("@")
+    folder = "".join(f"{name}/" for name in inside if name)
+    names = RECORD, CONFIG, VOCABULARY, METRICS, WEIGHTS
+    wanted = [f"{folder}{seed}{name}" for seed in ("", f"{SEED_PREFIX}*/") for name in names]
+    try:
+        found = Path(
+            snapshot_download(f"{user}/{repository}", revision=revision or None, allow_patterns=wanted),
+            folder,
+        )
+    except Exception as error:  # The hub's client lets those of its HTTP library through.
+        cause = str(error).strip().partition("\n")[0]
+        remedy = "Check hf://USER/REPO and the network. A private repository needs `hf auth login`."
+        raise InputError(place, f"cannot be downloaded ({cause})", remedy) from error
+    if not found.exists():
+        raise InputError(place, "holds no run", "Upload a run's folder there with `hf upload`.")
+    return found
+
+
+def seed_folders(folder: Path) -> list[Path]:
+    """What `--seeds` wrote, by seed."""
+    found = [] if (folder / RECORD).exists() else folder.glob(f"{SEED_PREFIX}*/")
+    seeds = {path: path.name.removeprefix(SEED_PREFIX) for path in found}
+    return sorted(
+        (path for path, seed in seeds.items() if seed.isdecimal()), key=lambda path: int(seeds[path])
+    )
+
+
+def has_progress(folder: Path) -> bool:
+    return any((folder / name).exists() for name in (STATE, WEIGHTS))
+
+
+def read_config(folder: Path) -> Config:
+    return _read(folder / CONFIG, Config)
+
+
+def _read(path: Path, kind: type[Document]) -> Document:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=kind)
+    except FileNotFoundError:
+        raise InputError(path, "is missing", RESTORE) from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise InputError(path, f"is damaged ({error})", RESTORE) from error

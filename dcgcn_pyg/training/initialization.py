@@ -1,0 +1,181 @@
+"""What a new model starts from: pretrained words, the answer prior and the features' statistics."""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from dcgcn_preprocess.errors import InputError
+from dcgcn_preprocess.pretrained import fetching, load_pretrained
+from dcgcn_preprocess.progress import Reporter
+from dcgcn_preprocess.readers.glove import read_glove
+from dcgcn_pyg.data.batch import VQABatch
+from dcgcn_pyg.data.batching import Batcher, soft_targets
+from dcgcn_pyg.models.base import VQAModel, build_model
+from dcgcn_pyg.runs.folder import Run
+from dcgcn_pyg.training.objective import LearnedMixin
+from dcgcn_pyg.training.splits import TrainingData
+
+IMAGES_SAMPLED, QUESTIONS_SAMPLED = 1_000, 32
+TEXTS_PER_BATCH, MAX_TEXT_TOKENS = 256, 32
+_ADD_EMBEDDING = "Give it a keyword word_width, and self.embedding = nn.Embedding(num_words, word_width)."
+_ADD_CLASSIFIER = "Make its last layer self.classifier = nn.Linear(width, num_answers)."
+# Of the mean variance, added to each channel's: a channel that is nearly always zero must not be blown up.
+VARIANCE_FLOOR = 0.01
+
+
+def new_model(run: Run, data: TrainingData, more_words: int = 0, more_answers: int = 0) -> Any:
+    """With random weights from the run's seed."""
+    torch.default_generator.manual_seed(run.config.seed)
+    sizes = len(run.vocabulary.words) + more_words, len(run.vocabulary.answers) + more_answers
+    model: Any = build_model(run.config.model, *sizes, run.origin.features.width)
+    if any(map(nn.parameter.is_lazy, model.parameters())):  # Lazy layers learn their sizes from a batch.
+        with torch.no_grad():
+            model.eval()(_sample_batch(run, data, model.image_graph))
+    if run.config.optim.learned_mixin:
+        if not _has_classifier(model, sizes[1]):
+            raise _lacking(run, "optim.learned_mixin", _ADD_CLASSIFIER)
+        model.mixin = LearnedMixin(model.classifier.weight.size(1), model.has_softmax)
+    return model
+
+
+def first_model(run: Run, data: TrainingData, chosen: Collection[str], reporter: Reporter) -> VQAModel:
+    """The data settle the run's `model.edge_attr_width`, and pretrained vectors its `model.word_width`.
+
+    What the model does not support is an error if it is among the `chosen` settings. A preset goes without.
+    """
+    config, vectors, encoder = run.config, {}, None
+    if "edge_attr_width" in config.model:
+        attr = _sample_batch(
+            run, data, config.model.get("image_graph", VQAModel.image_graph)
+        ).region_edge_attr
+        config.model["edge_attr_width"] = 0 if attr is None else attr.size(1)
+    model = new_model(run, data)
+
+    embedding = getattr(model, "embedding", None)
+    has_embedding = isinstance(embedding, nn.Embedding) and "word_width" in config.model
+    for key, off, is_supported, remedy in (
+        ("data.glove", None, has_embedding, _ADD_EMBEDDING),
+        ("data.text_encoder", None, has_embedding, _ADD_EMBEDDING),
+        ("optim.prior_bias", False, _has_classifier(model, len(run.vocabulary.answers)), _ADD_CLASSIFIER),
+    ):
+        section, name = key.split(".")
+        if getattr(getattr(config, section), name) and not is_supported:
+            if key in chosen:
+                raise _lacking(run, key, remedy)
+            setattr(getattr(config, section), name, off)
+            reporter.note(f"leaving out the preset's {key}, which this model does not support")
+
+    if config.data.glove:
+        vectors = _glove_vectors(Path(config.data.glove), data, reporter)
+    if config.data.text_encoder:
+        encoder, words = TextEncoder(config.data.text_encoder), data.vocabulary.words[1:]
+        vectors = dict(zip(words, encoder.vectors(words).numpy(), strict=True))
+    if vectors:
+        config.model["word_width"] = len(next(iter(vectors.values())))
+        model = new_model(run, data)
+        if model.embedding.embedding_dim != config.model["word_width"]:
+            raise _lacking(run, "pretrained words", _ADD_EMBEDDING)
+        _set_word_vectors(model, data, vectors)
+    for name, buffer in model.named_buffers():
+        if encoder and name == "meanings.answer_vectors":
+            buffer.copy_(encoder.vectors(data.vocabulary.answers))
+    if config.optim.prior_bias:
+        _set_answer_prior(model, data)
+    if config.data.standardize:
+        _set_feature_statistics(model, data)
+    return model
+
+
+def _has_classifier(model: nn.Module, answers: int) -> bool:
+    bias = getattr(getattr(model, "classifier", None), "bias", None)
+    return isinstance(bias, Tensor) and bias.shape == (answers,)
+
+
+def _lacking(run: Run, what: str, remedy: str) -> InputError:
+    return InputError(f"model {run.config.model['name']!r}", f"does not support {what}", remedy)
+
+
+def _sample_batch(run: Run, data: TrainingData, image_graph: str) -> VQABatch:
+    rows = np.unique(np.linspace(0, len(data.train) - 1, QUESTIONS_SAMPLED, dtype=int))
+    batcher, rows = (
+        Batcher(data.train.take(rows), run.vocabulary, image_graph=image_graph),
+        np.arange(len(rows)),
+    )
+    return batcher.assemble(rows, data.images.read(batcher.image_ids(rows)))
+
+
+def _glove_vectors(path: Path, data: TrainingData, reporter: Reporter) -> dict[str, np.ndarray]:
+    words = data.vocabulary.words[1:]
+    vectors = read_glove(path, words)
+    if not vectors:
+        raise InputError(path, "has a vector for none of the training words", "Check --glove.")
+    known = np.array([word in vectors for word in data.vocabulary.words])
+    tally = data.train.tally(data.train.words)
+    covered = sum(count for word, count in tally.items() if known[data.vocabulary.word_id(word)])
+    reporter.note(
+        f"GloVe covers {len(vectors):,} of {len(words):,} words ({len(vectors) / len(words):.1%}), "
+        f"and {covered / sum(tally.values()):.1%} of their uses"
+    )
+    return vectors
+
+
+@torch.no_grad()
+def _set_word_vectors(model: Any, data: TrainingData, vectors: dict[str, np.ndarray]) -> None:
+    """The other words keep their random vectors, at the same scale."""
+    known = torch.from_numpy(np.stack(list(vectors.values())))
+    model.embedding.weight.mul_(known.square().mean().sqrt())
+    model.embedding.weight[[data.vocabulary.word_id(word) for word in vectors]] = known
+
+
+@torch.no_grad()
+def _set_answer_prior(model: Any, data: TrainingData) -> None:
+    """Each answer's bias gives its mean target, so that no epoch is spent on learning that most are rare."""
+    answers, scores = soft_targets(data.train, data.vocabulary)
+    totals = np.bincount(answers.values, scores, len(data.vocabulary.answers))
+    prior = torch.from_numpy((totals + 0.5) / (len(data.train) + 1))
+    model.classifier.bias.copy_(prior.log() if model.has_softmax else prior.logit())
+
+
+def _set_feature_statistics(model: VQAModel, data: TrainingData) -> None:
+    image_ids = data.train.image_ids()
+    rows, moments = 0, torch.zeros(2, data.images.recipe.width, dtype=torch.float64)
+    for image_id in image_ids[:: max(1, len(image_ids) // IMAGES_SAMPLED)]:
+        features = torch.from_numpy(data.images.read([image_id]).features).double()
+        rows += len(features)
+        moments += torch.stack([features.sum(dim=0), features.square().sum(dim=0)])
+    mean, mean_square = moments / rows
+    variance = (mean_square - mean.square()).clamp(min=0)
+    model.feature_mean.copy_(mean)
+    if variance.any():
+        model.feature_scale.copy_((variance + VARIANCE_FLOOR * variance.mean()).rsqrt())
+
+
+class TextEncoder:
+    """Vectors for words and answers. Only a new run needs it."""
+
+    def __init__(self, name: str) -> None:
+        from transformers import AutoModel, AutoTokenizer
+
+        with fetching(name):
+            self._tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        self._network = load_pretrained(AutoModel, name, trust_remote_code=False).eval()
+
+    @torch.no_grad()
+    def vectors(self, texts: Sequence[str]) -> Tensor:
+        """`[texts, width]`: the mean of each text's last states, centred and scaled to unit variance."""
+        means = []
+        for start in range(0, len(texts), TEXTS_PER_BATCH):
+            batch = list(texts[start : start + TEXTS_PER_BATCH])
+            tokens = self._tokenizer(
+                batch, padding=True, truncation=True, max_length=MAX_TEXT_TOKENS, return_tensors="pt"
+            )
+            is_real = tokens["attention_mask"][..., None]
+            means.append(
+                (self._network(**tokens).last_hidden_state * is_real).sum(dim=1) / is_real.sum(dim=1)
+            )
+        vectors = torch.cat(means).float()
+        return torch.nn.functional.rms_norm(vectors - vectors.mean(dim=0), vectors.shape[1:])

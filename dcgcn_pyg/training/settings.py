@@ -1,0 +1,189 @@
+"""From a preset and the user's overrides, by flag, file, `--set` or keyword, to a `Config`."""
+
+import tomllib
+from collections.abc import Iterable, Mapping, Sequence
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+import yaml
+
+from dcgcn_preprocess.errors import InputError
+from dcgcn_preprocess.readers.text import read_lines
+from dcgcn_pyg.models import model_class
+from dcgcn_pyg.models.settings import REQUIRED, Setting, settings_of, stored
+from dcgcn_pyg.runs.config import Config
+
+# The presets that every model has. A model's own `presets` add to them, and `plus` builds on `small`.
+RECIPES: dict[str, dict[str, Any]] = {
+    "paper": {},
+    "small": {
+        "data.standardize": True,
+        "optim.epochs": 4,
+        "optim.lr": 1e-3,
+        "optim.schedule": "linear",
+        "optim.prior_bias": True,
+    },
+    "plus": {"data.text_encoder": "sentence-transformers/all-MiniLM-L6-v2"},
+}
+_PARSERS: dict[str, Any] = {
+    ".json": msgspec.json.decode,
+    ".toml": tomllib.loads,
+    ".yaml": yaml.safe_load,
+    ".yml": yaml.safe_load,
+}
+
+
+class Override(NamedTuple):
+    key: str  # such as "model.hidden", or just "hidden"
+    value: Any  # of the setting's type, or text that spells it
+    place: str
+
+
+def _common_settings(section: Any = Config, prefix: str = "") -> dict[str, Setting]:
+    settings: dict[str, Setting] = {}
+    for field in msgspec.structs.fields(section):
+        if field.name == "model":
+            settings |= {"model.name": Setting(str), "model.image_graph": Setting(str)}
+        elif hasattr(field.type, "__struct_fields__"):
+            settings |= _common_settings(field.type, f"{field.name}.")
+        else:
+            settings[prefix + field.name] = Setting(field.type)
+    return settings
+
+
+COMMON_SETTINGS = _common_settings()
+
+
+def from_assignment(text: str) -> Override:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f"--set {text}", "has no value", "Write KEY=VALUE, such as --set optim.lr=3e-4.")
+    return Override(key.strip(), value.strip(), f"--set {text}")
+
+
+def from_file(path: Path) -> list[Override]:
+    parse = _PARSERS.get(path.suffix.lower())
+    if parse is None:
+        raise InputError(path, "is in no known format of settings", f"Give a file in {', '.join(_PARSERS)}.")
+    text = "".join(read_lines(path))
+    try:
+        document = parse(text)
+    except (ValueError, RecursionError, yaml.YAMLError) as error:
+        raise InputError(path, f"cannot be read ({' '.join(str(error).split())})", "Fix it there.") from error
+    if not (isinstance(document, dict) and document):
+        raise InputError(path, "holds no settings", "Give sections of settings, as in a run's config.json.")
+    return _overrides(_flat(document), path)
+
+
+def last_value(overrides: Sequence[Override], *keys: str) -> Any:
+    """Of a setting that every model has, under any of its spellings. None if it is not given."""
+    given = [override for override in overrides if override.key in keys]
+    return COMMON_SETTINGS[keys[0]].convert(keys[0], *given[-1][1:]) if given else None
+
+
+def new_config(overrides: Sequence[Override]) -> Config:
+    """The model's defaults, then the preset, then the overrides, of which later ones win."""
+    chosen = resolved(overrides)
+    name, preset = chosen["model.name"], chosen.get("preset", Config().preset)
+    own, flat = model_class(name).presets, _defaults(name)
+    if preset not in RECIPES | own:
+        raise InputError(
+            f"--preset {preset}", "there is no such preset", f"Choose {' or '.join(RECIPES | own)}."
+        )
+    for each in ("small", "plus") if preset == "plus" else (preset,):
+        flat |= RECIPES.get(each, {}) | resolved(
+            _overrides(own.get(each, {}), f"preset {each!r} of {name}"), name
+        )
+    return _assembled(flat | chosen)
+
+
+def resumed_config(config: Config, overrides: Sequence[Override], run: Path) -> Config:
+    """A run goes on with its own settings. Only its length and the system's settings may change."""
+    before = resolved(_overrides(flat_settings(config), run / "config.json"))
+    before, chosen = _defaults(config.model["name"]) | before, resolved(overrides, config.model["name"])
+    chosen.pop("model.edge_attr_width", None)  # The data took its place, as pretrained vectors do the next's.
+    if config.data.glove or config.data.text_encoder:
+        chosen.pop("model.word_width", None)
+    started = {"model.image_graph": model_class(config.model["name"]).image_graph} | before
+    for key, value in chosen.items():
+        if value != started.get(key) and key != "optim.epochs" and not key.startswith("system."):
+            raise InputError(
+                run,
+                f"was started with {key} = {started.get(key)!r}, not {value!r}",
+                "Resume it without that setting, or give a new --out.",
+            )
+    return _assembled(before | chosen)
+
+
+def resolved(overrides: Sequence[Override], default_model: str = Config().model["name"]) -> dict[str, Any]:
+    """Checked values by their full keys. The model comes first, since it decides what the others mean."""
+    model = last_value(overrides, "model.name", "model") or default_model
+    settings, values = COMMON_SETTINGS | _model_settings(model), {"model.name": model}
+    for name, value, place in overrides:
+        key = _full_key(name, settings, model, place)
+        values[key] = stored(settings[key].convert(key, value, place))
+    return values
+
+
+def flat_settings(config: Config) -> dict[str, Any]:
+    return _flat(msgspec.to_builtins(config))
+
+
+def _model_settings(model: str) -> dict[str, Setting]:
+    return {f"model.{name}": setting for name, setting in settings_of(model_class(model)).items()}
+
+
+def _defaults(model: str) -> dict[str, Any]:
+    return {"model.name": model} | {
+        key: REQUIRED if each.default is REQUIRED else stored(each.convert(key, each.default, model))
+        for key, each in _model_settings(model).items()
+    }
+
+
+def _overrides(values: Mapping[str, Any], place: object) -> list[Override]:
+    return [Override(key, value, f"{place}, {key}") for key, value in values.items()]
+
+
+def _flat(document: Mapping[Any, Any]) -> dict[str, Any]:
+    flat = {}
+    for name, value in document.items():
+        if isinstance(value, dict):
+            flat.update({f"{name}.{key}": inner for key, inner in value.items()})
+        else:
+            flat[str(name)] = value
+    return flat
+
+
+def _full_key(name: str, keys: Iterable[str], model: str, place: str) -> str:
+    short = {key: "model" if key == "model.name" else key.rpartition(".")[2] for key in keys}
+    matches = [name] if name in short else [key for key in short if short[key] == name]
+    if matches[1:]:
+        raise InputError(place, f"{name} could be {' or '.join(matches)}", "Write the one that you mean.")
+    if matches:
+        return matches[0]
+    by_short = {spelling: key for key, spelling in short.items()}
+    close = get_close_matches(name.rpartition(".")[2].lower(), by_short, n=1)
+    own = ", ".join(short[key] for key in short if key.startswith("model.") and key != "model.name")
+    remedy = f"Its own settings are {own}. `dcgcn-train --help` lists the others."
+    raise InputError(
+        place,
+        f"{name} is not a setting of {model}",
+        f"Did you mean {by_short[close[0]]}? {remedy}" if close else remedy,
+    )
+
+
+def _assembled(flat: Mapping[str, Any]) -> Config:
+    document: dict[str, Any] = {}
+    for key, value in flat.items():
+        if value is REQUIRED:
+            raise InputError(
+                f"model {flat['model.name']!r}", f"{key} has no default", f"Add --set {key}=VALUE."
+            )
+        section, _, name = key.rpartition(".")
+        (document.setdefault(section, {}) if section else document)[name] = value
+    try:
+        return msgspec.convert(document, Config)
+    except msgspec.ValidationError as error:
+        raise InputError("the settings", str(error).partition(" - at `")[0], "Change one of them.") from error

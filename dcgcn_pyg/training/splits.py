@@ -1,0 +1,141 @@
+"""Which of a cache's questions a run trains and validates on, and its vocabulary."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from dcgcn_preprocess.cache.reader import Cache, FeatureSet, Split
+from dcgcn_preprocess.errors import InputError
+from dcgcn_preprocess.progress import Reporter
+from dcgcn_preprocess.readers.answer_lists import read_answer_list
+from dcgcn_preprocess.readers.questions import VISUAL_GENOME
+from dcgcn_pyg.data.batching import soft_targets
+from dcgcn_pyg.data.table import QuestionTable
+from dcgcn_pyg.data.vocabulary import Vocabulary, choose_answers, choose_words
+from dcgcn_pyg.runs.config import NO_SPLIT, DataSettings
+from dcgcn_pyg.runs.folder import Origin, SplitOrigin
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    train: QuestionTable
+    val: QuestionTable | None
+    images: FeatureSet
+    vocabulary: Vocabulary
+    origin: Origin
+
+
+def read_training_data(
+    cache: Cache, settings: DataSettings, reporter: Reporter, vocabulary: Vocabulary | None = None
+) -> TrainingData:
+    """A resumed run brings its vocabulary."""
+    images, splits = cache.features(settings.features), [cache.split(name) for name in settings.train_splits]
+    val_splits = [] if settings.val in (None, NO_SPLIT) else [cache.split(str(settings.val))]
+    place = f"{cache.folder}, --train {settings.train}"
+
+    table = QuestionTable.read(chain(*splits, *val_splits), settings.max_words, settings.dropped_relations)
+    sizes = [len(split) for split in splits + val_splits]
+    is_val = np.arange(len(table)) >= sum(map(len, splits))
+    is_extra = np.repeat(
+        [split not in main_splits(splits) for split in splits] + [False] * len(val_splits), sizes
+    )
+    is_main = ~is_val & ~is_extra
+    if settings.holdout:
+        is_val = is_main & _is_held_out(table, is_main, settings.holdout)
+        is_main &= ~is_val
+    if unanswered := (is_main & (table.answers.counts == 0)).sum():
+        reporter.note(f"leaving out {unanswered:,} training questions that have no answer")
+    is_main &= table.answers.counts > 0
+    if not is_main.any():
+        raise InputError(place, "has no answered question", "Add the split again with its --annotations.")
+
+    answers = vocabulary.answers if vocabulary else _answers(table.take(is_main), settings)
+    is_train = is_main
+    if is_extra.any():
+        is_train = is_main | _usable_extras(table, is_extra, is_main, is_val, answers, reporter)
+    train, val = table.take(is_train), table.take(is_val) if is_val.any() else None
+    if settings.target == "consensus":
+        train = _with_known_consensus(train, answers, place, reporter)
+    images.require(train.image_ids(), f"--train {settings.train}")
+    if val:
+        images.require(val.image_ids(), "the holdout" if settings.holdout else f"--val {settings.val}")
+        _warn_of_overlap(train, val, reporter)
+    vocabulary = vocabulary or Vocabulary(choose_words(train.tally(train.words)), answers)
+    origins = {
+        split.name: SplitOrigin(split.entry.fingerprint, split.entry.parser) for split in splits + val_splits
+    }
+    return TrainingData(train, val, images, vocabulary, Origin(features=images.recipe, splits=origins))
+
+
+def main_splits(splits: list[Split]) -> list[Split]:
+    """Visual Genome's questions cover validation images too, so they only add to other splits' images."""
+    return [split for split in splits if split.entry.file_format != VISUAL_GENOME] or splits
+
+
+def held_out_images(image_ids: Collection[str], share: float) -> set[str]:
+    """Chosen by their ids and not by a seed, so that all runs hold out the same ones."""
+    count = max(1, round(share * len(image_ids)))
+    if count >= len(image_ids):
+        raise InputError(f"--holdout {share}", "leaves no image to train on", "Hold out less.")
+    return set(sorted(image_ids, key=lambda image_id: xxh3_64_intdigest(image_id.encode()))[:count])
+
+
+def _is_held_out(table: QuestionTable, eligible: np.ndarray, share: float) -> np.ndarray:
+    held = held_out_images(table.take(eligible).image_ids(), share)
+    return np.array([image_id in held for image_id in table.texts[table.images]])
+
+
+def _answers(table: QuestionTable, settings: DataSettings) -> list[str]:
+    if settings.answers is None:
+        return choose_answers(table.tally(table.labels), settings.max_answers)
+    answers = read_answer_list(Path(settings.answers))
+    if not soft_targets(table, Vocabulary([], answers))[0].counts.any():
+        raise InputError(settings.answers, "lists no answer to any training question", "Check --answers.")
+    return answers
+
+
+def _with_known_consensus(
+    table: QuestionTable, answers: list[str], place: str, reporter: Reporter
+) -> QuestionTable:
+    table = table.with_consensus_alone()
+    is_known = soft_targets(table, Vocabulary([], answers))[0].counts > 0
+    if not is_known.any():
+        raise InputError(place, "has no question whose consensus is in the answer list", "Check --answers.")
+    if not is_known.all():
+        reporter.note(f"leaving out {(~is_known).sum():,} training questions whose answer is not in the list")
+    return table.take(is_known)
+
+
+def _usable_extras(
+    table: QuestionTable,
+    is_extra: np.ndarray,
+    is_main: np.ndarray,
+    is_val: np.ndarray,
+    answers: list[str],
+    reporter: Reporter,
+) -> np.ndarray:
+    on_training_images = np.isin(table.images, np.setdiff1d(table.images[is_main], table.images[is_val]))
+    usable = is_extra & on_training_images & (soft_targets(table, Vocabulary([], answers))[0].counts > 0)
+    reporter.note(
+        f"keeping {usable.sum():,} of Visual Genome's {is_extra.sum():,} questions: "
+        "those on training images whose answer is in the list"
+    )
+    return usable
+
+
+def _warn_of_overlap(train: QuestionTable, val: QuestionTable, reporter: Reporter) -> None:
+    shared = np.intersect1d(train.images, val.images)
+    if not len(shared):
+        return
+
+    def asked(table: QuestionTable) -> list[tuple[int, bytes]]:
+        table = table.take(np.isin(table.images, shared))
+        words = np.split(table.words.flat(), table.words.counts.cumsum()[:-1])
+        return list(zip(table.images.tolist(), map(np.ndarray.tobytes, words), strict=True))
+
+    repeated = sum(map(set(asked(train)).__contains__, asked(val)))
+    reporter.warn(f"training and validation share {len(shared):,} images and {repeated:,} questions")

@@ -1,0 +1,157 @@
+"""How the cache stores a question and an image.
+
+A question is a JSON object, keyed by its position in the split. An image is little-endian, in this order: the
+header, float16 features `[n, width]`, float32 boxes `[n, 4]`, float32 IoU `[E]`, uint16 sources `[E]` sorted
+by target, and the uint16 number of edges that each region receives `[n]`.
+"""
+
+import struct
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from dcgcn_preprocess.image_graph import overlaps
+from dcgcn_preprocess.records import Regions
+from dcgcn_preprocess.tree import Tree
+
+
+class QuestionRecord(msgspec.Struct, omit_defaults=True, gc=False):
+    question_id: int | str
+    image_id: str
+    text: str
+    answers: tuple[str, ...] = ()
+    consensus: str | None = None
+    answer_type: str | None = None
+    question_type: str | None = None
+    choices: tuple[str, ...] = ()
+    words: tuple[str, ...] = ()
+    heads: tuple[int, ...] = ()
+    relations: tuple[str, ...] = ()
+    extra_fields: dict[str, str] | None = None  # needs format 2
+
+    @property
+    def tree(self) -> Tree:
+        return Tree(self.words, self.heads, self.relations)
+
+
+encode_question = msgspec.json.Encoder().encode
+decode_question = msgspec.json.Decoder(QuestionRecord).decode
+
+
+def question_key(position: int) -> bytes:
+    """Zero-padded, so that LMDB's order is the file's."""
+    return b"%09d" % position
+
+
+_HEADER = struct.Struct("<Q4I")
+Allocator = Callable[[tuple[int, int]], np.ndarray]
+
+
+class ImageHeader(NamedTuple):
+    fingerprint: int  # of what the record was made from: the photo's bytes, or a feature file's values
+    image_width: int
+    image_height: int
+    regions: int
+    edges: int
+
+
+class PackedImages(NamedTuple):
+    """Images laid end to end, with edges numbered across them and sorted by target."""
+
+    features: np.ndarray  # [R, width] float16
+    boxes: np.ndarray  # [R, 4] float32, pixels
+    edge_index: np.ndarray  # [2, E] int64
+    iou: np.ndarray  # [E] float32
+    counts: np.ndarray  # [images] int64: regions of each
+    sizes: np.ndarray  # [images, 2] int64: width, height
+
+
+def encode_image(regions: Regions, fingerprint: int | None = None) -> bytes:
+    """The fingerprint defaults to one of the stored values, whatever file format they came in."""
+    features = to_float16(regions.features)
+    boxes = np.ascontiguousarray(regions.boxes, "<f4")
+    if fingerprint is None:
+        seed = xxh3_64_intdigest(boxes.tobytes() + b"%d,%d" % regions.size)
+        fingerprint = xxh3_64_intdigest(features.data, seed=seed)
+    source, target, iou = overlaps(boxes)
+    degrees = np.bincount(target, minlength=len(boxes))
+    header = _HEADER.pack(fingerprint, *regions.size, len(boxes), len(source))
+    arrays = features, boxes, iou.astype("<f4"), source.astype("<u2"), degrees.astype("<u2")
+    return b"".join([header, *(array.data for array in arrays)])
+
+
+def image_header(record: bytes | memoryview) -> ImageHeader:
+    return ImageHeader(*_HEADER.unpack_from(record))
+
+
+def pack_images(records: Sequence[memoryview], width: int, allocate: Allocator | None = None) -> PackedImages:
+    """Copy records into one set of arrays. `allocate` supplies the float16 array that takes the features."""
+    headers = [_HEADER.unpack_from(record)[1:] for record in records]
+    table = np.array(headers, dtype=np.int64)
+    counts, edge_counts = table[:, 2].copy(), table[:, 3]
+    shape = (int(counts.sum()), width)
+    features = allocate(shape) if allocate else np.empty(shape, np.float16)
+    feature_bytes, written = features.data.cast("B"), 0
+    boxes, iou, sources, degrees = bytearray(), bytearray(), bytearray(), bytearray()
+    for record, (_, _, regions, edges) in zip(records, headers, strict=True):
+        length = 2 * regions * width
+        boxes_at = _HEADER.size + length
+        iou_at = boxes_at + 16 * regions
+        sources_at = iou_at + 4 * edges
+        degrees_at = sources_at + 2 * edges
+        feature_bytes[written : written + length] = record[_HEADER.size : boxes_at]
+        written += length
+        boxes += record[boxes_at:iou_at]
+        iou += record[iou_at:sources_at]
+        sources += record[sources_at:degrees_at]
+        degrees += record[degrees_at:]
+
+    edge_index = np.empty((2, len(sources) // 2), np.int64)
+    np.add(np.frombuffer(sources, "<u2"), (counts.cumsum() - counts).repeat(edge_counts), out=edge_index[0])
+    edge_index[1] = np.arange(shape[0]).repeat(np.frombuffer(degrees, "<u2"))
+    return PackedImages(
+        features,
+        np.frombuffer(boxes, "<f4").reshape(-1, 4),
+        edge_index,
+        np.frombuffer(iou, "<f4"),
+        counts,
+        table[:, :2].copy(),
+    )
+
+
+_MAGNITUDE = 0x7FFF_FFFF
+_EXPONENT = 0x7F80_0000
+_SMALLEST_NORMAL = 0x3880_0000  # of float16, as the bits of a float32
+_LARGEST = 0x477F_E000
+_BITS_DROPPED = 13
+
+
+def to_float16(values: np.ndarray) -> np.ndarray:
+    """NumPy's cast, to the same bits, contiguous and little-endian.
+
+    NumPy branches on every value, which on features with many zeros costs more than reading them does.
+    """
+    if values.dtype != np.float32 or not values.size:
+        return np.ascontiguousarray(values, "<f2")
+    bits = np.ascontiguousarray(values).view(np.int32)
+    half = bits & _MAGNITUDE
+    if half.max() > _LARGEST:
+        return np.ascontiguousarray(values, "<f2")
+
+    # Added to a power of two that is 2**13 times larger, a value is rounded by the processor itself.
+    power = half & _EXPONENT
+    power.clip(_SMALLEST_NORMAL, _EXPONENT, out=power)
+    power += _BITS_DROPPED << 23
+    magnitude = half.view(np.float32)
+    magnitude += power.view(np.float32)
+    half -= power  # The significand. Its leading 1, and any carry, add to the exponent below.
+    power -= _SMALLEST_NORMAL + (_BITS_DROPPED << 23)
+    power >>= _BITS_DROPPED
+    half += power
+    signs = np.right_shift(bits, 16, out=power)
+    signs &= 0x8000
+    half |= signs
+    return half.astype("<u2").view("<f2")

@@ -1,0 +1,158 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from dcgcn_preprocess.ingest import images
+from dcgcn_pyg import InputError, Predictor, VQADataset
+from dcgcn_pyg.api import images as asked_images
+from dcgcn_pyg.models import MODELS
+from tests.commands import scored, trained
+from tests.preprocessing.commands import ColorExtractor, question_file, run
+from tests.tiny_corpus import WIDTH
+
+QUESTION = "What color is the shirt?"
+FEATURES, BOXES = np.ones((2, WIDTH)), np.array([[0, 0, 9, 9], [5, 5, 20, 20]])
+
+
+@pytest.fixture(scope="module")
+def predictor(tiny_run):
+    return Predictor.load(tiny_run("dcgcn"))
+
+
+@pytest.mark.parametrize("model", MODELS.built_in)
+def test_a_moved_run_answers_as_evaluation_does(tiny_cache, tiny_run, tmp_path, model):
+    scored(tiny_run(model), "--cache", tiny_cache, "--split", "val", "--out", tmp_path / "results.json")
+    expected = [result["answer"] for result in json.loads((tmp_path / "results.json").read_text())]
+    assert len(set(expected)) > 2
+    moved = Predictor.load(shutil.copytree(tiny_run(model), tmp_path / "elsewhere"))
+    for sample, answer in zip(VQADataset(tiny_cache, "val"), expected, strict=True):
+        ranked = moved.ask((sample["region"].x, sample["region"].box), sample.question)
+        assert ranked[0].answer == answer
+        assert [score for _, score in ranked] == sorted((score for _, score in ranked), reverse=True)
+        assert (
+            moved.ask(tiny_cache.parent / "regions.tsv", sample.question, image_id=sample.image_id) == ranked
+        )
+        assert moved.explain((sample["region"].x, sample["region"].box), sample.question).answers == ranked
+
+
+def test_softmax_scores_sum_to_one(tiny_run):
+    ranked = Predictor.load(tiny_run("hiecoatt")).ask((FEATURES, BOXES), QUESTION, top=99)
+    assert sum(score for _, score in ranked) == pytest.approx(1)
+
+
+def test_every_form_of_arrays_gives_the_same_answers(predictor, tmp_path):
+    np.savez(tmp_path / "one.npz", features=FEATURES, boxes=BOXES, width=30, height=20)
+    forms = [
+        (torch.tensor(FEATURES).bfloat16().requires_grad_(), BOXES.tolist(), (30, 20)),
+        {"features": FEATURES, "boxes": BOXES},
+        np.load(tmp_path / "one.npz"),
+        str(tmp_path / "one.npz"),
+    ]
+    assert [predictor.ask(form, QUESTION) for form in forms] == [
+        predictor.ask((FEATURES, BOXES), QUESTION)
+    ] * 4
+
+
+def test_unknown_words_are_named_once(predictor):
+    assert predictor.unknown_words("What color is the zebra's zebra's man's fez?") == ["zebra's", "fez"]
+
+
+@pytest.mark.parametrize(
+    ("image", "question", "message"),
+    [
+        ((FEATURES, BOXES), " \n", "is empty"),
+        ((FEATURES, BOXES), "???", "has no words"),
+        ((FEATURES[:, :5], BOXES), QUESTION, "5 wide"),
+        ((FEATURES[:1], BOXES), QUESTION, "do not go with 2 boxes"),
+        ((FEATURES[:0], BOXES[:0]), QUESTION, "at least one"),
+        ((FEATURES * np.nan, BOXES), QUESTION, "NaN"),
+        ((FEATURES, BOXES[:, ::-1].copy()), QUESTION, "inverted"),
+        ((FEATURES, BOXES, 640), QUESTION, "the size is 640"),
+        (FEATURES, QUESTION, "this ndarray"),
+        ({"x": FEATURES}, QUESTION, "features"),
+        (Image.new("RGB", (9, 9)), QUESTION, "outside detector"),
+        ("absent.jpg", QUESTION, "does not exist"),
+        (".", QUESTION, "is a folder"),
+    ],
+)
+def test_what_cannot_be_answered_is_named(predictor, image, question, message):
+    with pytest.raises(InputError, match=message):
+        predictor.ask(image, question)
+
+
+@pytest.mark.parametrize(("image_id", "message"), [(None, "--image 1"), (99, "holds no image 99")])
+def test_a_file_of_several_images_needs_an_id_that_it_holds(predictor, tiny_cache, image_id, message):
+    with pytest.raises(InputError, match=message):
+        predictor.ask(tiny_cache.parent / "regions.tsv", QUESTION, image_id=image_id)
+
+
+@pytest.fixture
+def photo_run(tmp_path, monkeypatch):
+    """A predictor that has learned to tell red photos from blue ones, and its extractor."""
+    extractor, colors = ColorExtractor(), ("red", "blue")
+    for module in (images, asked_images):
+        monkeypatch.setattr(module, "load_extractor", lambda *options: extractor)
+    monkeypatch.setitem(asked_images.EXTRACTORS, "color", "")
+    for color in colors:
+        Image.new("RGB", (40, 20), color).save(tmp_path / f"{color}.png")
+    run(tmp_path / "cache", "images", tmp_path)
+    questions = question_file(
+        tmp_path / "q.jsonl", *({"image_id": color, "answer": color} for color in colors)
+    )
+    run(tmp_path / "cache", "questions", questions, "--split", "train")
+    trained(tmp_path / "cache", tmp_path / "run", epochs=15, lr=0.02, dropout=0)
+    shutil.rmtree(tmp_path / "cache")
+    extractor.extracted.clear()
+    return Predictor.load(tmp_path / "run"), extractor
+
+
+def test_a_photo_is_extracted_once_and_again_when_it_changes(photo_run, tmp_path):
+    (predictor, extractor), path = photo_run, tmp_path / "red.png"
+    assert [predictor.ask(path, question)[0].answer for question in ("What is it?", "What?")] == ["red"] * 2
+    assert len(extractor.extracted) == 1
+    (tmp_path / "blue.png").replace(path)
+    assert predictor.ask(path, "What is it?")[0].answer == "blue"
+
+    photo = Image.new("RGBA", (20, 40), "red")
+    assert [predictor.ask(photo, "What is it?")[0].answer for _ in range(2)] == ["red"] * 2
+    assert len(extractor.extracted) == 3
+    photo.paste("blue", (0, 0, 20, 40))
+    assert predictor.ask(photo, "What is it?")[0].answer == "blue"
+
+
+def test_a_pil_image_is_turned_upright_and_left_as_it_was(photo_run, tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.new("RGB", (40, 20)).save(tmp_path / "turned.jpg", exif=exif)
+    with Image.open(tmp_path / "turned.jpg") as photo:
+        assert photo_run[0].explain(photo, "What is it?").boxes.tolist() == [[0, 0, 10, 40]]
+        assert (photo.size, photo.getexif()[0x0112], "exif" in photo.info) == ((40, 20), 6, True)
+
+
+def test_a_run_on_photos_refuses_outside_features_and_a_broken_photo(photo_run, tmp_path):
+    np.savez(tmp_path / "one.npz", features=FEATURES[:, :3], boxes=BOXES, width=30, height=20)
+    (tmp_path / "cut.png").write_bytes((tmp_path / "red.png").read_bytes()[:50])
+    for name, message in (("one.npz", "Give a photo"), ("cut.png", "cut short")):
+        with pytest.raises(InputError, match=message):
+            photo_run[0].ask(tmp_path / name, "What is it?")
+
+
+def test_a_run_s_files_choose_no_code_to_run(tiny_run, tmp_path, monkeypatch):
+    folder = shutil.copytree(tiny_run("dcgcn"), tmp_path / "run")
+    (folder / "run.json").write_text((folder / "run.json").read_text().replace("en_core_web_sm", "./planted"))
+    monkeypatch.setattr("dcgcn_pyg.api.predictor.load_parser", lambda spec: spec)
+    assert Predictor.load(folder)._parser == "spacy"
+
+
+def test_a_file_of_questions_extracts_each_photo_once(photo_run, tmp_path):
+    (predictor, extractor), colors = photo_run, ["blue", "red", "blue"]
+    asked = question_file(tmp_path / "new.jsonl", *({"image_id": f"{color}.png"} for color in colors))
+    assert [row["prediction"] for row in predictor.ask_file(asked)] == colors
+    assert len(extractor.extracted) == 2
+    shutil.copy(tmp_path / "red.png", tmp_path / "blue.jpg")
+    with pytest.raises(InputError, match="has the id of"):
+        predictor.ask_file(asked)

@@ -1,0 +1,60 @@
+"""Format 2 keeps a question file's other fields. Its fixture is never built again."""
+
+import shutil
+from pathlib import Path
+
+from dcgcn_preprocess.cache.reader import Cache
+from dcgcn_preprocess.cache.verify import find_damage
+from tests.preprocessing.commands import files_of, question_file, refused, run
+
+FIXTURES = Path(__file__).parents[2] / "fixtures"
+FIELDS = {
+    "Organ": " café ",
+    "level": 2,
+    "is_open": True,
+    "tags": ["a", "b"],
+    "long": "x" * 300,
+    "blank": "",
+    "no": None,
+}
+STORED = {"Organ": "café", "level": "2", "is_open": "true", "tags": '["a","b"]', "long": "x" * 256}
+
+
+def test_the_fixture_reads_back():
+    cache = Cache(FIXTURES / "format-2" / "cache")
+    assert (cache.manifest.format, list(find_damage(cache))) == (2, [])
+    assert [record.extra_fields for record in cache.split("train")] == [STORED, None]
+
+
+def test_a_cache_is_format_2_only_while_it_holds_other_fields(tmp_path):
+    cache = shutil.copytree(FIXTURES / "format-1" / "cache", tmp_path / "cache")
+
+    def command(fields, *flags):
+        return (
+            "questions",
+            question_file(tmp_path / "q.jsonl", {"image_id": 1} | fields),
+            "--split=new",
+            *flags,
+        )
+
+    run(cache, *command({}))
+    before, first = files_of(cache), Cache(cache).manifest
+    assert (first.format, b"extra_" in before[Path("manifest.json")]) == (1, False)
+    assert "--replace adds them" in run(cache, *command(FIELDS))
+    assert files_of(cache) == before
+
+    run(cache, *command(FIELDS, "--replace"))
+    assert (Cache(cache).manifest.format, Cache(cache).split("new")[0].extra_fields) == (2, STORED)
+    assert Cache(cache).split("new").entry.fingerprint == first.splits["new"].fingerprint  # So runs resume.
+    assert "unchanged" in run(cache, *command(FIELDS))
+    assert "Pass --replace" in refused(cache, *command({"Organ": "lung"}))
+    run(cache, *command({}, "--replace"))
+    assert Cache(cache).manifest.format == 1
+
+
+def test_a_repeated_column_hides_nothing(tmp_path):
+    (tmp_path / "q.csv").write_text("image_id,question,note,note,,\n1,What?,a,b,,\n")
+    assert "not used in training: note, note 4" in run(
+        tmp_path / "cache", "questions", tmp_path / "q.csv", "--split=new"
+    )
+    assert Cache(tmp_path / "cache").split("new")[0].extra_fields == {"note": "a", "note 4": "b"}
