@@ -4,23 +4,27 @@ from importlib import import_module, metadata
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from dcgcn_preprocess.errors import InputError
-    from dcgcn_preprocess.image_graph import image_graph
-    from dcgcn_preprocess.question_graph import question_graph
-    from dcgcn_pyg.api.evaluation import evaluate, predict
-    from dcgcn_pyg.api.predictor import Predictor
-    from dcgcn_pyg.api.training import train
-    from dcgcn_pyg.data.batch import VQABatch
-    from dcgcn_pyg.data.dataset import Encode, VQADataset
-    from dcgcn_pyg.data.graphs import register_graph
-    from dcgcn_pyg.models.base import VQAModel, register_model
-    from dcgcn_pyg.models.convs import register_conv
-    from dcgcn_pyg.models.dcgcn import DCGCN
-    from dcgcn_pyg.models.settings import PositiveInt, Probability
-    from dcgcn_pyg.nn.conv import DCGCNConv
-    from dcgcn_pyg.nn.layout import Layout
-    from dcgcn_pyg.nn.recorder import record_attention
-    from dcgcn_pyg.nn.spatial import spatial_classes
+    from dcgcn_preprocess.errors import InputError as InputError
+    from dcgcn_preprocess.image_graph import image_graph as image_graph
+    from dcgcn_preprocess.question_graph import question_graph as question_graph
+    from dcgcn_pyg.api.evaluation import evaluate as evaluate
+    from dcgcn_pyg.api.evaluation import predict as predict
+    from dcgcn_pyg.api.predictor import Predictor as Predictor
+    from dcgcn_pyg.api.training import train as train
+    from dcgcn_pyg.data.batch import VQABatch as VQABatch
+    from dcgcn_pyg.data.dataset import Encode as Encode
+    from dcgcn_pyg.data.dataset import VQADataset as VQADataset
+    from dcgcn_pyg.data.graphs import register_graph as register_graph
+    from dcgcn_pyg.models.base import VQAModel as VQAModel
+    from dcgcn_pyg.models.base import register_model as register_model
+    from dcgcn_pyg.models.convs import register_conv as register_conv
+    from dcgcn_pyg.models.dcgcn import DCGCN as DCGCN
+    from dcgcn_pyg.models.settings import PositiveInt as PositiveInt
+    from dcgcn_pyg.models.settings import Probability as Probability
+    from dcgcn_pyg.nn.conv import DCGCNConv as DCGCNConv
+    from dcgcn_pyg.nn.layout import Layout as Layout
+    from dcgcn_pyg.nn.recorder import record_attention as record_attention
+    from dcgcn_pyg.nn.spatial import spatial_classes as spatial_classes
 
 __version__: str
 # Each name is imported on first use, so the layer comes without spaCy, lmdb or transformers.
@@ -43,29 +47,7 @@ _EXPORTS = {
     "dcgcn_pyg.nn.recorder": ["record_attention"],
     "dcgcn_pyg.nn.spatial": ["spatial_classes"],
 }
-__all__ = [
-    "DCGCN",
-    "DCGCNConv",
-    "Encode",
-    "InputError",
-    "Layout",
-    "PositiveInt",
-    "Predictor",
-    "Probability",
-    "VQABatch",
-    "VQADataset",
-    "VQAModel",
-    "evaluate",
-    "image_graph",
-    "predict",
-    "question_graph",
-    "record_attention",
-    "register_conv",
-    "register_graph",
-    "register_model",
-    "spatial_classes",
-    "train",
-]
+__all__ = sorted(name for names in _EXPORTS.values() for name in names)
 
 
 def __getattr__(name: str) -> Any:

@@ -11,6 +11,8 @@ from pathlib import Path
 from traceback import walk_tb
 from typing import Any, TypeVar
 
+from xxhash import xxh3_64_hexdigest
+
 from dcgcn_preprocess.errors import InputError
 
 ENTRY_POINTS = "dcgcn_pyg.plugins"
@@ -91,7 +93,7 @@ def _import_file(path: Path) -> None:
     name = path.stem if path.stem.isidentifier() else ""
     found = util.find_spec(name) if name and name != "__main__" else None
     if not (found and found.origin and Path(found.origin).resolve() == path):
-        name = f"<{path}>"
+        name = f"plugin_file_{xxh3_64_hexdigest(bytes(path))}"
     _plugin_modules.add(name)
     if name not in sys.modules:
         spec: Any = util.spec_from_file_location(name, path)

@@ -1,4 +1,3 @@
-import gc
 import shutil
 import sys
 from functools import cache
@@ -82,11 +81,6 @@ def two_threads():
     torch.set_num_threads(before)
 
 
-def pytest_collection_finish():
-    """Or every full collection of garbage would walk all that torch has imported."""
-    gc.freeze()
-
-
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
@@ -103,7 +97,9 @@ def forget_plugins(monkeypatch):
             for name in registry._parts.keys() - names - set(registry.built_in):
                 del registry._parts[name]
         for name in [
-            name for name in sys.modules if name.startswith("<") or name in ("mine", "parts", "beside")
+            name
+            for name in sys.modules
+            if name.startswith("plugin_file_") or name in ("mine", "parts", "beside")
         ]:
             del sys.modules[name]
 

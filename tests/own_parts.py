@@ -10,7 +10,13 @@ from torch_geometric.nn import GATv2Conv, SAGEConv, global_mean_pool
 
 from dcgcn_pyg import DCGCN, DCGCNConv, VQAModel, register_conv, register_graph, register_model
 
-AWKWARD_RUN = {"model": "awkward", "image_graph": "left-of", "preset": "small", "epochs": 3, "batch_size": 8}
+AWKWARD_RUN = {
+    "model": "awkward",
+    "image_graph": "rightwards",
+    "preset": "small",
+    "epochs": 3,
+    "batch_size": 8,
+}
 AWKWARD_RUN |= {"optimizer": "adamw", "weight_decay": 0.1, "device": "cpu"}
 
 
@@ -68,7 +74,7 @@ class Awkward(VQAModel):
 @register_model("scaled")
 class Scaled(DCGCN):
     def __init__(self, *sizes, temperature: float, **settings):
-        super().__init__(*sizes, **settings)
+        super().__init__(*sizes, conv="dcgcn-again", **settings)
         self.temperature = temperature
 
     def forward(self, batch):
@@ -85,14 +91,14 @@ def dcgcn_again(channels, edge_dim):
     return DCGCNConv(channels, edge_dim=edge_dim)
 
 
-@register_graph("left-of")
-def left_of(boxes, image_size):
+@register_graph("rightwards")
+def rightwards(boxes, image_size):
     return Data(edge_index=(boxes[:, None, 0] < boxes[None, :, 0]).nonzero().T)
 
 
 @register_graph("offsets")
 def offsets(boxes, image_size):
-    source, target = edges = left_of(boxes, image_size).edge_index
+    source, target = edges = rightwards(boxes, image_size).edge_index
     if not len(source):
         return Data(edge_index=edges)
     apart = (boxes[target, :2] - boxes[source, :2]) / torch.tensor(image_size)

@@ -62,7 +62,7 @@ def layer_of(module):
 
 
 def modules_after(program, then=""):
-    program += f"\nimport sys; print(*sys.modules)\n{then}"
+    program = f"import gc; gc.disable()\n{program}\nimport sys; print(*sys.modules)\n{then}"
     return set(subprocess.check_output([sys.executable, "-c", program], text=True).splitlines()[-1].split())
 
 

@@ -237,7 +237,7 @@ def test_fine_tuning_finds_the_words_and_answers_in_any_model(tiny_cache, tmp_pa
 
 def test_a_subclass_and_a_registered_layer_take_the_place_of_ours(tiny_cache, tmp_path):
     trained(tiny_cache, tmp_path / "ours")
-    trained(tiny_cache, tmp_path / "own", model="scaled", temperature=1, conv="dcgcn-again", **TINY_DCGCN)
+    trained(tiny_cache, tmp_path / "own", model="scaled", temperature=1, **TINY_DCGCN)
     assert logged(tmp_path / "own") == pytest.approx(logged(tmp_path / "ours"), rel=1e-5)
 
 
@@ -341,3 +341,30 @@ def test_a_run_whose_part_is_missing_names_it(tiny_cache, tiny_run, tmp_path, ke
     config["model"][key] = value
     (run / "config.json").write_text(json.dumps(config))
     assert message in error_of(try_scoring(run, "--cache", tiny_cache, "--split", "val"))
+
+
+def test_word_vectors_set_the_width_of_a_model_that_opts_in(tiny_cache, tmp_path):
+    @register_model("fixed")
+    class Fixed(Plain):
+        embedding = property(lambda self: self.words)
+
+    (glove := tmp_path / "glove.txt").write_text("shirt 1 2 3\n")
+    for model, settings, name in (("awkward", {}, "embedding"), ("fixed", {"hidden": 3}, "words")):
+        run = train(
+            tiny_cache,
+            tmp_path / model,
+            model=model,
+            glove=glove,
+            epochs=1,
+            **settings,
+            **{"optim.lr": 1e-20},
+        )
+        assert weights(run)[f"{name}.weight"][Run.open(run).vocabulary.word_id("shirt")].tolist() == [1, 2, 3]
+    with pytest.raises(InputError, match=r"word vectors of width 3\. Give it a keyword word_width"):
+        train(tiny_cache, tmp_path / "wide", model="fixed", glove=glove)
+
+
+def test_a_graph_that_our_model_would_ignore_gets_a_warning(tiny_cache, tmp_path):
+    assert "regat reads no image graph" in trained(
+        tiny_cache, tmp_path, model="regat", image_graph="rightwards", epochs=1
+    )

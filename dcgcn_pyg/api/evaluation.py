@@ -15,7 +15,7 @@ from dcgcn_preprocess.progress import Reporter
 from dcgcn_preprocess.readers.photos import read_photo
 from dcgcn_preprocess.readers.sources import find_sources
 from dcgcn_pyg.api.images import ImageInput
-from dcgcn_pyg.api.inference import TOP, Questions, Ranking, answer_together
+from dcgcn_pyg.api.inference import TOP, Answered, Answerer, Questions
 from dcgcn_pyg.api.predictor import explain_answer
 from dcgcn_pyg.evaluation.accuracy import RULES, Results, question_scores
 from dcgcn_pyg.evaluation.results import write_predictions, write_results
@@ -53,11 +53,6 @@ class _Runs(NamedTuple):
         if self.runs[1:] and not ensemble:
             problem = f"needs one answer to each question, and there are {len(self.runs)} runs"
             raise InputError(needed_by, problem, f"Name one, such as {self.names[0]}, or add --ensemble.")
-
-    def answer(self, ensemble: bool, /, *arguments: Any, **options: Any) -> list[Ranking]:
-        """Each run's ranking, and after them that of an ensemble of several."""
-        groups = [self.runs] if ensemble else [[run] for run in self.runs]
-        return [ranking for group in groups for ranking in answer_together(group, *arguments, **options)]
 
 
 def evaluate(
@@ -100,13 +95,14 @@ def evaluate(
     with Reporter(verbose) as reporter:
         questions = Questions(Cache(cache), split, ours.runs + others.runs, reporter)
         fields = field_values(questions, [by] if isinstance(by, str) else by, questions.place)
-        arguments = ensemble, questions, choose_device(device), reporter
-        options = {"features": features, "choices": questions.choices() if multiple_choice else None}
-        rankings = ours.answer(*arguments, top=TOP if predictions else 1, **options)
-        rival_rankings = others.answer(*arguments, top=1, **options) if against else []
-    results = questions.results(ours.runs[0], rankings + rival_rankings)
-    results, rivals = results[: len(rankings)], results[len(rankings) :]
-    scored = slice(-1 if ensemble else 0, None)
+        answerer = Answerer(questions, choose_device(device), reporter, features, multiple_choice, ensemble)
+        for each in ours.runs * ours.is_group + others.runs * others.is_group:
+            done, optim = len(each.read_metrics()), each.config.optim
+            if done < optim.epochs and not optim.patience:
+                reporter.warn(f"{each.folder} has finished only {done} of its {optim.epochs} epochs")
+        answered = answerer.answer(ours.runs, TOP if predictions else 1)
+        rivals = [each.results for each in answerer.answer(others.runs, 1)] if against else []
+    results, scored = [each.results for each in answered], slice(-1 if ensemble else 0, None)
     found = summary(results[scored], rivals[scored], rule, fields, similarity)
     if ours.is_group:
         found |= spread(ours.names, results[: len(ours.runs)], rule) | {"ensemble": ensemble}
@@ -117,12 +113,10 @@ def evaluate(
         if split.endswith("test-dev"):
             reporter.warn("the VQA server wants the whole test split, also for a test-dev score")
     if predictions:
-        write_predictions(Path(predictions), _rows(questions, rankings[-1], results[-1], rule))
+        write_predictions(Path(predictions), _rows(questions, answered[-1], rule))
         reporter.note(f"wrote {predictions}")
     if report:
-        write_atomically(
-            Path(report), _page(ours.runs[0], questions, results[0], rule, features, pictures).encode()
-        )
+        write_atomically(Path(report), _page(ours.runs[0], answerer, results[0], rule, pictures).encode())
         reporter.note(f"wrote {report}")
     return found
 
@@ -151,13 +145,8 @@ def predict(
     ours.require_one_answer(ensemble, "predict")
     with Reporter(verbose) as reporter:
         questions = Questions(Cache(cache), split, ours.runs, reporter)
-        options = {
-            "top": top,
-            "features": features,
-            "choices": questions.choices() if multiple_choice else None,
-        }
-        ranking = ours.answer(ensemble, questions, choose_device(device), reporter, **options)[-1]
-    return _rows(questions, ranking, questions.results(ours.runs[0], [ranking])[0], rule)
+        answerer = Answerer(questions, choose_device(device), reporter, features, multiple_choice, ensemble)
+        return _rows(questions, answerer.answer(ours.runs, top)[-1], rule)
 
 
 def _require_rule(rule: str) -> None:
@@ -167,7 +156,8 @@ def _require_rule(rule: str) -> None:
         )
 
 
-def _rows(questions: Questions, ranking: Ranking, results: Results, rule: str) -> list[dict[str, Any]]:
+def _rows(questions: Questions, answered: Answered, rule: str) -> list[dict[str, Any]]:
+    ranking, results = answered
     scores = question_scores(results.answers, results.references, rule).tolist()
     return [
         {
@@ -183,21 +173,19 @@ def _rows(questions: Questions, ranking: Ranking, results: Results, rule: str) -
     ]
 
 
-def _page(
-    run: Run, questions: Questions, results: Results, rule: str, features: str | None, photos: Sequence[Path]
-) -> str:
+def _page(run: Run, answerer: Answerer, results: Results, rule: str, photos: Sequence[Path]) -> str:
     from dcgcn_pyg.explain.report import report_page  # Imports matplotlib.
 
-    model, images = run.best_model()[0], questions.cache.features(features or run.config.data.features)
+    model, images = run.best_model()[0], answerer.images_for(run)
     photo_of = {canonical_image_id(path.name): path for path in photos}
 
     def examples(rows: set[int]) -> dict[int, Example]:
         found: dict[int, Example] = {}
-        for row, record in enumerate(questions):
+        for row, record in enumerate(answerer.questions):
             if row in rows:
                 photo = read_photo(photo_of[record.image_id]) if record.image_id in photo_of else None
                 image = ImageInput(images.record(record.image_id), photo, record.image_id)
                 found[row] = explain_answer(run, model, image, record.text, record.tree, TOP)
         return found
 
-    return report_page(run, questions.name, results, rule, examples)
+    return report_page(run, answerer.questions.name, results, rule, examples)

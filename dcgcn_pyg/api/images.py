@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Hashable, Iterator, Mapping
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -66,36 +66,35 @@ class ImageLoader:
         self, source: Path, wanted: Collection[str], asked_in: Path
     ) -> Iterator[tuple[str, ImageInput]]:
         """Each of the `wanted` ids with its image, from a folder, an archive or one file."""
-        found, missing = find_sources([source]), dict.fromkeys(wanted)
-        photos: dict[str, Path] = {}
-        if self._recipe.extractor == "file" and found.feature_files:
-            for path in found.feature_files:
-                is_another_image = plain_name(path).endswith((".npz", ".npy")) and (
-                    canonical_image_id(path.name.removesuffix(".gz")) not in missing
-                )
-                for row in (
-                    () if is_another_image or path.resolve() == asked_in.resolve() else read_regions(path)
-                ):
-                    if isinstance(row, InputError):
-                        raise row
-                    if row.image_id in missing:
-                        del missing[row.image_id]
-                        yield row.image_id, self._checked(row, None, row.image_id)
-                    if not missing:
-                        return
-        else:
-            for path in found.photos:
-                image_id = canonical_image_id(path.name)
-                if image_id in wanted and photos.setdefault(image_id, path) != path:
-                    raise InputError(
-                        path, f"has the id of {photos[image_id]}", "Rename or remove one of them."
-                    )
-        if lacking := [image_id for image_id in missing if image_id not in photos]:
-            problem = f"lacks {len(lacking):,} of the images of {asked_in}, such as {', '.join(lacking[:5])}"
-            kind = "feature files" if self._recipe.extractor == "file" else "photos"
-            raise InputError(source, problem, f"Give the folder of their {kind} with --images.")
-        for image_id, path in photos.items():
-            yield image_id, self._from_photo(read_photo(path), path)
+        found, takes_features = find_sources([source]), self._recipe.extractor == "file"
+        own_file: dict[str, Path] = {}
+        shared_files = []
+        for path in found.feature_files if takes_features else found.photos:
+            image_id = canonical_image_id(path.name.removesuffix(".gz"))
+            if takes_features and not plain_name(path).endswith((".npz", ".npy")):
+                if path.resolve() != asked_in.resolve():  # The questions may be a TSV too.
+                    shared_files.append(path)
+            elif image_id in wanted and own_file.setdefault(image_id, path) != path:
+                raise InputError(path, f"has the id of {own_file[image_id]}", "Rename or remove one of them.")
+
+        missing = dict.fromkeys(image_id for image_id in wanted if image_id not in own_file)
+        rows = chain.from_iterable(map(read_regions, shared_files))
+        while missing and (row := next(rows, None)):
+            if isinstance(row, InputError):
+                raise row
+            if row.image_id in missing:
+                del missing[row.image_id]
+                yield row.image_id, self._checked(row, None, row.image_id)
+        if missing:
+            problem = (
+                f"lacks {len(missing):,} of the images of {asked_in}, such as {', '.join([*missing][:5])}"
+            )
+            remedy = (
+                f"Give the folder of their {'feature files' if takes_features else 'photos'} with --images."
+            )
+            raise InputError(source, problem, remedy)
+        for image_id, path in own_file.items():
+            yield image_id, self._from_file(path, None)
 
     def _from_file(self, path: Path, image_id: str | int | None) -> ImageInput:
         if path.is_dir():

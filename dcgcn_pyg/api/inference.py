@@ -3,15 +3,16 @@
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from functools import cache as memoized
+from dataclasses import dataclass
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from dcgcn_preprocess.cache.encoding import QuestionRecord
-from dcgcn_preprocess.cache.reader import Cache
+from dcgcn_preprocess.cache.reader import Cache, FeatureSet, Split
 from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.progress import Reporter
 from dcgcn_pyg.data.answers import normalize
@@ -21,6 +22,7 @@ from dcgcn_pyg.data.table import QuestionTable
 from dcgcn_pyg.data.vocabulary import Vocabulary
 from dcgcn_pyg.evaluation.accuracy import Results
 from dcgcn_pyg.explain.example import Answer
+from dcgcn_pyg.models.base import answer_scores
 from dcgcn_pyg.runs.folder import Run
 from dcgcn_pyg.training.splits import held_out_images, main_splits
 
@@ -36,29 +38,13 @@ class Questions:
     def __init__(self, cache: Cache, name: str, runs: Sequence[Run], reporter: Reporter) -> None:
         self.cache, self.name, self.place = cache, name, f"{cache.folder}, split {name!r}"
         self._held_out: set[str] | None = None
-        self.table = memoized(lambda *options: QuestionTable.read(self, *options))
+        self._tables: dict[tuple[int, tuple[str, ...]], QuestionTable] = {}
         if name == HOLDOUT and name not in cache.manifest.splits:
             self._hold_out(runs)
             return
-        self._splits = [split := cache.split(name)]
-        for run in runs:
-            trained_on = [
-                origin for each, origin in run.origin.splits.items() if each in run.config.data.train_splits
-            ]
-            if any(origin.fingerprint == split.entry.fingerprint for origin in trained_on):
-                reporter.warn(f"{run.folder} was trained on split {name!r}, so this score is no test of it")
-            parser, used = (
-                split.entry.parser["name"],
-                sorted({origin.parser["name"] for origin in trained_on}),
-            )
-            if parser not in used:
-                reporter.warn(
-                    f"{parser} parsed this split, and {' and '.join(used)} the run's training questions"
-                )
-            if name == HOLDOUT and run.config.data.holdout:
-                reporter.warn(
-                    f"scoring the cache's own split {name!r}, not the images that {run.folder} held out"
-                )
+        self._splits = [cache.split(name)]
+        for warning in dict.fromkeys(text for run in runs for text in _mismatches(run, self._splits[0])):
+            reporter.warn(warning)
 
     def _hold_out(self, runs: Sequence[Run]) -> None:
         first = runs[0].config.data
@@ -87,67 +73,100 @@ class Questions:
         return choices
 
     def table_for(self, run: Run) -> QuestionTable:
-        return self.table(run.config.data.max_words, run.config.data.dropped_relations)
+        cut = run.config.data.max_words, run.config.data.dropped_relations
+        if cut not in self._tables:
+            self._tables[cut] = QuestionTable.read(self, *cut)
+        return self._tables[cut]
 
-    def results(self, run: Run, rankings: Sequence[Ranking]) -> list[Results]:
-        table = self.table_for(run)
+
+def _mismatches(run: Run, split: Split) -> Iterator[str]:
+    trained_on = [
+        origin for name, origin in run.origin.splits.items() if name in run.config.data.train_splits
+    ]
+    if any(origin.fingerprint == split.entry.fingerprint for origin in trained_on):
+        yield f"{run.folder} was trained on split {split.name!r}, so this score is no test of it"
+    parser, used = split.entry.parser["name"], sorted({origin.parser["name"] for origin in trained_on})
+    if parser not in used:
+        yield f"{parser} parsed this split, and {' and '.join(used)} the run's training questions"
+    if split.name == HOLDOUT and run.config.data.holdout:
+        yield f"scoring the cache's own split {HOLDOUT!r}, not the images that {run.folder} held out"
+
+
+class Answered(NamedTuple):
+    ranking: Ranking
+    results: Results
+
+
+@dataclass
+class Answerer:
+    questions: Questions
+    device: torch.device
+    reporter: Reporter
+    features: str | None
+    multiple_choice: bool
+    ensemble: bool
+
+    def images_for(self, run: Run) -> FeatureSet:
+        images = self.questions.cache.features(self.features or run.config.data.features)
+        run.require_its_features(images)
+        images.require(self.questions.table_for(run).image_ids(), f"split {self.questions.name!r}")
+        return images
+
+    def answer(self, runs: Sequence[Run], top: int) -> list[Answered]:
+        """Each run's answers and, after them, those of an ensemble of several."""
+        choices = self.questions.choices() if self.multiple_choice else None
+        groups = [runs] if self.ensemble else [[run] for run in runs]
+        rankings = [ranking for group in groups for ranking in self._together(group, top, choices)]
+        table = self.questions.table_for(runs[0])
         ids, images = table.question_ids.tolist(), table.texts[table.images].tolist()
         references = list(table.references())
-        return [Results(ids, images, [ranked[0].answer for ranked in each], references) for each in rankings]
+        return [
+            Answered(ranking, Results(ids, images, [answers[0].answer for answers in ranking], references))
+            for ranking in rankings
+        ]
 
+    @torch.no_grad()
+    def _together(
+        self, runs: Sequence[Run], top: int, choices: Sequence[tuple[str, ...]] | None
+    ) -> list[Ranking]:
+        """The runs take each batch in turn, so an ensemble keeps no scores. A missing answer scores 0."""
+        size, table = BATCH_SIZES[self.device.type], self.questions.table_for(runs[0])
+        row_sets, vocabularies = rows_by_image(table.images, size), [run.vocabulary for run in runs]
+        spellings = {
+            normalize(answer): answer for each in vocabularies[::-1] for answer in each.answers[::-1]
+        }
+        joint = Vocabulary([], list(spellings.values()))
+        columns = [
+            torch.tensor(list(map(joint.answer_id, each.answers))).to(self.device) for each in vocabularies
+        ]
+        rankings: list[Ranking] = [[[]] * len(table) for _ in range(len(runs) + (len(runs) > 1))]
 
-@torch.no_grad()
-def answer_together(
-    runs: Sequence[Run],
-    questions: Questions,
-    device: torch.device,
-    reporter: Reporter,
-    *,
-    top: int,
-    features: str | None,
-    choices: Sequence[tuple[str, ...]] | None,
-) -> list[Ranking]:
-    """Each run's ranking and, after those of several runs, the ranking by their mean scores.
-
-    The runs answer one batch at a time, so no scores are kept. An answer that a run lacks scores 0 there.
-    """
-    size, table = BATCH_SIZES[device.type], questions.table_for(runs[0])
-    row_sets, vocabularies = rows_by_image(table.images, size), [run.vocabulary for run in runs]
-    spellings = {normalize(answer): answer for run in runs[::-1] for answer in run.vocabulary.answers[::-1]}
-    joint = Vocabulary([], list(spellings.values()))
-    columns = [torch.tensor(list(map(joint.answer_id, each.answers)), device=device) for each in vocabularies]
-    rankings: list[Ranking] = [[[]] * len(table) for _ in range(len(runs) + (len(runs) > 1))]
-
-    with ExitStack() as stack:
-        models, loaders = [], []
-        for run in runs:
-            images = questions.cache.features(features or run.config.data.features)
-            run.require_its_features(images)
-            images.require(table.image_ids(), f"split {questions.name!r}")
-            model, position = run.best_model()
-            when = "part-way through" if position.batches else "from"
-            reporter.note(
-                f"{run.folder}: weights {when} epoch {len(position.history) + bool(position.batches)}"
-            )
-            loader = stack.enter_context(Loader(images, size, device))
-            loaders.append(loader.batches(run.batcher(questions.table_for(run), model), row_sets))
-            models.append(model.to(device))
-        advance = stack.enter_context(reporter.bar("answering", len(table)))
-        for rows, *batches in zip(row_sets, *loaders, strict=True):
-            logits = [model(batch) for model, batch in zip(models, batches, strict=True)]
-            scores = [model.scores(each.double()) for model, each in zip(models, logits, strict=True)]
-            outputs = list(zip(logits, scores, vocabularies, strict=True))
-            if runs[1:]:
-                mean = scores[0].new_zeros(len(rows), len(joint.answers))
-                for own, each in zip(columns, scores, strict=True):
-                    mean.index_add_(1, own, each, alpha=1 / len(runs))
-                outputs.append((mean, mean, joint))
-            offered = choices and [choices[row] for row in rows]
-            for ranking, output in zip(rankings, outputs, strict=True):
-                for row, answers in zip(rows.tolist(), ranked(*output, top, offered), strict=True):
-                    ranking[row] = answers
-            advance(len(rows))
-    return rankings
+        with ExitStack() as stack:
+            models, streams = [], []
+            for run in runs:
+                images, (model, position) = self.images_for(run), run.best_model()
+                when = "part-way through" if position.batches else "from"
+                epoch = len(position.history) + bool(position.batches)
+                self.reporter.note(f"{run.folder}: weights {when} epoch {epoch}")
+                loader = stack.enter_context(Loader(images, size, self.device))
+                streams.append(loader.batches(run.batcher(self.questions.table_for(run), model), row_sets))
+                models.append(model.to(self.device))
+            advance = stack.enter_context(self.reporter.bar("answering", len(table)))
+            for rows, *batches in zip(row_sets, *streams, strict=True):
+                logits = [model(batch) for model, batch in zip(models, batches, strict=True)]
+                scores = list(map(answer_scores, models, logits))
+                outputs = list(zip(logits, scores, vocabularies, strict=True))
+                if runs[1:]:
+                    mean = scores[0].new_zeros(len(rows), len(joint.answers))
+                    for own, each in zip(columns, scores, strict=True):
+                        mean.index_add_(1, own, each, alpha=1 / len(runs))
+                    outputs.append((mean, mean, joint))
+                offered = choices and [choices[row] for row in rows]
+                for ranking, output in zip(rankings, outputs, strict=True):
+                    for row, answers in zip(rows.tolist(), ranked(*output, top, offered), strict=True):
+                        ranking[row] = answers
+                advance(len(rows))
+        return rankings
 
 
 def ranked(

@@ -24,7 +24,7 @@ from dcgcn_pyg.api.inference import BATCH_SIZES, TOP, Ranking, ranked
 from dcgcn_pyg.data.table import QuestionTable
 from dcgcn_pyg.explain.example import Answer
 from dcgcn_pyg.explain.explanation import Explanation
-from dcgcn_pyg.models.base import VQAModel
+from dcgcn_pyg.models.base import VQAModel, answer_scores
 from dcgcn_pyg.nn.recorder import recording
 from dcgcn_pyg.runs.folder import Run
 
@@ -185,7 +185,7 @@ def _answers(run: Run, model: VQAModel, image: ImageInput, trees: Sequence[Tree]
     batcher, rows = run.batcher(table, model), np.arange(len(trees))
     regions = pack_images([image.record] * len(batcher.image_ids(rows)), run.origin.features.width)
     logits = model(batcher.assemble(rows, regions).to(model.feature_mean.device))
-    return ranked(logits, model.scores(logits), run.vocabulary, top)
+    return ranked(logits, answer_scores(model, logits), run.vocabulary, top)
 
 
 def _cut(run: Run, tree: Tree) -> Tree:

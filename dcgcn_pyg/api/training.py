@@ -57,7 +57,7 @@ def train(
         out: A new or empty folder.
         config: A file of settings. Keywords override it.
         seeds: Train a run for each, in `out/seed-0`, `out/seed-1` and so on.
-        resume: Go on from the run's checkpoint, if it has one.
+        resume: Continue from the run's checkpoint, if it has one.
         callbacks: Each gets an epoch's line of `metrics.jsonl` as a dict, once the epoch is saved. One that
             raises `StopIteration` ends the run.
         verbose: Show messages and progress bars on stderr.
@@ -74,7 +74,8 @@ def train(
     world.on_main(lambda: _require_room(folder, list(runs), resume))
 
     accuracies = []
-    with Reporter(verbose and world.is_main, warnings=world.is_main) as reporter, torch.enable_grad():
+    reporter = Reporter(verbose and world.is_main, warnings=world.is_main)
+    with reporter, torch.inference_mode(False), torch.enable_grad():
         for run, chosen in runs.items():
             try:
                 best = _train(opened, run, chosen, resume, callbacks, world, reporter).best()
@@ -113,9 +114,7 @@ def _require_room(out: Path, runs: Sequence[Path], resume: bool) -> None:
         if not (run / RECORD).exists() and (run.is_file() or not is_unused(run)):
             raise InputError(run, "is neither a run nor an empty folder", "Give --out a new folder.")
         if has_progress(run) and not resume:
-            raise InputError(
-                run, "already holds a run", "Add --resume to go on with it, or give a new --out."
-            )
+            raise InputError(run, "already holds a run", "Add --resume to continue it, or give a new --out.")
 
 
 def _train(
@@ -142,10 +141,8 @@ def _train(
         if source:
             source.require_its_features(data.images)
             data = replace(data, vocabulary=with_words_of(source, data.vocabulary))
-        run, chosen = (
-            Run(out, data.origin, config, data.vocabulary),
-            resolved(overrides, config.model["name"]),
-        )
+        run = Run(out, data.origin, config, data.vocabulary)
+        chosen = resolved(overrides, config.model["name"])
         model = new_model(run, data) if earlier else first_model(run, data, chosen, reporter)
         if source:
             take_weights(model, run, data, source, reporter)

@@ -1,6 +1,7 @@
 """What the commands share: their parser, their results on stdout, and their exit."""
 
 import argparse
+import gc
 import json
 import os
 import signal
@@ -71,14 +72,19 @@ def start_torch(plugins: Iterable[str] = ()) -> None:
     """
     for variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(variable, "16")
-    import_module("dcgcn_pyg.nn")  # It imports PyG the quick way.
+    if "torch" not in sys.modules:
+        # Imports leave no garbage, and looking for it there takes over a quarter of their time.
+        gc.disable()
+        import_module("dcgcn_pyg.nn")  # It imports PyG the quick way.
+        gc.freeze()
+        gc.enable()
     for plugin in plugins:
         load_plugin(plugin)
 
 
 @contextmanager
 def clean_exit() -> Iterator[None]:
-    """Turn what the user can put right into one message and a non-zero exit.
+    """Turn what the user can fix into one message and a non-zero exit.
 
     A fault in their own code keeps its traceback.
     """

@@ -78,7 +78,7 @@ def build_parser() -> argparse.ArgumentParser:
         )
     for sub in (add_images, add_split, add_all):
         sub.add_argument("--replace", action="store_true", help="overwrite what the cache holds differently")
-        sub.add_argument("--skip-bad", action="store_true", help="list bad rows and go on without them")
+        sub.add_argument("--skip-bad", action="store_true", help="list bad rows and continue without them")
 
     command(info, "--cache cache --json").add_argument("--json", action="store_true", help="print JSON")
     command(verify, "--cache cache")

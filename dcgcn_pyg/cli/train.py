@@ -54,7 +54,7 @@ def build_parser() -> argparse.ArgumentParser:
         "--set", action="append", default=[], metavar="KEY=VALUE", help="one setting; repeatable"
     )
     parser.add_argument(
-        "--resume", action="store_true", help="go on from the run's checkpoint, if it has one"
+        "--resume", action="store_true", help="continue from the run's checkpoint, if it has one"
     )
     parser.add_argument("--tensorboard", action="store_true", help="also log each epoch for TensorBoard")
     return parser
@@ -92,7 +92,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             train(args.cache, args.out, config=overrides, seeds=seeds, resume=args.resume, verbose=True)
         except Stopped as stopped:
             if current_world().is_main:
-                say(f"{stopped}: --resume goes on from here")
+                say(f"{stopped}: --resume continues from here")
             sys.exit(128 + stopped.signal_number)
 
 

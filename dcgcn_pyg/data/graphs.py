@@ -17,8 +17,8 @@ _BUILT_IN: dict[str, Callable[[VQABatch], Tensor | None]] = {
     "complete": lambda batch: batch.images.complete_edges(),
     "none": lambda batch: None,
 }
+DEFAULT_GRAPH = "pruned"
 GRAPHS = Registry("graph", *_BUILT_IN)
-_INTEGERS = (torch.int64, torch.int32, torch.int16, torch.uint8)
 
 
 def register_graph(name: str) -> Callable[[Part], Part]:
@@ -39,69 +39,52 @@ def with_image_graph(batch: VQABatch, name: str) -> VQABatch:
     if name in _BUILT_IN:
         return replace(batch, region_edges=_BUILT_IN[name](batch))
     build, place, device = GRAPHS[name], f"graph {name!r}", batch.boxes.device
-    images = zip(
-        batch.boxes.cpu().split(batch.region_counts.tolist()), batch.image_sizes.tolist(), strict=True
-    )
-    graphs = [_checked(build(boxes.clone(), tuple(size)), len(boxes), place) for boxes, size in images]
-    edges = torch.cat(
-        [graph[0] + int(start) for graph, start in zip(graphs, batch.images.starts, strict=True)], 1
-    )
+    each_image = batch.boxes.cpu().split(batch.region_counts.tolist())
+    graphs = [
+        _checked(build(boxes.clone(), tuple(size)), len(boxes), place)
+        for boxes, size in zip(each_image, batch.image_sizes.tolist(), strict=True)
+    ]
+    starts = batch.images.starts.tolist()
+    edges = torch.cat([graph["edge_index"] + start for graph, start in zip(graphs, starts, strict=True)], 1)
     order = edges[1].argsort(stable=True)
 
-    # An image without edges need not say what its edges would carry.
-    telling = [graph for graph in graphs if graph[0].numel()] or graphs[:1]
-    joined = []
-    for column, key in enumerate(("edge_attr", "edge_type"), 1):
-        values = [graph[column] for graph in telling]
+    def joined(key: str) -> Tensor | None:
+        # An image without edges need not say what its edges would carry.
+        values = [graph[key] for graph in graphs if graph["edge_index"].numel()] or [graphs[0][key]]
         if len({None if value is None else value.shape[1:] for value in values}) > 1:
-            raise InputError(place, f"{key} differs in width between images", "Give it for all or for none.")
-        joined.append(None if values[0] is None else torch.cat(values)[order].to(device))
+            raise InputError(place, f"{key} differs in width between images", "Give all images the same.")
+        return None if values[0] is None else torch.cat(values)[order].to(device)
+
+    attr, types = joined("edge_attr"), joined("edge_type")
     return replace(
-        batch, region_edges=edges[:, order].to(device), region_edge_attr=joined[0], region_edge_type=joined[1]
+        batch, region_edges=edges[:, order].to(device), region_edge_attr=attr, region_edge_type=types
     )
 
 
-def _checked(graph: Any, regions: int, place: str) -> tuple[Any, Any, Any]:
+def _checked(graph: Any, regions: int, place: str) -> dict[str, Any]:
     """Its int64 `edge_index`, float32 `edge_attr` `[E, k]` and int64 `edge_type`."""
-    edges: Any
-    edges, attr, types = (getattr(graph, key, None) for key in ("edge_index", "edge_attr", "edge_type"))
-    if not _is_tensor(edges, (2,), 2, _INTEGERS):
-        problem = (
-            f"edge_index is {_described(edges)}" if edges is not None else "its result has no edge_index"
-        )
-        raise InputError(place, problem, "Return Data(edge_index=...), with integers of shape [2, E].")
+
+    def field(key: str, dims: tuple[int, ...], length: int, dtype: torch.dtype, remedy: str) -> Any:
+        if (value := getattr(graph, key, None)) is None:
+            return None
+        if not isinstance(value, Tensor):
+            raise InputError(place, f"{key} is a {type(value).__name__}, not a tensor", remedy)
+        is_rounded = dtype == torch.int64 and (value.is_floating_point() or value.dtype == torch.bool)
+        if value.dim() not in dims or len(value) != length or is_rounded:
+            raise InputError(place, f"{key} is {value.dtype} {list(value.shape)}", remedy)
+        return value.detach().to(dtype)
+
+    remedy = "Return Data(edge_index=...), with integers of shape [2, E]."
+    if (edges := field("edge_index", (2,), 2, torch.int64, remedy)) is None:
+        raise InputError(place, "its result has no edge_index", remedy)
     lowest, highest = map(int, edges.aminmax()) if edges.numel() else (0, 0)
     if lowest < 0 or highest >= regions:
         problem = f"edge_index holds {lowest if lowest < 0 else highest}, out of range for {regions} boxes"
         raise InputError(place, problem, "Number an image's boxes from 0.")
     count = edges.size(1)
-    if types is not None and not _is_tensor(types, (1,), count, _INTEGERS):
-        raise InputError(
-            place, f"edge_type is {_described(types)}", f"Give an integer for each of {count} edges."
-        )
-    if attr is not None:
-        if not _is_tensor(attr, (1, 2), count):
-            raise InputError(
-                place, f"edge_attr is {_described(attr)}", f"Give a row for each of {count} edges."
-            )
-        attr = (attr[:, None] if attr.dim() == 1 else attr).detach().float()
-        if not attr.isfinite().all():
-            raise InputError(
-                place, "edge_attr holds NaN or infinity", "Allow for boxes of no width or height."
-            )
-    return edges.long(), attr, None if types is None else types.long()
-
-
-def _is_tensor(
-    value: object, dims: tuple[int, ...], length: int, dtypes: tuple[torch.dtype, ...] = ()
-) -> bool:
-    return (
-        isinstance(value, Tensor)
-        and value.dim() in dims
-        and len(value) == length
-        and (not dtypes or value.dtype in dtypes)
-    )
-
-
-def _described(value: object) -> str:
-    return f"{value.dtype} {list(value.shape)}" if isinstance(value, Tensor) else f"a {type(value).__name__}"
+    types = field("edge_type", (1,), count, torch.int64, f"Give an integer for each of the {count} edges.")
+    attr = field("edge_attr", (1, 2), count, torch.float32, f"Give a row for each of the {count} edges.")
+    if attr is not None and not attr.isfinite().all():
+        raise InputError(place, "edge_attr holds NaN or infinity", "Allow for boxes of no width or height.")
+    attr = attr[:, None] if attr is not None and attr.dim() == 1 else attr
+    return {"edge_index": edges, "edge_attr": attr, "edge_type": types}

@@ -55,7 +55,7 @@ def panels(shown: Example) -> Iterator[Panel]:
         return lambda figure: draw(figure.subplots(), *arguments)
 
     names, scores = zip(*shown.answers, strict=True)
-    yield Panel("answers", "", plot(plots.bars, names, scores, 1, "%.2f"), 0.6 + 0.3 * len(names))
+    yield Panel("answers", "", plot(plots.bars, names, scores), 0.6 + 0.3 * len(names))
     summaries: dict[str, dict[str, np.ndarray]] = {}
     for attention in shown.attention:
         part, level, rows, columns, weights, edges = attention

@@ -215,9 +215,9 @@ def shaded_words(axes: Axes, words: Sequence[str], weights: np.ndarray) -> None:
     axes.set_axis_off()
 
 
-def bars(axes: Axes, names: Sequence[str], values: Sequence[float], largest: float, spelling: str) -> None:
+def bars(axes: Axes, names: Sequence[str], values: Sequence[float]) -> None:
     drawn = axes.barh(range(len(names)), values, color=ACCENT, height=0.65)
-    axes.bar_label(drawn, fmt=spelling, padding=3)
+    axes.bar_label(drawn, fmt="%.2f", padding=3)
     axes.set_yticks(range(len(names)), list(map(label, names)))
-    axes.set(xlim=(0, 1.12 * largest), ylim=(len(names) - 0.4, -0.6), xticks=[])
+    axes.set(xlim=(0, 1.12), ylim=(len(names) - 0.4, -0.6), xticks=[])
     axes.spines["bottom"].set_visible(False)

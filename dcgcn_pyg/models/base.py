@@ -12,7 +12,7 @@ from torch_geometric.data import HeteroData
 
 from dcgcn_preprocess.errors import InputError
 from dcgcn_pyg.data.batch import VQABatch
-from dcgcn_pyg.data.graphs import require_graph, with_image_graph
+from dcgcn_pyg.data.graphs import DEFAULT_GRAPH, require_graph, with_image_graph
 from dcgcn_pyg.models import MODELS, model_class
 from dcgcn_pyg.models.settings import settings_of
 from dcgcn_pyg.plugins import Part
@@ -33,7 +33,7 @@ class VQAModel(nn.Module):
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     shares_images = False
     has_softmax = False
-    image_graph = "pruned"
+    _image_graph = DEFAULT_GRAPH
     feature_mean: Tensor
     feature_scale: Tensor
 
@@ -43,12 +43,12 @@ class VQAModel(nn.Module):
         self.register_buffer("feature_scale", torch.ones(feature_width))
 
     def __call__(self, batch: VQABatch | HeteroData, *arguments: Any, **options: Any) -> Any:
-        return super().__call__(self.prepare(batch), *arguments, **options)
+        return super().__call__(self.prepare_batch(batch), *arguments, **options)
 
-    def prepare(self, batch: VQABatch | HeteroData) -> VQABatch:
+    def prepare_batch(self, batch: VQABatch | HeteroData) -> VQABatch:
         """What `forward` gets: a `VQABatch`, with features standardised and in the model's float type."""
         if not isinstance(batch, VQABatch):
-            batch = with_image_graph(VQABatch.from_pyg(batch), self.image_graph)
+            batch = with_image_graph(VQABatch.from_pyg(batch), self._image_graph)
         if batch.is_standardized:
             return batch
         features = batch.features.to(self.feature_mean.dtype, copy=True)
@@ -61,12 +61,13 @@ class VQAModel(nn.Module):
             return cross_entropy(logits.float(), target, reduction="none")
         return binary_cross_entropy_with_logits(logits.float(), target, reduction="none").sum(dim=1)
 
-    def scores(self, logits: Tensor) -> Tensor:
-        """From 0 to 1, `[questions, answers]`."""
-        return logits.softmax(dim=1) if self.has_softmax else logits.sigmoid()
-
     def compile_parts(self) -> None:
         """Apply `torch.compile` where it helps. `system.compile` calls this."""
+
+
+def answer_scores(model: VQAModel, logits: Tensor) -> Tensor:
+    """From 0 to 1, `[questions, answers]`."""
+    return logits.softmax(dim=1) if model.has_softmax else logits.sigmoid()
 
 
 def register_model(name: str) -> Callable[[Part], Part]:
@@ -88,16 +89,19 @@ def build_model(
 ) -> VQAModel:
     """From the `model` section of a run's settings. What that lacks takes the constructor's default."""
     given = dict(settings)
-    name, image_graph = given.pop("name"), given.get("image_graph", VQAModel.image_graph)
+    name, image_graph = given.pop("name"), given.get("image_graph", DEFAULT_GRAPH)
     kind, place = model_class(name), f"model {name!r}"
     known = settings_of(kind)
     for key in given.keys() - known.keys() - {"image_graph"}:
         problem = f"has no setting {key}, which the run was trained with"
         raise InputError(place, problem, "Use the version of its code that trained the run.")
     require_graph(image_graph)
-    keywords = {key: known[key].convert(key, value, place) for key, value in given.items() if key in known}
+    values = {key: known[key].convert(key, value, place) for key, value in given.items() if key in known}
+    # Defaults are not passed, so that a subclass may fix some of its parent's keywords.
+    keywords = {key: value for key, value in values.items() if value != known[key].default}
     model = kind(num_words, num_answers, feature_width, **keywords)
-    model.image_graph = given.get("image_graph", model.image_graph)
+    if image_graph != DEFAULT_GRAPH:
+        model._image_graph = image_graph
     model.register_forward_hook(partial(_check_logits, place, num_answers))
     return model
 

@@ -68,7 +68,7 @@ class DCGCN(VQAModel):
         super().__init__(feature_width)
         if alignment == "transformer" and hidden % heads:
             raise InputError("model.heads", f"{heads} must divide model.hidden ({hidden})", "Change either.")
-        self.image_graph = image_graph
+        self._image_graph = image_graph
         channel = partial(GraphChannel, conv=conv, channels=hidden, backend=backend, gated=gated_graphs)
 
         self.embedding = nn.Embedding(num_words, word_width, padding_idx=0)  # Unknown words get zeros.
@@ -94,7 +94,7 @@ class DCGCN(VQAModel):
 
     def forward(self, batch: VQABatch | HeteroData) -> Tensor:
         """Logits `[questions, answers]`, for our batch, PyG's, or one encoded sample."""
-        settings, batch = self.settings, self.prepare(batch)
+        settings, batch = self.settings, self.prepare_batch(batch)
         words = batch.words.recur(self.lstm, self.embedding(batch.tokens))
         word_edges = batch.word_edges if settings.question_graph == "pruned" else batch.words.complete_edges()
         words = self.question_gcn(words, word_edges)
@@ -130,7 +130,7 @@ class DCGCN(VQAModel):
             problem = (
                 f"edge_attr is {width} wide, but the model's edge_attr_width is {settings.edge_attr_width}"
             )
-            raise InputError(f"graph {self.image_graph!r}", problem, "Give all images edges of that width.")
+            raise InputError(f"graph {self._image_graph!r}", problem, "Give all images edges of that width.")
         if settings.edge_attr_width:
             described.append(regions.new_zeros(0, settings.edge_attr_width) if attr is None else attr)
         if not described:

@@ -140,14 +140,10 @@ class ImplicitRelations(GraphAttention):
         low, high = batch.regions.pad(batch.boxes.to(batch.features.dtype))[0].split(2, dim=2)
         centres, sides = (low + high) / 2, (high - low).clamp(min=1)
         apart = (centres[:, :, None] - centres[:, None]).abs().clamp(min=1e-3 * sides[:, :, None])
-        offsets = (
-            torch.cat([apart, sides[:, None].expand_as(apart)], dim=3) / sides.repeat(1, 1, 2)[:, :, None]
-        ).log()
-        steps = torch.arange(FREQUENCIES, dtype=offsets.dtype, device=offsets.device)
-        angles = (100 * offsets[..., None] / 1000 ** (steps / FREQUENCIES)).flatten(3)
-        scale = (
-            self.geometry(torch.cat([angles.sin(), angles.cos()], dim=3)).to(offsets.dtype).clamp(min=1e-6)
-        )
+        ratios = torch.cat([apart, sides[:, None].expand_as(apart)], 3) / sides.repeat(1, 1, 2)[:, :, None]
+        steps = torch.arange(FREQUENCIES, dtype=ratios.dtype, device=ratios.device)
+        angles = (100 * ratios.log()[..., None] / 1000 ** (steps / FREQUENCIES)).flatten(3)
+        scale = self.geometry(torch.cat([angles.sin(), angles.cos()], 3)).to(ratios.dtype).clamp(min=1e-6)
         summed, _ = self.attend(nodes, scale.log().permute(0, 3, 1, 2), batch)
         return batch.regions.pack(summed.transpose(1, 2).flatten(2))
 

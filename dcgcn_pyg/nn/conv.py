@@ -58,7 +58,7 @@ class DCGCNConv(MessagePassing):
         edge_dim: The width of edge features, or -1 to take it from the first input.
         bias: Whether `lin_target` and `lin_value` have a bias.
         backend: `"scatter"` is plain message passing. `"fused"` is one kernel that holds no tensor of edges
-            by channels, and raises where it cannot serve. `"auto"` takes it where it is proven faster.
+            by channels, and raises where it does not apply. `"auto"` takes it where it is proven faster.
         **kwargs: For :class:`torch_geometric.nn.conv.MessagePassing`.
 
     Shapes:

@@ -1,4 +1,4 @@
-"""`DCGCNConv`'s fused back end: when it can serve, and how the layer calls it."""
+"""`DCGCNConv`'s fused back end: when it applies, and how the layer calls it."""
 
 from importlib.util import find_spec
 

@@ -100,7 +100,7 @@ class Run:
         return Batcher(
             table,
             self.vocabulary,
-            image_graph=model.image_graph,
+            image_graph=model._image_graph,
             iou_threshold=self.config.data.iou_threshold,
             targets=training,
             share_images=model.shares_images and not training,

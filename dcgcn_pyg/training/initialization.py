@@ -14,7 +14,10 @@ from dcgcn_preprocess.progress import Reporter
 from dcgcn_preprocess.readers.glove import read_glove
 from dcgcn_pyg.data.batch import VQABatch
 from dcgcn_pyg.data.batching import Batcher, soft_targets
+from dcgcn_pyg.data.graphs import DEFAULT_GRAPH
+from dcgcn_pyg.models import MODELS
 from dcgcn_pyg.models.base import VQAModel, build_model
+from dcgcn_pyg.models.settings import settings_of
 from dcgcn_pyg.runs.folder import Run
 from dcgcn_pyg.training.objective import LearnedMixin
 from dcgcn_pyg.training.splits import TrainingData
@@ -34,7 +37,7 @@ def new_model(run: Run, data: TrainingData, more_words: int = 0, more_answers: i
     model: Any = build_model(run.config.model, *sizes, run.origin.features.width)
     if any(map(nn.parameter.is_lazy, model.parameters())):  # Lazy layers learn their sizes from a batch.
         with torch.no_grad():
-            model.eval()(_sample_batch(run, data, model.image_graph))
+            model.eval()(_sample_batch(run, data, model._image_graph))
     if run.config.optim.learned_mixin:
         if not _has_classifier(model, sizes[1]):
             raise _lacking(run, "optim.learned_mixin", _ADD_CLASSIFIER)
@@ -43,42 +46,26 @@ def new_model(run: Run, data: TrainingData, more_words: int = 0, more_answers: i
 
 
 def first_model(run: Run, data: TrainingData, chosen: Collection[str], reporter: Reporter) -> VQAModel:
-    """The data settle the run's `model.edge_attr_width`, and pretrained vectors its `model.word_width`.
-
-    What the model does not support is an error if it is among the `chosen` settings. A preset goes without.
-    """
+    """The data settle the run's `model.edge_attr_width`, and pretrained vectors its `model.word_width`."""
     config, vectors, encoder = run.config, {}, None
     if "edge_attr_width" in config.model:
-        attr = _sample_batch(
-            run, data, config.model.get("image_graph", VQAModel.image_graph)
-        ).region_edge_attr
+        attr = _sample_batch(run, data, config.model.get("image_graph", DEFAULT_GRAPH)).region_edge_attr
         config.model["edge_attr_width"] = 0 if attr is None else attr.size(1)
     model = new_model(run, data)
 
-    embedding = getattr(model, "embedding", None)
-    has_embedding = isinstance(embedding, nn.Embedding) and "word_width" in config.model
-    for key, off, is_supported, remedy in (
-        ("data.glove", None, has_embedding, _ADD_EMBEDDING),
-        ("data.text_encoder", None, has_embedding, _ADD_EMBEDDING),
-        ("optim.prior_bias", False, _has_classifier(model, len(run.vocabulary.answers)), _ADD_CLASSIFIER),
-    ):
-        section, name = key.split(".")
-        if getattr(getattr(config, section), name) and not is_supported:
-            if key in chosen:
-                raise _lacking(run, key, remedy)
-            setattr(getattr(config, section), name, off)
-            reporter.note(f"leaving out the preset's {key}, which this model does not support")
-
+    _drop_unsupported(model, run, chosen, reporter)
     if config.data.glove:
         vectors = _glove_vectors(Path(config.data.glove), data, reporter)
     if config.data.text_encoder:
         encoder, words = TextEncoder(config.data.text_encoder), data.vocabulary.words[1:]
         vectors = dict(zip(words, encoder.vectors(words).numpy(), strict=True))
     if vectors:
-        config.model["word_width"] = len(next(iter(vectors.values())))
-        model = new_model(run, data)
-        if model.embedding.embedding_dim != config.model["word_width"]:
-            raise _lacking(run, "pretrained words", _ADD_EMBEDDING)
+        width = len(next(iter(vectors.values())))
+        if "word_width" in config.model:
+            config.model["word_width"] = width
+            model = new_model(run, data)
+        if model.embedding.embedding_dim != width:
+            raise _lacking(run, f"word vectors of width {width}", _ADD_EMBEDDING)
         _set_word_vectors(model, data, vectors)
     for name, buffer in model.named_buffers():
         if encoder and name == "meanings.answer_vectors":
@@ -88,6 +75,26 @@ def first_model(run: Run, data: TrainingData, chosen: Collection[str], reporter:
     if config.data.standardize:
         _set_feature_statistics(model, data)
     return model
+
+
+def _drop_unsupported(model: VQAModel, run: Run, chosen: Collection[str], reporter: Reporter) -> None:
+    """What the model does not support is an error if the user chose it. A preset goes without."""
+    config, has_embedding = run.config, isinstance(getattr(model, "embedding", None), nn.Embedding)
+    can_resize = "word_width" in config.model or "data.text_encoder" in chosen
+    for key, off, is_supported, remedy in (
+        ("data.glove", None, has_embedding, _ADD_EMBEDDING),
+        ("data.text_encoder", None, has_embedding and can_resize, _ADD_EMBEDDING),
+        ("optim.prior_bias", False, _has_classifier(model, len(run.vocabulary.answers)), _ADD_CLASSIFIER),
+    ):
+        section, name = key.split(".")
+        if getattr(getattr(config, section), name) and not is_supported:
+            if key in chosen:
+                raise _lacking(run, key, remedy)
+            setattr(getattr(config, section), name, off)
+            reporter.note(f"leaving out the preset's {key}, which this model does not support")
+    is_ours = config.model["name"] in MODELS.built_in
+    if is_ours and "model.image_graph" in chosen and "image_graph" not in settings_of(type(model)):
+        reporter.warn(f"{config.model['name']} reads no image graph, so model.image_graph changes nothing")
 
 
 def _has_classifier(model: nn.Module, answers: int) -> bool:

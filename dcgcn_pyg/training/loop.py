@@ -202,7 +202,7 @@ class Trainer:
 
 
 def _call_back(callbacks: Sequence[Callback], metrics: EpochMetrics) -> bool:
-    """Whether one of them asked to stop. The others still hear of the epoch."""
+    """Whether one of them asked to stop. The others are still called."""
     stops = False
     for callback in callbacks:
         try:

@@ -100,13 +100,13 @@ def new_config(overrides: Sequence[Override]) -> Config:
 
 
 def resumed_config(config: Config, overrides: Sequence[Override], run: Path) -> Config:
-    """A run goes on with its own settings. Only its length and the system's settings may change."""
+    """A run continues with its own settings. Only its length and the system's settings may change."""
     before = resolved(_overrides(flat_settings(config), run / "config.json"))
     before, chosen = _defaults(config.model["name"]) | before, resolved(overrides, config.model["name"])
     chosen.pop("model.edge_attr_width", None)  # The data took its place, as pretrained vectors do the next's.
     if config.data.glove or config.data.text_encoder:
         chosen.pop("model.word_width", None)
-    started = {"model.image_graph": model_class(config.model["name"]).image_graph} | before
+    started = {"model.image_graph": "pruned"} | before
     for key, value in chosen.items():
         if value != started.get(key) and key != "optim.epochs" and not key.startswith("system."):
             raise InputError(

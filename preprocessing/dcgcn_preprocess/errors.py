@@ -2,7 +2,7 @@
 
 
 class InputError(ValueError):
-    """Something that the user can put right: where it is, what is wrong, and what to do."""
+    """Something that the user can fix: where it is, what is wrong, and what to do."""
 
     def __init__(self, place: object, problem: str, remedy: str = "") -> None:
         super().__init__(str(place), problem, remedy)

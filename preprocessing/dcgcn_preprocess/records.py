@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.image_graph import check_boxes
@@ -20,8 +21,7 @@ class Regions:
     place: str  # for messages, such as "train.tsv, line 12"
 
 
-@dataclass(frozen=True, slots=True)
-class Question:
+class Question(Struct, frozen=True, gc=False):
     """One question, with its answers exactly as the file spells them."""
 
     question_id: int | str

@@ -46,13 +46,15 @@ def test_python_does_what_the_commands_do(tiny_cache, tmp_path, seeds, capsys):
     assert report == scored(seeds / "seed-2", "--cache", tiny_cache, "--split", "val")
 
 
-def test_a_callback_ends_the_run_and_it_resumes_exactly(tiny_cache, tmp_path):
+def test_a_callback_ends_the_run_and_it_resumes_exactly(tiny_cache, tmp_path, caplog):
     def stop(epoch):
         raise StopIteration
 
     heard, whole = [], train(tiny_cache, tmp_path / "whole", **SETTINGS)
     cut = train(tiny_cache, tmp_path / "cut", callbacks=iter([stop, heard.append]), **SETTINGS)
     assert evaluate(cut, tiny_cache)["accuracy"] == heard[0]["val_accuracy"]
+    evaluate([whole, cut], tiny_cache)
+    assert caplog.messages == [f"warning: {cut} has finished only 1 of its 2 epochs"]
     train(tiny_cache, cut, resume=True, callbacks=[heard.append])
     assert [epoch["train_loss"] for epoch in heard] == logged(cut) == logged(whole)
 

@@ -57,6 +57,14 @@ def test_every_form_of_arrays_gives_the_same_answers(predictor, tmp_path):
     ] * 4
 
 
+def test_a_file_of_questions_finds_each_image_s_own_feature_file(predictor, tmp_path):
+    for name, scale in (("a", 1), ("b", -1), ("unasked", np.nan)):
+        np.savez(tmp_path / f"{name}.npz", features=scale * FEATURES, boxes=BOXES, width=30, height=20)
+    (tmp_path / "q.tsv").write_text(f"Image ID\tQuestion\nb.jpg\t{QUESTION}\na\t{QUESTION}\n")
+    for row, scale in zip(predictor.ask_file(tmp_path / "q.tsv"), (-1, 1), strict=True):
+        assert row["answers"] == [one._asdict() for one in predictor.ask((scale * FEATURES, BOXES), QUESTION)]
+
+
 def test_unknown_words_are_named_once(predictor):
     assert predictor.unknown_words("What color is the zebra's zebra's man's fez?") == ["zebra's", "fez"]
 

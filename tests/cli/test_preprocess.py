@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from dcgcn_preprocess.cache import reader
-from dcgcn_pyg.cli import terminal
+from dcgcn_pyg.cli import command
 from tests.preprocessing.commands import (
     assert_holds,
     attempt,
@@ -102,7 +102,7 @@ def test_info_fits_eighty_columns_at_full_size(cache, monkeypatch):
     info["splits"]["vg"] = info["split_details"]["vg"]["answered"] = 1_445_322
     info["split_details"]["vg"]["bytes"] = 456 * 10**6
     monkeypatch.setattr(reader, "summarize", lambda cache: info)
-    monkeypatch.setattr(terminal.results, "width", 200)
+    monkeypatch.setattr(command.stdout, "width", 200)
     tables = attempt(cache, "info").output
     assert "204,721" in tables
     assert "1,445,322" in tables

@@ -10,11 +10,13 @@ import pytest
 import torch
 
 import dcgcn_pyg
+from dcgcn_pyg import DCGCNConv
 from dcgcn_pyg.nn.kernels import ops
 from tests.nn.reference import random_edges
 
 # Large enough to run on two threads.
 LAYER = """
+import gc; gc.disable()  # Imports are quicker without it.
 import torch
 from dcgcn_pyg import DCGCNConv
 
@@ -70,22 +72,28 @@ def test_operands_that_do_not_fit_are_refused_before_any_read():
         ops.attend(target, source, value[:2], *rest)
 
 
-def test_a_forked_worker_runs_the_kernel_after_its_parent_used_threads():
+@pytest.fixture(scope="module")
+def second_process():
+    """Two lines of output: from one thread, and then from a worker forked after two threads have run."""
+    DCGCNConv(8, backend="fused")(torch.randn(2, 8), torch.tensor([[0], [1]]))
     program = """
+from dcgcn_pyg.nn.kernels.cpu_loops import forward
+torch.set_num_threads(1)
+print(agrees(), len(forward.stats.cache_hits), len(forward.stats.cache_misses))
+torch.set_num_threads(2)
 assert agrees()
 loader = torch.utils.data.DataLoader([0], num_workers=1, collate_fn=agrees, multiprocessing_context="fork")
 print(list(loader))
 """
-    assert python(LAYER + program, env={"OMP_NUM_THREADS": "2"}) == "[True]\n"
+    return python(LAYER + program, env={"OMP_NUM_THREADS": "2"}).splitlines()
 
 
-def test_a_second_process_loads_the_compiled_kernel_from_disk():
-    program = """
-from dcgcn_pyg.nn.kernels.cpu_loops import forward
-print(agrees(), len(forward.stats.cache_hits), len(forward.stats.cache_misses))
-"""
-    python(LAYER + "agrees()", env={"OMP_NUM_THREADS": "1"})
-    assert python(LAYER + program, env={"OMP_NUM_THREADS": "1"}) == "True 1 0\n"
+def test_a_second_process_loads_the_compiled_kernel_from_disk(second_process):
+    assert second_process[0] == "True 1 0"
+
+
+def test_a_forked_worker_runs_the_kernel_after_its_parent_used_threads(second_process):
+    assert second_process[1:] == ["[True]"]
 
 
 def test_the_layer_works_where_nothing_can_be_cached(tmp_path):

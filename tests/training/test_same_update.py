@@ -55,11 +55,11 @@ def test_another_seed_gives_other_losses(tiny_cache, tmp_path, plain):
 # One launch serves two checks, since starting three interpreters takes most of the time.
 TWO_TRAININGS = """
 import sys
-from dcgcn_pyg import train
 from dcgcn_pyg.cli.train import main
 
 main(sys.argv[3:])
 import tests.own_parts
+from dcgcn_pyg import train
 
 def stop_after_two(epoch):
     print("callback", epoch["epoch"])

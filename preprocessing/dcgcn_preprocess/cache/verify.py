@@ -25,7 +25,7 @@ def is_intact(store: Store) -> bool:
 
 
 def find_damage(cache: Cache, advance: Callable[[int], None] = lambda size: None) -> Iterator[str]:
-    """A sentence for each damaged store. `advance` hears of the bytes checked."""
+    """A sentence for each damaged store. `advance` is given the bytes checked."""
     parts = [
         (f"feature set {name!r}", "image", store)
         for name, entry in cache.manifest.features.items()

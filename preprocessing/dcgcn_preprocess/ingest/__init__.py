@@ -12,7 +12,7 @@ class Job(Reporter):
         self.replace, self.skip_bad, self.skipped = replace, skip_bad, 0
 
     def reject(self, error: InputError) -> None:
-        """Stop at a bad row, or list it and go on."""
+        """Stop at a bad row, or list it and continue."""
         if not self.skip_bad:
             raise InputError(error.place, error.problem, f"{error.remedy} --skip-bad leaves it out.".strip())
         self.skipped += 1

@@ -37,7 +37,7 @@ class FeatureSetUpdate:
         self.recipe = entry.recipe if entry else None
         self._entry = entry
         self._store_of: dict[bytes, Store] = {}
-        self._keys_in: dict[Store, list[bytes]] = {}  # of the sound stores, oldest first
+        self._keys_in: dict[Store, list[bytes]] = {}  # of the intact stores, oldest first
         self._repairing = False
         stores = entry.stores if entry else []
         if stores and job.replace:

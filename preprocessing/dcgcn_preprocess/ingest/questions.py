@@ -94,7 +94,7 @@ def add_split(writer: CacheWriter, source: SplitSource, job: Job) -> tuple[Split
             count += 1
             answered += row.is_answered
         if not count:
-            raise InputError(source.questions, "gave no usable question", "Mend the rows listed above.")
+            raise InputError(source.questions, "gave no usable question", "Fix the rows listed above.")
         store = draft.finish(writer.stores)
     names = [source_name(path) for path in (source.questions, source.annotations, source.image_data) if path]
     entry = SplitEntry(count, answered, file.format, parser.description, names, fingerprint, store, extra)
@@ -110,25 +110,11 @@ def _read(file: QuestionFile, name: str, job: Job) -> Iterator[_Row]:
         if isinstance(question, InputError):
             job.reject(question)
         else:
-            record = QuestionRecord(
-                question.question_id,
-                question.image_id,
-                question.text,
-                question.answers,
-                question.consensus,
-                question.answer_type,
-                question.question_type,
-                question.choices,
-            )
+            record = msgspec.convert(question, QuestionRecord, from_attributes=True)
             try:
-                yield _Row(
-                    encode_question(record),
-                    question.question_id,
-                    question.image_id,
-                    question.place,
-                    bool(question.answers),
-                    msgspec.json.encode(question.extra_fields) if question.extra_fields else b"",
-                )
+                extra = msgspec.json.encode(record.extra_fields) if record.extra_fields else b""
+                record.extra_fields, ids = None, (question.question_id, question.image_id)
+                yield _Row(encode_question(record), *ids, question.place, bool(question.answers), extra)
             except UnicodeEncodeError:
                 job.reject(InputError(question.place, "holds half of a Unicode surrogate pair", "Retype it."))
         advance(1)

@@ -38,7 +38,7 @@ def _vqa(split_prefix: str, file_prefix: str, task: str) -> Iterator[_Official]:
         )
 
 
-# Where two give one split, the first that is complete serves.
+# Where two give one split, the first that is complete is used.
 _OFFICIAL = (
     *_vqa("", "v2_", "OpenEnded"),
     _Official("vg", "question_answers.json", image_data="image_data.json"),

@@ -96,7 +96,7 @@ def only_file(path: Path) -> Path:
 
 @contextmanager
 def open_binary(path: Path, advance: Advance = ignore_progress) -> Iterator[IO[bytes]]:
-    """The decompressed bytes. `advance` hears of the bytes on disk as they are consumed."""
+    """The decompressed bytes. `advance` is given the bytes on disk as they are consumed."""
     with _explained(path), ExitStack() as stack:
         archive = file_on_disk(path)
         stream: Any

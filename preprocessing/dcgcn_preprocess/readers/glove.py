@@ -71,5 +71,5 @@ def _vector(numbers: str, place: str) -> np.ndarray:
     except ValueError as error:
         raise InputError(place, "is not a word followed by numbers", _REMEDY) from error
     if not np.isfinite(vector).all():
-        raise InputError(place, "holds NaN or infinity", "Mend or remove this line.")
+        raise InputError(place, "holds NaN or infinity", "Fix or remove this line.")
     return vector

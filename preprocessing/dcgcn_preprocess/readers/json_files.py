@@ -32,7 +32,7 @@ def read_json(path: Path, kind: Any) -> Any:
     except JSON_ERRORS as error:
         offset = re.search(r"\(byte ([0-9]+)\)", str(error))
         line = content.count(b"\n", 0, int(offset[1]) if offset else len(content)) + 1
-        remedy = "Mend it there or, if it is cut short, download it again."
+        remedy = "Fix it there or, if it is cut short, download it again."
         raise json_error(error, f"{path}, line {line}", remedy) from error
 
 
@@ -50,7 +50,7 @@ def decode_record(decoder: msgspec.json.Decoder[Any], record: msgspec.Raw | str,
     try:
         return decoder.decode(record)
     except JSON_ERRORS as error:
-        raise json_error(error, place, "Mend or remove this record.") from error
+        raise json_error(error, place, "Fix or remove this record.") from error
 
 
 def object_or_empty(text: msgspec.Raw | str) -> dict[str, msgspec.Raw]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.image_ids import canonical_image_id
@@ -115,15 +116,10 @@ def _annotated(question: Question, annotation: Annotation | None, path: Path) ->
             f"but on image {annotation.image_id} in {path}"
         )
         return InputError(question.place, problem, _MATCH_THE_FILES)
-    return Question(
-        question.question_id,
-        question.image_id,
-        question.text,
-        question.place,
-        annotation.answers,
-        annotation.consensus,
-        annotation.answer_type or question.answer_type,
-        annotation.question_type or question.question_type,
-        question.choices,
-        question.extra_fields,
+    return replace(
+        question,
+        answers=annotation.answers,
+        consensus=annotation.consensus,
+        answer_type=annotation.answer_type or question.answer_type,
+        question_type=annotation.question_type or question.question_type,
     )
