@@ -1,8 +1,10 @@
 """Keeps the garbage collector away from what the tests import, which is large and never garbage."""
 
+import atexit
 import gc
 
 gc.disable()
+atexit.register(gc.unfreeze)  # Or Triton would report its objects as leaked.
 
 
 def pytest_collection_finish():

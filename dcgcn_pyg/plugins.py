@@ -37,12 +37,8 @@ class Registry:
             is_ours = module.startswith("dcgcn_pyg.")
             if name in self.built_in and not is_ours:
                 raise InputError(f"{place}({name!r})", "that name is built in", "Choose another.")
-            # A notebook may run its cell again.
-            if (
-                earlier
-                and _origin(earlier) != _origin(part)
-                and not module == _origin(earlier)[0] == "__main__"
-            ):
+            is_in_notebook = module == _origin(earlier)[0] == "__main__"  # Cells are edited and run again.
+            if earlier and _origin(earlier) != _origin(part) and not is_in_notebook:
                 problem = f"{'.'.join(_origin(earlier))} already has that name"
                 raise InputError(f"{place}({name!r})", problem, "Choose another.")
             if not is_ours:

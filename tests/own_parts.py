@@ -52,7 +52,7 @@ class Awkward(VQAModel):
         *,
         widths: tuple[int, ...] = (8,),
         aggr: Literal["mean", "max"] = "mean",
-        lr=1.0,
+        lr=float("inf"),
         table: Path | None = None,
         anything=None,
         act=torch.tanh,

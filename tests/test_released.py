@@ -66,7 +66,6 @@ def answering(name, folder):
 def own_loop(folder):
     run = FIXTURES / "runs" / "dcgcn-options"
     lists, config = (json.loads((run / f"{name}.json").read_text()) for name in ("vocabulary", "config"))
-    del config["model"]["name"]
     model = dcgcn_pyg.DCGCN(len(lists["words"]), len(lists["answers"]), feature_width=8, **config["model"])
     saved = load_file(run / "model.safetensors")
     model.load_state_dict({name: value for name, value in saved.items() if not name.startswith("mixin.")})

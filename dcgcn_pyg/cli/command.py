@@ -1,6 +1,7 @@
 """What the commands share: their parser, their results on stdout, and their exit."""
 
 import argparse
+import atexit
 import gc
 import json
 import os
@@ -73,11 +74,12 @@ def start_torch(plugins: Iterable[str] = ()) -> None:
     for variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(variable, "16")
     if "torch" not in sys.modules:
-        # Imports leave no garbage, and looking for it there takes over a quarter of their time.
+        # Imports leave no garbage, and looking for it there takes much of their time.
         gc.disable()
         import_module("dcgcn_pyg.nn")  # It imports PyG the quick way.
         gc.freeze()
         gc.enable()
+        atexit.register(gc.unfreeze)  # Or Triton would report its objects as leaked.
     for plugin in plugins:
         load_plugin(plugin)
 

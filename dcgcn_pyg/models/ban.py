@@ -38,6 +38,7 @@ class BAN(VQAModel):
             "dropout": 0.0,
             "answer_dropout": 0.1,
             "layer_norm": True,
+            "lr": 2e-3,
         },
     }
 

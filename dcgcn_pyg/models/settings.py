@@ -1,6 +1,7 @@
 """A model's settings are the keywords of its constructor. Their annotations say what values they take."""
 
 import inspect
+import math
 import os
 from collections.abc import Callable
 from contextlib import suppress
@@ -46,7 +47,8 @@ class Setting(NamedTuple):
 
 def stored(value: Any) -> Any:
     """As `config.json` holds it. NumPy's numbers and paths count as numbers and text."""
-    return msgspec.to_builtins(value, enc_hook=_plain)
+    value = msgspec.to_builtins(value, enc_hook=_plain)
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value  # JSON has no inf.
 
 
 def _plain(value: Any) -> Any:
@@ -101,6 +103,7 @@ def checks_settings(constructor: Constructor) -> Constructor:
     def checked(self: Any, *sizes: int, **given: Any) -> None:
         owner = next(kind for kind in type(self).__mro__ if vars(kind).get("__init__") is checked)
         settings, names = settings_of(owner), inspect.signature(constructor).parameters
+        given.pop("name", None)  # A run's config.json has it beside the settings.
         for key in given.keys() - names.keys():
             raise InputError(owner.__name__, f"{key} is not a setting", f"Choose from {', '.join(settings)}.")
         values = {

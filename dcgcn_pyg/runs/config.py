@@ -52,7 +52,7 @@ class OptimSettings(Struct, forbid_unknown_fields=True, kw_only=True):
     betas: tuple[Probability, Probability] = (0.9, 0.99)
     weight_decay: Annotated[float, Meta(ge=0, lt=1e30)] = 0.0
     schedule: Literal["steps", "linear", "constant"] = "steps"
-    max_gradient_norm: Annotated[float, Meta(ge=0)] = 0.0
+    max_gradient_norm: Annotated[float, Meta(ge=0, lt=1e30)] = 0.0
     prior_bias: bool = False
     learned_mixin: bool = False
     entropy_weight: Annotated[float, Meta(ge=0, lt=1e30)] = 0.36

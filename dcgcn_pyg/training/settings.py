@@ -93,9 +93,8 @@ def new_config(overrides: Sequence[Override]) -> Config:
             f"--preset {preset}", "there is no such preset", f"Choose {' or '.join(RECIPES | own)}."
         )
     for each in ("small", "plus") if preset == "plus" else (preset,):
-        flat |= RECIPES.get(each, {}) | resolved(
-            _overrides(own.get(each, {}), f"preset {each!r} of {name}"), name
-        )
+        changes = _overrides(own.get(each, {}), f"preset {each!r} of {name}")
+        flat |= RECIPES.get(each, {}) | resolved(changes, name)
     return _assembled(flat | chosen)
 
 
@@ -103,7 +102,8 @@ def resumed_config(config: Config, overrides: Sequence[Override], run: Path) -> 
     """A run continues with its own settings. Only its length and the system's settings may change."""
     before = resolved(_overrides(flat_settings(config), run / "config.json"))
     before, chosen = _defaults(config.model["name"]) | before, resolved(overrides, config.model["name"])
-    chosen.pop("model.edge_attr_width", None)  # The data took its place, as pretrained vectors do the next's.
+    # These widths were measured, whatever the command asked for.
+    chosen.pop("model.edge_attr_width", None)
     if config.data.glove or config.data.text_encoder:
         chosen.pop("model.word_width", None)
     started = {"model.image_graph": "pruned"} | before
