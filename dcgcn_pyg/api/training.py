@@ -132,7 +132,7 @@ def _train(
         if config.system.tensorboard and not find_spec("tensorboard"):
             raise InputError("--tensorboard", "needs TensorBoard", "Install it: pip install tensorboard.")
         device = world.device(config.system.device)
-        stack.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
+        stack.enter_context(torch.random.fork_rng([]))
         data = read_training_data(cache, config.data, reporter, earlier.vocabulary if earlier else None)
         if earlier:
             earlier.require_its_features(data.images)
@@ -152,6 +152,8 @@ def _train(
             else Objective(model)
         )
         stepper = Stepper(objective, config, device, world)
+        if device.type == "cuda" and torch.cuda.is_initialized():  # Each step seeds its generator too.
+            stack.enter_context(torch.random.fork_rng([device]))
         _introduce(run, data, stepper, f"{world.size} x " * (world.size > 1) + device.type, reporter)
 
         system, part_size = config.system, min(stepper.part_size, len(data.train))

@@ -14,6 +14,7 @@ from torch_geometric.data import HeteroData
 from dcgcn_preprocess.tree import EDGE_TYPES, edge_type
 from dcgcn_pyg.nn.layout import Layout, row_ranges, to_device
 
+DEFAULT_GRAPH = "pruned"
 OVERLAPS = ("region", "overlaps", "region")
 DEPENDS = ("word", "depends", "word")
 
@@ -45,6 +46,7 @@ class VQABatch:
     word_counts: np.ndarray  # [questions]
     region_counts: np.ndarray  # [images]
     image_of_question: np.ndarray | None = None  # [questions], where they share images
+    image_graph: str = DEFAULT_GRAPH  # which graph `region_edges` holds
     is_standardized: bool = False
 
     @classmethod

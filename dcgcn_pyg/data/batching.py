@@ -7,8 +7,8 @@ import torch
 
 from dcgcn_preprocess.cache.encoding import PackedImages
 from dcgcn_pyg.data.answers import credit
-from dcgcn_pyg.data.batch import VQABatch
-from dcgcn_pyg.data.graphs import DEFAULT_GRAPH, with_image_graph
+from dcgcn_pyg.data.batch import DEFAULT_GRAPH, VQABatch
+from dcgcn_pyg.data.graphs import with_image_graph
 from dcgcn_pyg.data.table import QuestionTable, Ragged
 from dcgcn_pyg.data.vocabulary import Vocabulary
 

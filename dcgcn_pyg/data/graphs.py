@@ -17,7 +17,6 @@ _BUILT_IN: dict[str, Callable[[VQABatch], Tensor | None]] = {
     "complete": lambda batch: batch.images.complete_edges(),
     "none": lambda batch: None,
 }
-DEFAULT_GRAPH = "pruned"
 GRAPHS = Registry("graph", *_BUILT_IN)
 
 
@@ -37,7 +36,7 @@ def require_graph(name: str) -> None:
 
 def with_image_graph(batch: VQABatch, name: str) -> VQABatch:
     if name in _BUILT_IN:
-        return replace(batch, region_edges=_BUILT_IN[name](batch))
+        return replace(batch, image_graph=name, region_edges=_BUILT_IN[name](batch))
     build, place, device = GRAPHS[name], f"graph {name!r}", batch.boxes.device
     each_image = batch.boxes.cpu().split(batch.region_counts.tolist())
     graphs = [
@@ -57,7 +56,11 @@ def with_image_graph(batch: VQABatch, name: str) -> VQABatch:
 
     attr, types = joined("edge_attr"), joined("edge_type")
     return replace(
-        batch, region_edges=edges[:, order].to(device), region_edge_attr=attr, region_edge_type=types
+        batch,
+        image_graph=name,
+        region_edges=edges[:, order].to(device),
+        region_edge_attr=attr,
+        region_edge_type=types,
     )
 
 

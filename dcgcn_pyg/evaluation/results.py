@@ -17,6 +17,7 @@ from dcgcn_preprocess.readers.json_files import Records, decode_record, read_jso
 from dcgcn_preprocess.readers.questions import read_questions
 from dcgcn_preprocess.readers.questions.annotations import read_annotations
 from dcgcn_preprocess.readers.questions.fields import answer_text, identifier
+from dcgcn_preprocess.readers.text import read_text_head
 from dcgcn_pyg.data.answers import Reference
 from dcgcn_pyg.evaluation.accuracy import Results
 
@@ -90,16 +91,16 @@ def read_annotated(path: Path, with_fields: bool = False) -> list[Any]:
     """Each question once, from VQA's annotations, or from any file of questions that holds their answers."""
     try:
         rows: list[Any] = list(read_annotations(path))
-        if (
-            with_fields
-        ):  # A list of questions with `answers` passes for annotations, which keep no other field.
-            with suppress(InputError):
-                rows = list(read_questions(path, annotations=path).questions)
+        # A list of questions with `answers` passes for annotations, which keep no other field.
+        with suppress(InputError):
+            asked = list(read_questions(path, annotations=path).questions) if with_fields else rows
+            rows = rows if any(isinstance(row, InputError) for row in asked) else asked
     except InputError as not_annotations:
         try:
             rows = list(read_questions(path).questions)
-        except InputError:
-            raise not_annotations from None
+        except InputError as not_questions:
+            is_json = read_text_head(only_file(path)).startswith(("[", "{"))
+            raise (not_annotations if is_json else not_questions) from None
         if not any(getattr(row, "answers", ()) for row in rows):
             raise
     by_id: dict[str, Any] = {}

@@ -1,5 +1,6 @@
 """What `dcgcn-eval` reports, for runs and for results files alike."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -60,7 +61,8 @@ def field_values(questions: Iterable[Any], names: Sequence[str], place: object) 
         by_folded = {folded(key): value for key, value in fields.items()}
         present |= dict.fromkeys(fields)
         for name, column in values.items():
-            column.append(fields.get(name, by_folded.get(folded(name))))
+            value = fields.get(name, by_folded.get(folded(name)))
+            column.append(value and unicodedata.normalize("NFC", value))
     for name, column in values.items():
         if not any(column):
             remedy = (

@@ -11,8 +11,8 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 from torch_geometric.data import HeteroData
 
 from dcgcn_preprocess.errors import InputError
-from dcgcn_pyg.data.batch import VQABatch
-from dcgcn_pyg.data.graphs import DEFAULT_GRAPH, require_graph, with_image_graph
+from dcgcn_pyg.data.batch import DEFAULT_GRAPH, VQABatch
+from dcgcn_pyg.data.graphs import require_graph, with_image_graph
 from dcgcn_pyg.models import MODELS, model_class
 from dcgcn_pyg.models.settings import settings_of
 from dcgcn_pyg.plugins import Part
@@ -46,9 +46,11 @@ class VQAModel(nn.Module):
         return super().__call__(self.prepare_batch(batch), *arguments, **options)
 
     def prepare_batch(self, batch: VQABatch | HeteroData) -> VQABatch:
-        """What `forward` gets: a `VQABatch`, with features standardised and in the model's float type."""
+        """What `forward` gets: a `VQABatch` with the model's image graph, and standardised features."""
         if not isinstance(batch, VQABatch):
-            batch = with_image_graph(VQABatch.from_pyg(batch), self._image_graph)
+            batch = VQABatch.from_pyg(batch)
+        if batch.image_graph == DEFAULT_GRAPH != self._image_graph:
+            batch = with_image_graph(batch, self._image_graph)
         if batch.is_standardized:
             return batch
         features = batch.features.to(self.feature_mean.dtype, copy=True)

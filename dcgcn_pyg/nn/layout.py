@@ -72,9 +72,8 @@ class Layout:
             q, k, v = (part.unflatten(2, (heads, -1)).transpose(1, 2) for part in parts)
             results.append(scaled_dot_product_attention(q, k, v, mask).transpose(1, 2).flatten(2))
             if record and current_recording():
-                # The same call, with the identity for values, gives the weights themselves.
-                identity = torch.eye(k.size(2), dtype=k.dtype, device=k.device).expand(1, heads, -1, -1)
-                weights = scaled_dot_product_attention(q, k, identity, mask)
+                # The fused call keeps its weights to itself. One question has no padding to mask.
+                weights = (q @ k.mT / q.size(3) ** 0.5).softmax(dim=3)
                 record_attention(record, weights, over.side, rows=self.side)
         return queries.pack(results)
 

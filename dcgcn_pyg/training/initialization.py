@@ -12,9 +12,8 @@ from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.pretrained import fetching, load_pretrained
 from dcgcn_preprocess.progress import Reporter
 from dcgcn_preprocess.readers.glove import read_glove
-from dcgcn_pyg.data.batch import VQABatch
+from dcgcn_pyg.data.batch import DEFAULT_GRAPH, VQABatch
 from dcgcn_pyg.data.batching import Batcher, soft_targets
-from dcgcn_pyg.data.graphs import DEFAULT_GRAPH
 from dcgcn_pyg.models import MODELS
 from dcgcn_pyg.models.base import VQAModel, build_model
 from dcgcn_pyg.models.settings import settings_of

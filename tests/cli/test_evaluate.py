@@ -176,3 +176,19 @@ def test_multiple_choice_takes_the_best_that_is_offered(tiny_cache, run, tmp_pat
     assert "have no choices" in error_of(
         try_scoring(run, "--cache", cache, "--split", "val", "--multiple-choice")
     )
+
+
+def test_an_accent_is_one_value_however_it_is_encoded(tmp_path):
+    own = question_file(
+        tmp_path / "q.jsonl", {"place": "caf\u00e9"}, {"place": "cafe\u0301", "answer": "dog"}
+    )
+    results = results_file(tmp_path, lambda _: [{"question_id": id, "answer": "cat"} for id in (1, 2)])
+    assert scored("--results", results, "--annotations", own, "--by", "place")["by"] == {
+        "place": {"café": 50}
+    }
+
+
+def test_annotations_in_a_csv_file_get_that_format_s_error(tmp_path):
+    (tmp_path / "q.csv").write_text("picture,question,answer\n1,What?,cat\n")
+    outcome = try_scoring("--results", results_file(tmp_path), "--annotations", tmp_path / "q.csv")
+    assert "needs a header with the columns image_id" in error_of(outcome)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from torch_geometric.data import Batch, HeteroData
 
 from dcgcn_pyg import DCGCN, spatial_classes
-from dcgcn_pyg.data.batch import DEPENDS, OVERLAPS
+from dcgcn_pyg.data.batch import DEPENDS, OVERLAPS, VQABatch
 from dcgcn_pyg.models import MODELS, model_class
 from dcgcn_pyg.models.base import build_model
 from dcgcn_pyg.models.settings import settings_of
@@ -153,7 +153,7 @@ def test_questions_that_share_an_image_get_the_logits_of_their_own_copy(variant)
     for data, image in zip(samples, image_of_question, strict=True):
         data["region"].update(images[image]["region"].to_dict())
         data[OVERLAPS].edge_index = images[image][OVERLAPS].edge_index
-    copied, once = (model.prepare_batch(Batch.from_data_list(part)) for part in (samples, images))
+    copied, once = (VQABatch.from_pyg(Batch.from_data_list(part)) for part in (samples, images))
     regions = {name: getattr(once, name) for name in ("features", "boxes", "region_edges", "region_counts")}
     shared = replace(copied, image_of_question=image_of_question, **regions)
     torch.testing.assert_close(model(shared), model(copied))
@@ -204,7 +204,7 @@ def test_wrong_settings_are_named(wrong, message):
 def test_a_gpu_follows_the_equations_without_making_the_host_wait(variant):
     model, samples = tiny_model(**variant), [sample(4, 3), sample(1, 7), sample(6, 1)]
     true, gpu = by_the_equations(model, samples), torch.device("cuda")
-    batch = model.prepare_batch(Batch.from_data_list(samples)).to(gpu)
+    batch = VQABatch.from_pyg(Batch.from_data_list(samples)).to(gpu)
     torch.testing.assert_close(model.to(gpu)(batch).cpu(), true)
     model.float().train()(batch).sum().backward()
     torch.cuda.set_sync_debug_mode("error")
