@@ -1,4 +1,4 @@
-"""What the three models' recipes add to plain training."""
+"""What the models' recipes add to plain training."""
 
 from functools import partial
 from signal import SIGTERM
