@@ -11,3 +11,8 @@ def test_only_the_image_graph_tells_what_overlaps(tmp_path):
     with_graph, without = map(float, re.findall(r"what overlaps the +(\S+) +(\S+)", outcome.output)[0])
     assert with_graph >= 90
     assert without <= with_graph - 20
+    best, right = re.search(
+        r"answer +score\W+(\w+).*The right answer is (\w+)", outcome.output, re.DOTALL
+    ).groups()
+    assert best == right
+    assert "Step 1" in (tmp_path / "scene-graphs" / "why.html").read_text()

@@ -65,6 +65,7 @@ def evaluate(
     by: str | Sequence[str] = (),
     rule: str = "2021",
     wups: Place | None = None,
+    choices: Place | None = None,
     multiple_choice: bool = False,
     features: str | None = None,
     out: Place | None = None,
@@ -93,7 +94,7 @@ def evaluate(
     pictures = find_sources([Path(photos)]).photos if photos else []
 
     with Reporter(verbose) as reporter:
-        questions = Questions(Cache(cache), split, ours.runs + others.runs, reporter)
+        questions = Questions(Cache(cache), split, ours.runs + others.runs, reporter, choices)
         fields = field_values(questions, [by] if isinstance(by, str) else by, questions.place)
         answerer = Answerer(questions, choose_device(device), reporter, features, multiple_choice, ensemble)
         for each in ours.runs * ours.is_group + others.runs * others.is_group:
@@ -103,12 +104,12 @@ def evaluate(
         answered = answerer.answer(ours.runs, TOP if predictions else 1)
         rivals = [each.results for each in answerer.answer(others.runs, 1)] if against else []
     results, scored = [each.results for each in answered], slice(-1 if ensemble else 0, None)
-    found = summary(results[scored], rivals[scored], rule, fields, similarity)
+    found = summary(results[scored], rivals[scored], rule, fields, similarity, questions.gqa)
     if ours.is_group:
         found |= spread(ours.names, results[: len(ours.runs)], rule) | {"ensemble": ensemble}
 
     if out:
-        write_results(Path(out), results[-1].question_ids, results[-1].answers)
+        write_results(Path(out), results[-1].question_ids, results[-1].answers, bool(questions.gqa))
         reporter.note(f"{out}: {len(results[-1].answers):,} answers")
         if split.endswith("test-dev"):
             reporter.warn("the VQA server wants the whole test split, also for a test-dev score")

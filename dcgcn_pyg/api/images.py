@@ -12,21 +12,24 @@ import torch
 from PIL import Image
 from xxhash import xxh3_64_intdigest
 
-from dcgcn_preprocess.cache.encoding import encode_image
+from dcgcn_preprocess.cache.encoding import decode_image, encode_image, image_summary
 from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.extractors import EXTRACTORS, load_extractor
 from dcgcn_preprocess.extractors.base import Extractor
 from dcgcn_preprocess.image_graph import check_boxes
 from dcgcn_preprocess.image_ids import canonical_image_id
+from dcgcn_preprocess.joining import joined
 from dcgcn_preprocess.readers.files import plain_name
 from dcgcn_preprocess.readers.photos import read_photo, upright_rgb
 from dcgcn_preprocess.readers.regions import read_regions
+from dcgcn_preprocess.readers.regions.scene_graphs import read_scene
 from dcgcn_preprocess.readers.sources import find_sources
 from dcgcn_preprocess.records import Regions, check_regions
+from dcgcn_pyg.data.graphs import RELATIONS
 from dcgcn_pyg.runs.folder import Run
 
 Source = str | PathLike[str] | Image.Image | tuple[Any, ...] | Mapping[str, Any]
-_ARRAYS = "Give a photo, a feature file, or (features, boxes) with an optional (width, height)."
+_ARRAYS = "Give a photo, a scene, a feature file, or (features, boxes) with an optional (width, height)."
 
 
 class ImageInput(NamedTuple):
@@ -42,7 +45,40 @@ class ImageLoader:
         self._run, self._recipe, self._device = run, run.origin.features, device
         self._last: dict[Hashable, ImageInput] = {}
 
-    def read(self, source: Source, image_id: str | int | None = None) -> ImageInput:
+    def read(
+        self, source: Source, image_id: str | int | None = None, join: Source | None = None
+    ) -> ImageInput:
+        """With `join`, the source is a scene, and `join` gives the image's features."""
+        if join is None:
+            return self._with_its_graph(self._read(source, image_id))
+        if not self._recipe.width:
+            raise InputError("--join", f"{self._run.folder} was trained on {self._recipe}", "Leave it out.")
+        described = (
+            _one_image(Path(source), image_id) if isinstance(source, str | PathLike) else _from_values(source)
+        )
+        if not described.scene:
+            raise InputError(
+                described.place, "is not a scene graph", "Give the scene first, and features after --join."
+            )
+        record, photo, name = self._read(join, image_id)
+        regions = joined(decode_image(record, self._recipe.width, "", name), described)
+        return self._with_its_graph(self._checked(regions, photo, name))
+
+    def _with_its_graph(self, image: ImageInput) -> ImageInput:
+        """Without its relations, a model that was trained on them would answer from an empty graph."""
+        settings, summary = self._run.config.model, image_summary(image.record, self._recipe.width)
+        if settings.get("image_graph") != RELATIONS:
+            return image
+        place, width = image.name or "the image", settings.get("edge_attr_width", summary.edge_attr_width)
+        if not summary.scene_fingerprint or (image.photo and not summary.relations):
+            problem = f"has no relations, and {self._run.folder} was trained on them"
+            raise InputError(place, problem, "Give its scene graph, with the photo or features after --join.")
+        if summary.relations and summary.edge_attr_width != width:
+            problem = f"has {summary.edge_attr_width} values on an edge, and {self._run.folder} takes {width}"
+            raise InputError(place, problem, "Give the edge_attr that training had.")
+        return image
+
+    def _read(self, source: Source, image_id: str | int | None) -> ImageInput:
         key: Hashable
         if isinstance(source, Image.Image):
             source = upright_rgb(source)
@@ -54,7 +90,7 @@ class ImageLoader:
                 (source, image_id, status.st_ino, status.st_ctime_ns, status.st_size) if status else object()
             )
         else:
-            return self._checked(_from_arrays(source), None, "")
+            return self._checked(_from_values(source), None, "")
         if key not in self._last:
             image = (
                 self._from_file(source, image_id) if isinstance(source, Path) else self._from_photo(source)
@@ -84,17 +120,16 @@ class ImageLoader:
                 raise row
             if row.image_id in missing:
                 del missing[row.image_id]
-                yield row.image_id, self._checked(row, None, row.image_id)
+                yield row.image_id, self._with_its_graph(self._checked(row, None, row.image_id))
         if missing:
             problem = (
                 f"lacks {len(missing):,} of the images of {asked_in}, such as {', '.join([*missing][:5])}"
             )
-            remedy = (
-                f"Give the folder of their {'feature files' if takes_features else 'photos'} with --images."
-            )
+            kind = ("feature files" if self._recipe.width else "scenes") if takes_features else "photos"
+            remedy = f"Give their {kind} with --images."
             raise InputError(source, problem, remedy)
         for image_id, path in own_file.items():
-            yield image_id, self._from_file(path, None)
+            yield image_id, self._with_its_graph(self._from_file(path, None))
 
     def _from_file(self, path: Path, image_id: str | int | None) -> ImageInput:
         if path.is_dir():
@@ -103,17 +138,26 @@ class ImageLoader:
             return self._from_photo(read_photo(path), path)
         if self._recipe.extractor != "file":
             problem = f"is not a photo, and {self._run.folder} was trained on regions from {self._recipe}"
-            raise InputError(path, problem, "Give a photo: another detector's features mean nothing to it.")
+            raise InputError(
+                path,
+                problem,
+                "Give a photo: another detector's features mean nothing to it. A scene takes its photo after --join.",
+            )
         regions = _one_image(path, image_id)
         return self._checked(regions, None, f"{path.name}, image {regions.image_id}")
 
     def _from_photo(self, photo: Image.Image, path: Path | None = None) -> ImageInput:
         place = str(path or "the photo")
+        if not self._recipe.width:
+            remedy = "Give the scene graph, and the photo after --photo."
+            raise InputError(
+                place, f"is a photo, but {self._run.folder} was trained on {self._recipe}", remedy
+            )
         if self._recipe.extractor == "file":
             problem = f"is a photo, but {self._run.folder} was trained on features from an outside detector"
             raise InputError(place, problem, "Give a feature file from that same detector.")
-        ((features, boxes),) = self._extractor.extract([self._extractor.resized(photo)])
-        regions = Regions("", features, boxes * (photo.size * 2), photo.size, place)
+        ((features, boxes, scene),) = self._extractor.extract([self._extractor.resized(photo)])
+        regions = Regions("", features, boxes * (photo.size * 2), photo.size, place, scene)
         return self._checked(regions, photo, path.name if path else "")
 
     @cached_property
@@ -130,6 +174,9 @@ class ImageLoader:
     def _checked(self, regions: Regions, photo: Image.Image | None, name: str) -> ImageInput:
         check_regions(regions, regions.place)
         if (width := regions.features.shape[1]) != self._recipe.width:
+            if not width:
+                problem = f"has no features, but {self._run.folder} was trained on {self._recipe}"
+                raise InputError(regions.place, problem, "Give its photo or feature file after --join.")
             problem = f"the features are {width:,} wide, but {self._run.folder} was trained on {self._recipe}"
             raise InputError(regions.place, problem, "Give features that were made in the same way.")
         return ImageInput(memoryview(encode_image(regions)), photo, name)
@@ -154,7 +201,9 @@ def _one_image(path: Path, image_id: str | int | None) -> Regions:
     raise InputError(path, f"holds no image {image_id}", remedy)
 
 
-def _from_arrays(source: Any) -> Regions:
+def _from_values(source: Any) -> Regions:
+    if isinstance(source, Mapping) and "objects" in source:
+        return read_scene(dict(source), "scene", "the scene")
     place = "the regions"
     try:
         if isinstance(source, Mapping):

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import chain
+from os import PathLike
 from typing import NamedTuple
 
 import numpy as np
@@ -15,12 +16,14 @@ from dcgcn_preprocess.cache.encoding import QuestionRecord
 from dcgcn_preprocess.cache.reader import Cache, FeatureSet, Split
 from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.progress import Reporter
+from dcgcn_preprocess.readers.questions import GQA
 from dcgcn_pyg.data.answers import normalize
 from dcgcn_pyg.data.batching import rows_by_image
 from dcgcn_pyg.data.loader import Loader
 from dcgcn_pyg.data.table import QuestionTable
 from dcgcn_pyg.data.vocabulary import Vocabulary
 from dcgcn_pyg.evaluation.accuracy import Results
+from dcgcn_pyg.evaluation.gqa import gqa_metrics
 from dcgcn_pyg.explain.example import Answer
 from dcgcn_pyg.models.base import answer_scores
 from dcgcn_pyg.runs.folder import Run
@@ -35,16 +38,24 @@ Ranking = list[list[Answer]]  # each question's answers, best first
 class Questions:
     """A split of a cache, or the questions on the images that the runs held out."""
 
-    def __init__(self, cache: Cache, name: str, runs: Sequence[Run], reporter: Reporter) -> None:
+    def __init__(
+        self,
+        cache: Cache,
+        name: str,
+        runs: Sequence[Run],
+        reporter: Reporter,
+        choices: str | PathLike[str] | None = None,
+    ) -> None:
         self.cache, self.name, self.place = cache, name, f"{cache.folder}, split {name!r}"
         self._held_out: set[str] | None = None
         self._tables: dict[tuple[int, tuple[str, ...]], QuestionTable] = {}
         if name == HOLDOUT and name not in cache.manifest.splits:
             self._hold_out(runs)
-            return
-        self._splits = [cache.split(name)]
-        for warning in dict.fromkeys(text for run in runs for text in _mismatches(run, self._splits[0])):
-            reporter.warn(warning)
+        else:
+            self._splits = [cache.split(name)]
+            for warning in dict.fromkeys(text for run in runs for text in _mismatches(run, self._splits[0])):
+                reporter.warn(warning)
+        self.gqa = gqa_metrics(all(split.entry.file_format == GQA for split in self._splits), self, choices)
 
     def _hold_out(self, runs: Sequence[Run]) -> None:
         first = runs[0].config.data
@@ -119,7 +130,7 @@ class Answerer:
         rankings = [ranking for group in groups for ranking in self._together(group, top, choices)]
         table = self.questions.table_for(runs[0])
         ids, images = table.question_ids.tolist(), table.texts[table.images].tolist()
-        references = list(table.references())
+        references = self.questions.gqa.references if self.questions.gqa else list(table.references())
         return [
             Answered(ranking, Results(ids, images, [answers[0].answer for answers in ranking], references))
             for ranking in rankings

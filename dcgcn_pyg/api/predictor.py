@@ -18,6 +18,7 @@ from dcgcn_preprocess.parsing import Parser, load_parser
 from dcgcn_preprocess.progress import Reporter
 from dcgcn_preprocess.readers.photos import read_photo, upright_rgb
 from dcgcn_preprocess.readers.questions import read_questions
+from dcgcn_preprocess.scene import Scene
 from dcgcn_preprocess.tree import Tree
 from dcgcn_pyg.api.images import ImageInput, ImageLoader, Source
 from dcgcn_pyg.api.inference import BATCH_SIZES, TOP, Ranking, ranked
@@ -32,8 +33,9 @@ from dcgcn_pyg.runs.folder import Run
 class Predictor:
     """Answers from a run folder alone. Make one with `Predictor.load`.
 
-    An image is a photo (a path or a PIL image), the path of a feature file, or arrays: `(features, boxes)`
+    An image is a photo (a path or a PIL image), the path of a feature file or a scene, a scene as a dict, or arrays: `(features, boxes)`
     as `[n, width]` and `[n, 4]`, with an optional `(width, height)`. `image_id` picks from a file of several.
+    For a run on joined features and scene graphs, the image is the scene, and `join` its photo or features.
     """
 
     def __init__(self, run: Run, device: str, parser: str | None) -> None:
@@ -51,11 +53,17 @@ class Predictor:
         return cls(Run.open(run), device, parser)
 
     def ask(
-        self, image: Source, question: str, *, top: int = TOP, image_id: str | int | None = None
+        self,
+        image: Source,
+        question: str,
+        *,
+        top: int = TOP,
+        image_id: str | int | None = None,
+        join: Source | None = None,
     ) -> list[Answer]:
         """The `top` (answer, score) pairs, best first. Scores are from 0 to 1."""
         tree = self._parse(question)
-        return _answers(self._run, self._model, self._images.read(image, image_id), [tree], top)[0]
+        return _answers(self._run, self._model, self._images.read(image, image_id, join), [tree], top)[0]
 
     def ask_file(
         self,
@@ -110,9 +118,10 @@ class Predictor:
         top: int = TOP,
         image_id: str | int | None = None,
         photo: str | PathLike[str] | Image.Image | None = None,
+        join: Source | None = None,
     ) -> Explanation:
         """The same answers, with the attention behind them. `photo` is drawn behind boxes from features."""
-        tree, found = self._parse(question), self._images.read(image, image_id)
+        tree, found = self._parse(question), self._images.read(image, image_id, join)
         if photo is not None:
             found = found._replace(
                 photo=upright_rgb(photo) if isinstance(photo, Image.Image) else read_photo(Path(photo))
@@ -120,12 +129,12 @@ class Predictor:
         return explain_answer(self._run, self._model, found, question, tree, top)
 
     def unknown_words(self, question: str) -> list[str]:
-        """The words that training never saw. They all look alike to the model."""
+        """The words that training never saw. They all look alike to the model, unless a label has them too."""
         return _unknown_words(self._run, self._parse(question))
 
-    def _prepare(self, image: Source, image_id: str | None) -> None:
+    def _prepare(self, image: Source, image_id: str | None, join: Source | None) -> None:
         """Read the image and load the parser, so that their faults show before anyone types a question."""
-        self._images.read(image, image_id)
+        self._images.read(image, image_id, join)
         _ = self._parser
 
     @cached_property
@@ -160,7 +169,10 @@ def explain_answer(
         pack_images([image.record], run.origin.features.width),
         _cut(run, tree),
     )
-    with recording(len(words), len(regions.boxes)) as attention:
+    scene, boxes = regions.scenes and regions.scenes.unpacked(), regions.boxes
+    if not len(boxes):  # The model gets one blank region.
+        scene, boxes = Scene(["no objects"]), np.zeros((1, 4), np.float32)
+    with recording(len(words), len(boxes)) as attention:
         (answers,) = _answers(run, model, image, [tree], top)
     return Explanation(
         question=question,
@@ -169,7 +181,8 @@ def explain_answer(
         heads=list(heads),
         relations=list(relations),
         unknown_words=_unknown_words(run, tree),
-        boxes=regions.boxes,
+        boxes=boxes,
+        scene=scene,
         image_size=tuple(regions.sizes[0].tolist()),
         image_name=image.name,
         photo=image.photo,

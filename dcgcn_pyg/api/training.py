@@ -15,6 +15,8 @@ from dcgcn_preprocess.cache.reader import Cache
 from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.files import is_unused, sole_writer
 from dcgcn_preprocess.progress import Reporter
+from dcgcn_pyg.data.batch import DEFAULT_GRAPH
+from dcgcn_pyg.data.graphs import RELATIONS, SPATIAL
 from dcgcn_pyg.data.loader import Loader
 from dcgcn_pyg.runs.checkpoint import Checkpoint, Position
 from dcgcn_pyg.runs.config import NO_SPLIT, Config
@@ -128,12 +130,12 @@ def _train(
 ) -> Position:
     with ExitStack() as stack:
         world.on_main(lambda: stack.enter_context(sole_writer(out)))
-        config, earlier = world.on_main(lambda: _settings(cache, out, overrides, resume))
+        config, earlier = world.on_main(lambda: _settings(cache, out, overrides, resume, reporter))
         if config.system.tensorboard and not find_spec("tensorboard"):
             raise InputError("--tensorboard", "needs TensorBoard", "Install it: pip install tensorboard.")
         device = world.device(config.system.device)
         stack.enter_context(torch.random.fork_rng([]))
-        data = read_training_data(cache, config.data, reporter, earlier.vocabulary if earlier else None)
+        data = read_training_data(cache, config, reporter, earlier.vocabulary if earlier else None)
         if earlier:
             earlier.require_its_features(data.images)
             earlier.require_its_splits(cache, data.origin.splits)
@@ -167,7 +169,9 @@ def _train(
         return trainer.train(callbacks)
 
 
-def _settings(cache: Cache, out: Path, overrides: list[Override], resume: bool) -> tuple[Config, Run | None]:
+def _settings(
+    cache: Cache, out: Path, overrides: list[Override], resume: bool, reporter: Reporter
+) -> tuple[Config, Run | None]:
     _require_room(out, [out], resume)  # Again, now that the folder is locked.
     if has_progress(out):
         earlier = Run.open(out)
@@ -180,7 +184,21 @@ def _settings(cache: Cache, out: Path, overrides: list[Override], resume: bool) 
     if config.data.val is None:
         val = "val" if "val" in cache.manifest.splits and not config.data.holdout else NO_SPLIT
         config = new_config([*overrides, Override("data.val", val, "--val")])
+    _settle_graph(config, cache, "model.image_graph" in resolved(overrides), reporter)
     return config, None
+
+
+def _settle_graph(config: Config, cache: Cache, is_chosen: bool, reporter: Reporter) -> None:
+    """A model that reads relations by default takes them from the boxes where a set has none."""
+    images, graph = cache.manifest.features.get(config.data.features), config.model.get("image_graph")
+    if images and graph == RELATIONS and not images.relations:
+        if is_chosen:
+            place, remedy = f"image_graph={RELATIONS}", f"Add scene graphs, or choose image_graph={SPATIAL}."
+            raise InputError(place, f"feature set {config.data.features!r} has no relations", remedy)
+        config.model["image_graph"] = SPATIAL
+        reporter.note("the set has no relations, so the image graph has spatial ones, from the boxes")
+    elif images and images.relations and graph == DEFAULT_GRAPH and not is_chosen:
+        reporter.warn(f"the set's relations are not used: --set image_graph={RELATIONS} uses them")
 
 
 def _last_checkpoint(run: Run, reporter: Reporter) -> Checkpoint:

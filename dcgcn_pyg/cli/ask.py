@@ -23,13 +23,16 @@ NAME = "dcgcn-ask"
 def build_parser() -> argparse.ArgumentParser:
     parser = new_parser(
         NAME,
-        "Ask a trained run about a photo, or about an image in a feature file.",
+        "Ask a trained run about a photo, a scene graph, or an image in a feature file.",
         f'{NAME} runs/first kitchen.jpg "What is on the table?" --explain why.html',
         f"{NAME} runs/first kitchen.jpg",
+        f'{NAME} runs/guided scene.json "What is left of the red ball?" --explain why.html',
         f"{NAME} runs/first --questions new.csv --images photos/ > answers.jsonl",
     )
     parser.add_argument("run", metavar="RUN", help="the --out of dcgcn-train, or hf://USER/REPO")
-    parser.add_argument("source", nargs="?", type=Path, metavar="PHOTO_OR_FEATURES")
+    parser.add_argument(
+        "source", nargs="?", type=Path, metavar="IMAGE", help="a photo, a scene or a feature file"
+    )
     parser.add_argument("question", nargs="?", metavar="QUESTION", help="without one, it prompts for many")
     parser.add_argument("--questions", type=Path, metavar="FILE", help="answer all of these, as JSON Lines")
     parser.add_argument("--images", type=Path, metavar="FOLDER", help="theirs (default: the file's folder)")
@@ -38,7 +41,10 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--figure", metavar="NAME", help="which figure to write (default: overview)")
     parser.add_argument("--image", metavar="ID", help="which image, where a feature file holds several")
-    parser.add_argument("--photo", type=Path, metavar="FILE", help="to draw behind a feature file's boxes")
+    parser.add_argument("--photo", type=Path, metavar="FILE", help="to draw behind the boxes")
+    parser.add_argument(
+        "--join", type=Path, metavar="FILE", help="a scene's photo or features, for a joined run"
+    )
     parser.add_argument("--top", type=int, default=5, metavar="N", help="how many answers (default: 5)")
     parser.add_argument("--parser", metavar="spacy|benepar|FILE.conllu", help="default: as in training")
     parser.add_argument("--json", action="store_true", help="print a line of JSON for each question")
@@ -53,9 +59,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     if args.top < 1:
         parser.error("--top must be 1 or more")
     if bool(args.source) == bool(args.questions) or (args.images and not args.questions):
-        parser.error("give either PHOTO_OR_FEATURES, or --questions with an optional --images")
-    if args.questions and (args.explain or args.image):
-        parser.error("--explain and --image are for one image, not for --questions")
+        parser.error("give either IMAGE, or --questions with an optional --images")
+    if args.questions and (args.explain or args.image or args.join):
+        parser.error("--explain, --image and --join are for one image, not for --questions")
     with clean_exit():
         start_torch(args.plugin)
         from dcgcn_pyg.api.predictor import Predictor
@@ -67,6 +73,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         if args.explain and args.explain.resolve() in (
             args.source.resolve(),
             args.photo and args.photo.resolve(),
+            args.join and args.join.resolve(),
         ):
             raise InputError(args.explain, "is the photo itself", "Give --explain another name.")
         predictor = Predictor.load(args.run, device=args.device, parser=args.parser)
@@ -81,7 +88,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 def _converse(predictor: "Predictor", args: argparse.Namespace) -> None:
     """A question that cannot be parsed does not end the conversation, but a script learns of it."""
-    predictor._prepare(args.source, args.image)
+    predictor._prepare(args.source, args.image, args.join)
     is_typed, failed = sys.stdin.isatty(), False
     if is_typed:
         with suppress(ImportError):
@@ -103,7 +110,9 @@ def _converse(predictor: "Predictor", args: argparse.Namespace) -> None:
 
 
 def _answer(predictor: "Predictor", args: argparse.Namespace, question: str) -> None:
-    shown = predictor.explain(args.source, question, top=args.top, image_id=args.image, photo=args.photo)
+    shown = predictor.explain(
+        args.source, question, top=args.top, image_id=args.image, photo=args.photo, join=args.join
+    )
     if shown.unknown_words:
         say(f"the model does not know: {', '.join(shown.unknown_words)}", "yellow")
     if args.explain:

@@ -18,13 +18,14 @@ from dcgcn_pyg.cli.command import (
 from dcgcn_pyg.evaluation.accuracy import RULES
 
 NAME = "dcgcn-eval"
+_OF_GQA = ("binary", "open", "consistency", "validity", "plausibility", "distribution")
 _FOR_RUNS = ("features", "out", "predictions", "report", "photos", "multiple_choice", "ensemble")
 
 
 def build_parser() -> argparse.ArgumentParser:
     parser = new_parser(
         NAME,
-        "Score a run on a split, or a results file against annotations, by VQA accuracy.",
+        "Score a run on a split, or a results file against annotations.",
         f"{NAME} runs/first --cache cache --split val --out results.json",
         f"{NAME} runs/seeds --cache cache --split val --against runs/other-seeds",
         f"{NAME} --results results.json --annotations v2_mscoco_val2014_annotations.json",
@@ -35,7 +36,9 @@ def build_parser() -> argparse.ArgumentParser:
     of_run.add_argument("--split", metavar="NAME", help="or holdout, for the images that the run held out")
     of_run.add_argument("--ensemble", action="store_true", help="answer by the runs' mean scores")
     of_run.add_argument("--features", metavar="NAME", help="default: the set that the run was trained on")
-    of_run.add_argument("--out", type=Path, metavar="RESULTS.json", help="write answers for the VQA server")
+    of_run.add_argument(
+        "--out", type=Path, metavar="RESULTS.json", help="write answers for the VQA or GQA server"
+    )
     of_run.add_argument(
         "--predictions", type=Path, metavar="OUT.csv|.jsonl", help="write each answer and score"
     )
@@ -49,6 +52,7 @@ def build_parser() -> argparse.ArgumentParser:
     of_file.add_argument("--annotations", type=Path, metavar="FILE", help="VQA's, or questions with answers")
     parser.add_argument("--rule", choices=RULES, default="2021", help="the official script's version (2021)")
     parser.add_argument("--wups", type=Path, metavar="WORDNET", help="add WUPS, from this folder of WordNet")
+    parser.add_argument("--choices", type=Path, metavar="FILE", help="GQA's: add validity and plausibility")
     parser.add_argument(
         "--against", metavar="OTHER", help="compare with another run, folder of seeds or results file"
     )
@@ -74,13 +78,15 @@ def main(argv: Sequence[str] | None = None) -> None:
             start_torch(args.plugin)
             from dcgcn_pyg.api.evaluation import evaluate
 
-            options = {name: getattr(args, name) for name in ("against", "by", "rule", "wups", "device")}
+            options = {
+                name: getattr(args, name) for name in ("against", "by", "rule", "wups", "choices", "device")
+            }
             report = evaluate(args.run, args.cache, args.split, verbose=True, **options, **run_options)
         else:
             from dcgcn_pyg.evaluation.summary import score_files
 
             files = [Path(path) for path in (args.results, args.against) if path]
-            report = score_files(files, args.annotations, args.rule, args.by, args.wups)
+            report = score_files(files, args.annotations, args.rule, args.by, args.wups, args.choices)
         (print_json if args.json else _print_report)(report)
 
 
@@ -97,6 +103,8 @@ def _print_report(report: dict[str, Any]) -> None:
     if report.get("std") is not None:
         kind = "ensemble" if report["ensemble"] else "mean"
         print(f"the {kind} of {len(report['runs'])} runs, whose standard deviation is {report['std']:.2f}")
+    if metrics := [f"{name} {report[name]:.2f}" for name in _OF_GQA if report.get(name) is not None]:
+        print(", ".join(metrics))
     if "set_accuracy" in report:
         scores = report["set_accuracy"], report["wups_0.9"], report["wups_0.0"]
         print("as sets: accuracy {:.2f}, WUPS {:.2f} at 0.9 and {:.2f} at 0.0".format(*scores))

@@ -1,10 +1,8 @@
 """`dcgcn-preprocess`: build and inspect a cache."""
 
 import argparse
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -34,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 def build_parser() -> argparse.ArgumentParser:
     parser = new_parser(
         NAME,
-        "Turn photos, region features and questions into an LMDB cache of graphs.",
+        "Turn photos, region features, scene graphs and questions into an LMDB cache of graphs.",
         f"{NAME} images photos/ --cache cache",
         f"{NAME} questions train.csv --split train --cache cache",
     )
@@ -52,6 +50,8 @@ def build_parser() -> argparse.ArgumentParser:
     add_images.add_argument(
         "sources", nargs="+", type=Path, metavar="SOURCE", help="files, folders or zip archives"
     )
+
+    add_images.add_argument("--join", metavar="SET", help="give scene graphs the features of this set")
 
     add_split = command(questions, "train.csv --split train --cache cache")
     add_split.add_argument("file", type=Path, metavar="FILE", help="its format is recognised")
@@ -86,7 +86,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def images(args: argparse.Namespace) -> None:
-    """Add region features, or extract them from photos."""
+    """Add region features or scene graphs, or extract regions from photos."""
     from dcgcn_preprocess.readers.sources import find_sources
 
     options, sources = _image_options(args), find_sources(args.sources)
@@ -97,6 +97,7 @@ def images(args: argparse.Namespace) -> None:
 def questions(args: argparse.Namespace) -> None:
     """Parse a file of questions into a split."""
     from dcgcn_preprocess.ingest.questions import SplitSource
+    from dcgcn_preprocess.parsing.parallel import import_spacy_without_torch
 
     source = SplitSource(
         args.split,
@@ -109,7 +110,7 @@ def questions(args: argparse.Namespace) -> None:
     )
     with _ingestion(args) as (writer, job):
         if args.parser == "spacy":
-            _import_spacy_without_torch()
+            import_spacy_without_torch()
         entry = _add_split(writer, source, job)
     if not entry.answered and entry.file_format in ("vqa", "vqa-cp"):
         say("unless this is a test split, repeat the command with --annotations FILE --replace")
@@ -121,7 +122,9 @@ def dataset(args: argparse.Namespace) -> None:
     from dcgcn_preprocess.readers.downloads import find_download
 
     options, download = _image_options(args), find_download(args.root)
-    say(f"found: {len(download.feature_files):,} feature files and {len(download.photos):,} photos")
+    say(
+        f"found: {len(download.feature_files):,} files of features or scene graphs and {len(download.photos):,} photos"
+    )
     for split in download.splits:
         say(f"found: {split.name}, in {split.questions}")
     for sentence in download.missing:
@@ -137,16 +140,26 @@ def dataset(args: argparse.Namespace) -> None:
 
 
 def info(args: argparse.Namespace) -> None:
-    """Show what a cache holds. Regions and edges are means over the images."""
+    """Show what a cache holds. Regions, edges and relations are means over the images."""
     from dcgcn_preprocess.cache.reader import Cache, summarize
 
     summary = summarize(Cache(args.cache))
     if args.json:
         print_json(summary)
         return
+    has_relations = any(part["relations"] for part in summary["features"].values())
     _print_parts(
         "images",
-        ["set", "images", "from", "width", "regions", "edges", "pruned", "size"],
+        [
+            "set",
+            "images",
+            "from",
+            "width",
+            "regions",
+            "edges",
+            "relations" if has_relations else "pruned",
+            "size",
+        ],
         [
             (
                 name,
@@ -155,7 +168,9 @@ def info(args: argparse.Namespace) -> None:
                 part["width"],
                 f"{part['regions'] / part['images']:.1f}",
                 f"{part['edges'] / part['images']:.1f}",
-                f"{part['share_pruned']:.0%}",
+                f"{part['relations'] / part['images']:.1f}"
+                if has_relations
+                else f"{part['share_pruned']:.0%}",
                 filesize.decimal(part["bytes"]),
             )
             for name, part in summary["features"].items()
@@ -212,20 +227,12 @@ def _ingestion(args: argparse.Namespace) -> Iterator[tuple["CacheWriter", Job]]:
         say(f"bad rows skipped: {job.skipped:,}", "yellow")
 
 
-def _import_spacy_without_torch() -> None:
-    """spaCy imports torch wherever it finds it, which doubles start-up. Our pipeline never uses it."""
-    if "torch" not in sys.modules:
-        sys.modules["torch"] = None  # type: ignore[assignment]
-        try:
-            import_module("spacy")
-        finally:
-            del sys.modules["torch"]
-
-
 def _image_options(args: argparse.Namespace) -> "ImageOptions":
     from dcgcn_preprocess.ingest.images import ImageOptions
 
-    return ImageOptions(args.features, args.extractor, args.device, args.size, args.regions)
+    return ImageOptions(
+        args.features, args.extractor, args.device, args.size, args.regions, getattr(args, "join", None)
+    )
 
 
 def _add_images(

@@ -39,6 +39,7 @@ class Reference(NamedTuple):
     answers: Sequence[str]
     answer_type: str | None = None
     question_type: str | None = None
+    is_exact: bool = False  # Only the very same text is right, as in GQA.
 
 
 def credit(matches: int, answers: int) -> float:

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import chain
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch_geometric.data import HeteroData
 
 from dcgcn_preprocess.tree import EDGE_TYPES, edge_type
@@ -16,7 +16,16 @@ from dcgcn_pyg.nn.layout import Layout, row_ranges, to_device
 
 DEFAULT_GRAPH = "pruned"
 OVERLAPS = ("region", "overlaps", "region")
+RELATES = ("region", "relates", "region")
 DEPENDS = ("word", "depends", "word")
+DESCRIBES = ("label", "describes", "region")
+MATCHES = ("word", "matches", "region")
+
+
+class Edges(NamedTuple):
+    edge_index: Tensor | None  # [2, E]
+    edge_type: Tensor | None = None  # [E]
+    edge_attr: Tensor | None = None  # [E, k]
 
 
 @dataclass(kw_only=True, eq=False)
@@ -41,7 +50,11 @@ class VQABatch:
     region_edge_attr: Tensor | None = None  # [E, k]
     labels: Tensor | None = None  # [A]: word ids of the regions' names and attributes
     label_region: Tensor | None = None  # [A]
+    unknown_matches: Tensor | None = None  # [2, M]: an unknown word's row, and a region with it in a label
     target: Tensor | None = None  # [questions, answers]
+    relations: Edges | None = None  # the scenes' own, until the image graph is chosen
+    region_pairs: Tensor | None = None  # [2, P]: from `paired`
+    pair_of_edge: Tensor | None = None  # [2 * E]
     # Sizes stay on the host, so that nothing waits for a GPU to learn them.
     word_counts: np.ndarray  # [questions]
     region_counts: np.ndarray  # [images]
@@ -67,7 +80,18 @@ class VQABatch:
             sizes = torch.as_tensor(data.image_size, device=order.device).view(-1, 2)
         else:
             sizes = torch.stack([own[:, 2:].amax(dim=0) for own in regions.box.split(region_counts.tolist())])
+        scene = {}
+        if DESCRIBES in data.edge_types:
+            relates = data[RELATES]
+            attr = relates.edge_attr if relates.edge_attr.numel() else None
+            scene = {
+                "labels": data["label"].token,
+                "label_region": data[DESCRIBES].edge_index[1],
+                "unknown_matches": data[MATCHES].edge_index,
+                "relations": Edges(relates.edge_index, relates.edge_type, attr),
+            }
         return cls(
+            **scene,
             tokens=words.token,
             word_edges=depends[:, order],
             word_edge_type=order.new_tensor(types)[order] if len(types) == len(order) else None,
@@ -119,6 +143,50 @@ class VQABatch:
         rows = row_ranges(self.images.starts[self.image_of_question], self.regions.counts)
         return to_device(rows, self.tokens.device)
 
+    def region_inputs(self, embedding: nn.Module) -> Tensor:
+        """`features`, or where a set has none, `summed_labels`."""
+        return self.features if self.features.size(1) else self.summed_labels(embedding)
+
+    def summed_labels(self, embedding: Callable[[Tensor], Tensor]) -> Tensor:
+        """`[R, width]`: for each region, the sum of the word vectors of its name and attributes."""
+        none = self.tokens[:0]
+        labels, regions = (none if each is None else each for each in (self.labels, self.label_region))
+        vectors = embedding(labels)
+        return vectors.new_zeros(len(self.boxes), vectors.size(1)).index_add_(0, regions, vectors)
+
+    def paired(self) -> "VQABatch":
+        """With `region_pairs`: one edge each way between any two regions that the image graph joins.
+
+        `pair_of_edge` has the pair that runs along each edge, and then the pair that runs against each.
+        """
+        if self.region_pairs is not None:
+            return self
+        edges = np.empty((2, 0), np.int64) if self.region_edges is None else self.region_edges.cpu().numpy()
+        sources, targets = np.concatenate([edges, edges[::-1]], axis=1)
+        keys, pair_of_edge = np.unique(targets * len(self.boxes) + sources, return_inverse=True)
+        pairs, device = np.stack(np.divmod(keys, max(len(self.boxes), 1))[::-1]), self.boxes.device
+        return replace(
+            self, region_pairs=to_device(pairs, device), pair_of_edge=to_device(pair_of_edge, device)
+        )
+
+    def without_empty_images(self) -> "VQABatch":
+        """An image with no regions gets one blank region, since attention needs something to attend to."""
+        if not (is_empty := self.region_counts == 0).any():
+            return self
+        device, rows = self.boxes.device, len(self.boxes) + is_empty.sum()
+        moved = to_device(np.arange(len(self.boxes)) + is_empty.cumsum().repeat(self.region_counts), device)
+        changes: dict = {
+            name: old.new_zeros(rows, old.size(1)).index_copy_(0, moved, old)
+            for name, old in (("features", self.features), ("boxes", self.boxes))
+        }
+        for name in ("region_edges", "label_region", "region_pairs"):
+            changes[name] = None if getattr(self, name) is None else moved[getattr(self, name)]
+        if (matches := self.unknown_matches) is not None:
+            changes["unknown_matches"] = torch.stack([matches[0], moved[matches[1]]])
+        if self.relations and self.relations.edge_index is not None:
+            changes["relations"] = self.relations._replace(edge_index=moved[self.relations.edge_index])
+        return replace(self, region_counts=self.region_counts + is_empty, **changes)
+
     def to(self, device: torch.device | str) -> "VQABatch":
         # A copy to the host must be over before anyone reads it.
         to_gpu = torch.device(device).type == "cuda"
@@ -130,4 +198,6 @@ class VQABatch:
     def _with_tensors(self, change: Callable[[Tensor], Tensor]) -> "VQABatch":
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         tensors: dict = {name: change(value) for name, value in values.items() if isinstance(value, Tensor)}
+        if self.relations:
+            tensors["relations"] = Edges(*(None if each is None else change(each) for each in self.relations))
         return replace(self, **tensors)

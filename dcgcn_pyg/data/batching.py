@@ -8,7 +8,8 @@ import torch
 from dcgcn_preprocess.cache.encoding import PackedImages
 from dcgcn_pyg.data.answers import credit
 from dcgcn_pyg.data.batch import DEFAULT_GRAPH, VQABatch
-from dcgcn_pyg.data.graphs import with_image_graph
+from dcgcn_pyg.data.graphs import RELATIONS, with_image_graph
+from dcgcn_pyg.data.scenes import label_tokens, relation_edges, unknown_matches
 from dcgcn_pyg.data.table import QuestionTable, Ragged
 from dcgcn_pyg.data.vocabulary import Vocabulary
 
@@ -28,7 +29,10 @@ class Batcher:
         iou_threshold: float = 0.0,
         targets: bool = False,
         share_images: bool = False,
+        labels: bool = True,
+        pairs: bool = False,
     ) -> None:
+        self._vocabulary, self._words, self._labels, self._pairs = vocabulary, table.words, labels, pairs
         self._image_graph, self._iou_threshold = image_graph, np.float32(iou_threshold)
         self._texts, self._image_of_row, self._share_images = table.texts, table.images, share_images
         self._tokens = Ragged.of(_looked_up(table, table.words, vocabulary.word_id), table.words.counts)
@@ -62,7 +66,18 @@ class Batcher:
         )
         if self._share_images:
             batch.image_of_question = np.unique(self._image_of_row[rows], return_inverse=True)[1]
-        return with_image_graph(batch, self._image_graph)
+        if (scenes := regions.scenes) and (self._labels or not regions.features.shape[1]):
+            batch.labels, batch.label_region = label_tokens(scenes, self._vocabulary)
+            if not self._share_images:
+                (unknown,) = (batch.tokens.numpy() == 0).nonzero()
+                texts = self._texts[self._words.take(rows).flat()[unknown]]
+                words = zip(unknown.tolist(), tokens.row_of_value()[unknown].tolist(), texts, strict=True)
+                region_batch = np.arange(len(rows)).repeat(regions.counts)
+                batch.unknown_matches = unknown_matches(scenes, self._vocabulary, words, region_batch)
+        if scenes and self._image_graph == RELATIONS:
+            batch.relations = relation_edges(scenes, self._vocabulary)
+        batch = with_image_graph(batch, self._image_graph)
+        return batch.paired() if self._pairs else batch
 
     def _dense_targets(self, rows: np.ndarray) -> torch.Tensor | None:
         if self._targets is None:

@@ -4,17 +4,27 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from os import PathLike
 
+import numpy as np
 import torch
 from torch_geometric.data import Dataset, HeteroData
 from torch_geometric.transforms import BaseTransform
 
 from dcgcn_preprocess.cache.reader import Cache
+from dcgcn_preprocess.cache.scenes import encode_scene, pack_scenes
 from dcgcn_preprocess.question_graph import tree_graph
+from dcgcn_preprocess.scene import Scene
 from dcgcn_preprocess.tree import ROOT, Tree
 from dcgcn_pyg.data.answers import credit
-from dcgcn_pyg.data.batch import DEPENDS, OVERLAPS
+from dcgcn_pyg.data.batch import DEPENDS, DESCRIBES, MATCHES, OVERLAPS, RELATES
+from dcgcn_pyg.data.scenes import label_tokens, relation_edges, tally_scenes, unknown_matches
 from dcgcn_pyg.data.table import QuestionTable
-from dcgcn_pyg.data.vocabulary import Vocabulary, choose_answers, choose_words
+from dcgcn_pyg.data.vocabulary import (
+    MAX_RELATIONS,
+    Vocabulary,
+    choose_answers,
+    choose_relations,
+    choose_words,
+)
 
 
 class VQADataset(Dataset):
@@ -26,6 +36,11 @@ class VQADataset(Dataset):
         - `["word"]`: `words`, uncut;
         - `["word", "depends", "word"]`: `edge_index`, and for each edge `relations` and `to_head`;
         - `question_id`, `question`, `image_id`, `image_size` (width, height) and the raw `answers`.
+
+    In a set with names or relations, it also has:
+        - `["region"]`: `names` (a string a region), `attributes` (a list a region) and `score` `[n]`;
+        - `["region", "relates", "region"]`: `edge_index` from subject to object, `relations` (a string an
+          edge) and `edge_attr` `[E, k]`.
     """
 
     def __init__(
@@ -58,6 +73,19 @@ class VQADataset(Dataset):
         sample["region"].box = torch.from_numpy(image.boxes)
         sample[OVERLAPS].edge_index = torch.from_numpy(image.edge_index)
         sample[OVERLAPS].iou = torch.from_numpy(image.iou)
+        if self._images.entry.scenes:
+            scene = (image.scenes or pack_scenes([memoryview(b"")], image.counts)).unpacked()
+            sample["region"].update(
+                {
+                    "names": scene.names,
+                    "attributes": scene.attributes,
+                    "score": torch.from_numpy(scene.scores),
+                }
+            )
+            shape = len(scene.relations), self._images.entry.edge_attr_width
+            sample[RELATES].edge_index = torch.from_numpy(scene.edge_index)
+            sample[RELATES].relations = scene.relations
+            sample[RELATES].edge_attr = torch.from_numpy(np.reshape(scene.edge_attr, shape))
         _set_tree(sample, question.tree)
         return sample
 
@@ -71,21 +99,39 @@ def _set_tree(sample: HeteroData, tree: Tree) -> None:
 class Encode(BaseTransform):
     """Cuts a sample's question at `max_words`, and adds `["word"].token` `[n]` and `target` `[1, answers]`.
 
-    `words[0]` stands for every unknown word. Keep `words` and `answers` beside your weights.
+    A scene's labels become `["label"].token`, and its relations get an `edge_type`. `words[0]` stands for
+    every unknown word. Keep `words`, `answers` and `relations` beside your weights.
     """
 
-    def __init__(self, words: Sequence[str], answers: Sequence[str], max_words: int = 14) -> None:
-        self._vocabulary = Vocabulary(words, answers)
+    def __init__(
+        self, words: Sequence[str], answers: Sequence[str], max_words: int = 14, relations: Sequence[str] = ()
+    ) -> None:
+        self._vocabulary = Vocabulary(words, answers, relations)
+        self.relations = self._vocabulary.relations
         self.words, self.answers, self.max_words = self._vocabulary.words, self._vocabulary.answers, max_words
 
     @classmethod
     def fit(
-        cls, cache: str | PathLike[str], split: str, *, max_words: int = 14, max_answers: int = 3129
+        cls,
+        cache: str | PathLike[str],
+        split: str,
+        *,
+        max_words: int = 14,
+        max_answers: int = 3129,
+        features: str = "default",
     ) -> "Encode":
-        """With the split's words and its commonest answers."""
-        table = QuestionTable.read(Cache(cache).split(split), max_words)
-        words = choose_words(table.tally(table.words))
-        return cls(words, choose_answers(table.tally(table.labels), max_answers), max_words)
+        """With the split's words and its commonest answers, and the labels and relations of its scenes."""
+        opened = Cache(cache)
+        table = QuestionTable.read(opened.split(split), max_words)
+        words, relations = Counter(table.tally(table.words)), Counter[str]()
+        if features in opened.manifest.features:
+            images = opened.features(features)
+            labels, relations = tally_scenes(
+                images, [id for id in table.image_ids() if id in images.store_of]
+            )
+            words += labels
+        answers = choose_answers(table.tally(table.labels), max_answers)
+        return cls(choose_words(words), answers, max_words, choose_relations(relations, MAX_RELATIONS))
 
     def forward(self, data: HeteroData) -> HeteroData:
         if data["word"].num_nodes > self.max_words:
@@ -95,7 +141,22 @@ class Encode(BaseTransform):
         for answer, matches in Counter(map(self._vocabulary.answer_id, data.answers)).items():
             if answer >= 0:
                 data.target[0, answer] = credit(matches, len(data.answers))
+        if "names" in data["region"]:
+            self._encode_scene(data)
         return data
+
+    def _encode_scene(self, data: HeteroData) -> None:
+        regions, relates, vocabulary = data["region"], data[RELATES], self._vocabulary
+        scene = Scene(regions.names, regions.attributes, None, relates.edge_index.numpy(), relates.relations)
+        packed = pack_scenes([memoryview(encode_scene(scene))], np.array([len(scene.names)]))
+        tokens, owners = label_tokens(packed, vocabulary)
+        data["label"].update({"token": tokens, "num_nodes": len(tokens)})
+        data[DESCRIBES].edge_index = torch.stack([torch.arange(len(tokens)), owners])
+        words = [
+            (row, 0, word) for row, word in enumerate(data["word"].words) if not vocabulary.word_id(word)
+        ]
+        data[MATCHES].edge_index = unknown_matches(packed, vocabulary, words, np.zeros(len(scene.names), int))
+        relates.edge_type = relation_edges(packed, vocabulary).edge_type
 
 
 def _tree_of(data: HeteroData) -> Tree:

@@ -4,18 +4,50 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from dcgcn_preprocess.errors import InputError
-from dcgcn_pyg.data.batch import VQABatch
+from dcgcn_pyg.data.batch import DEFAULT_GRAPH, Edges, VQABatch
+from dcgcn_pyg.nn.layout import to_device
+from dcgcn_pyg.nn.spatial import spatial_classes
 from dcgcn_pyg.plugins import Part, Registry
 
+RELATIONS, SPATIAL = "relations", "spatial"
+NEAREST = 15
+
+
+def _relations(batch: VQABatch) -> Edges:
+    edges, types, attr = batch.relations or (None, None, None)
+    if edges is None or types is None:
+        return Edges(batch.tokens.new_empty(2, 0), batch.tokens[:0])
+    order = to_device(edges[1].cpu().numpy().argsort(kind="stable"), edges.device)
+    return Edges(edges[:, order], types[order], None if attr is None else attr[order])
+
+
+def _spatial(batch: VQABatch) -> Edges:
+    """Each region hears from its nearest neighbours. An edge's type is how the two boxes lie."""
+    layout, boxes = batch.images, batch.boxes
+    centres, is_real = layout.pad(boxes[:, :2] + boxes[:, 2:])
+    distances = torch.cdist(centres, centres, compute_mode="donot_use_mm_for_euclid_dist")
+    distances.masked_fill_(~is_real[:, None], torch.inf).diagonal(dim1=1, dim2=2).fill_(torch.inf)
+    nearest = layout.pack(distances.argsort(dim=2, stable=True)[..., :NEAREST])
+    degrees = np.minimum(layout.counts - 1, NEAREST).repeat(layout.counts)
+    targets, ranks = (
+        to_device(each, boxes.device) for each in (np.arange(NEAREST) < degrees[:, None]).nonzero()
+    )
+    sources = nearest[targets, ranks] + to_device(layout.starts.repeat(layout.counts), boxes.device)[targets]
+    return Edges(torch.stack([sources, targets]), spatial_classes(boxes[sources], boxes[targets]))
+
+
 # Ours work on a whole batch at once. It arrives with the cache's edges, between boxes that overlap.
-_BUILT_IN: dict[str, Callable[[VQABatch], Tensor | None]] = {
-    "pruned": lambda batch: batch.region_edges,
-    "complete": lambda batch: batch.images.complete_edges(),
-    "none": lambda batch: None,
+_BUILT_IN: dict[str, Callable[[VQABatch], Edges]] = {
+    "pruned": lambda batch: Edges(batch.region_edges),
+    "complete": lambda batch: Edges(batch.images.complete_edges()),
+    RELATIONS: _relations,
+    SPATIAL: _spatial,
+    "none": lambda batch: Edges(None),
 }
 GRAPHS = Registry("graph", *_BUILT_IN)
 
@@ -35,8 +67,19 @@ def require_graph(name: str) -> None:
 
 
 def with_image_graph(batch: VQABatch, name: str) -> VQABatch:
-    if name in _BUILT_IN:
-        return replace(batch, image_graph=name, region_edges=_BUILT_IN[name](batch))
+    batch = batch.without_empty_images()
+    edges, types, attr = _BUILT_IN[name](batch) if name in _BUILT_IN else _registered(batch, name)
+    return replace(
+        batch,
+        image_graph=name,
+        region_edges=edges,
+        region_edge_type=types,
+        region_edge_attr=attr,
+        relations=batch.relations if name == DEFAULT_GRAPH else None,
+    )
+
+
+def _registered(batch: VQABatch, name: str) -> Edges:
     build, place, device = GRAPHS[name], f"graph {name!r}", batch.boxes.device
     each_image = batch.boxes.cpu().split(batch.region_counts.tolist())
     graphs = [
@@ -54,14 +97,7 @@ def with_image_graph(batch: VQABatch, name: str) -> VQABatch:
             raise InputError(place, f"{key} differs in width between images", "Give all images the same.")
         return None if values[0] is None else torch.cat(values)[order].to(device)
 
-    attr, types = joined("edge_attr"), joined("edge_type")
-    return replace(
-        batch,
-        image_graph=name,
-        region_edges=edges[:, order].to(device),
-        region_edge_attr=attr,
-        region_edge_type=types,
-    )
+    return Edges(edges[:, order].to(device), joined("edge_type"), joined("edge_attr"))
 
 
 def _checked(graph: Any, regions: int, place: str) -> dict[str, Any]:

@@ -5,12 +5,9 @@ Fresh memory costs more to fault in than a batch does to copy. Workers import no
 
 import math
 import multiprocessing
-import os
-import signal
-import threading
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor, wait
+from concurrent.futures import BrokenExecutor, Future, wait
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +15,7 @@ import numpy as np
 from dcgcn_preprocess.cache.encoding import PackedImages
 from dcgcn_preprocess.cache.reader import FeatureSet
 from dcgcn_preprocess.errors import InputError
+from dcgcn_preprocess.workers import worker_pool
 
 BATCHES_AHEAD_PER_WORKER = 2
 _ALIGNMENT = 64
@@ -45,10 +43,9 @@ class ImageReader:
         if not workers:
             self._slots = np.empty(shape, np.uint8)
             return
-        context = multiprocessing.get_context(start_method)
-        memory = context.RawArray("B", math.prod(shape))
+        memory = multiprocessing.get_context(start_method).RawArray("B", math.prod(shape))
         self._slots = np.frombuffer(memory, np.uint8).reshape(shape)
-        self._pool = ProcessPoolExecutor(workers, context, _start_worker, (images, memory, shape))
+        self._pool = worker_pool(workers, start_method, _start_worker, images, memory, shape)
 
     def read(self, batches: Iterable[Sequence[str]]) -> Iterator[PackedImages]:
         if self._pool is None:
@@ -87,17 +84,17 @@ class ImageReader:
         )
 
 
-def _fill(images: FeatureSet, image_ids: Sequence[str], slot: np.ndarray) -> list[_Span | np.ndarray]:
-    """The images' arrays as spans of the slot. One that finds no room there is returned as it is."""
+def _fill(images: FeatureSet, image_ids: Sequence[str], slot: np.ndarray) -> list[Any]:
+    """The images' arrays as spans of the slot. Scenes, and what finds no room, are returned as they are."""
 
     def allocate(shape: tuple[int, int]) -> np.ndarray:
         fits = 2 * math.prod(shape) <= len(slot)
         return _Span(0, shape, "f2").within(slot) if fits else np.empty(shape, np.float16)
 
-    parts: list[_Span | np.ndarray] = []
+    parts: list[Any] = []
     start = 0
     for position, array in enumerate(images.read(image_ids, allocate)):
-        if start + array.nbytes > len(slot):
+        if not isinstance(array, np.ndarray) or start + array.nbytes > len(slot):
             parts.append(array)
             continue
         parts.append(span := _Span(start, array.shape, array.dtype.str))
@@ -116,15 +113,4 @@ def _fill_in_worker(image_ids: Sequence[str], slot: int) -> list[Any]:
 
 
 def _start_worker(images: FeatureSet, memory: Any, shape: tuple[int, int]) -> None:
-    # A terminal or a scheduler signals every process of a job, and the trainer needs us until it has saved.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
     _worker.update(images=images, slots=np.frombuffer(memory, np.uint8).reshape(shape))
-
-
-def _exit_with_parent() -> None:
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    parent.join()
-    os._exit(1)

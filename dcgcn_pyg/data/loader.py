@@ -61,4 +61,4 @@ class Loader:
 def _mean_packed_bytes(images: FeatureSet) -> float:
     image_ids = list(images.store_of)
     sample = image_ids[:: max(1, len(image_ids) // IMAGES_SAMPLED)]
-    return sum(array.nbytes for array in images.read(sample)) / len(sample)
+    return sum(array.nbytes for array in images.read(sample) if isinstance(array, np.ndarray)) / len(sample)

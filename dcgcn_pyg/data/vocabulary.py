@@ -1,11 +1,14 @@
-"""The words that a run knows, and the answers that it chooses from."""
+"""The words and relations that a run knows, and the answers that it chooses from."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from dcgcn_preprocess.parsing.words import is_word, tidy
 from dcgcn_pyg.data.answers import normalize
 
 UNKNOWN = "<unknown>"
+MAX_RELATIONS = 1_000  # GQA has 310, and Visual Genome tens of thousands of rare ones.
 
 
 def base_word(word: str) -> str:
@@ -13,11 +16,25 @@ def base_word(word: str) -> str:
     return word.removesuffix("'s").removesuffix("'") or word
 
 
-class Vocabulary:
-    """`words[0]` stands for every unknown word. Answers that normalise alike are one answer."""
+def label_words(label: str) -> list[str]:
+    """Split as a question is: "T-shirt" and "coffee_table" are two words each."""
+    return list(filter(is_word, re.split(r"[\s_/,;()-]+", tidy(label).lower())))
 
-    def __init__(self, words: Sequence[str], answers: Sequence[str]) -> None:
-        self.words, self.answers = list(words), list(answers)
+
+def relation_name(relation: str) -> str:
+    return " ".join(relation.lower().replace("_", " ").split())
+
+
+class Vocabulary:
+    """`words[0]` stands for every unknown word. Answers that normalise alike are one answer.
+
+    A relation's type is its place in `relations`, counted from 1. Type 0 is every other relation.
+    """
+
+    def __init__(self, words: Sequence[str], answers: Sequence[str], relations: Sequence[str] = ()) -> None:
+        self.words, self.answers, self.relations = list(words), list(answers), list(relations)
+        self._relation_ids = {relation: position for position, relation in enumerate(relations, 1)}
+        self._label_ids: dict[str, list[int]] = {}
         self._word_ids = {word: position for position, word in enumerate(words)}
         self._answer_ids = {
             normalize(answer): position for position, answer in reversed(list(enumerate(answers)))
@@ -25,6 +42,14 @@ class Vocabulary:
 
     def word_id(self, word: str) -> int:
         return self._word_ids.get(base_word(word), 0)
+
+    def label_ids(self, label: str) -> list[int]:
+        if label not in self._label_ids:
+            self._label_ids[label] = list(map(self.word_id, label_words(label)))
+        return self._label_ids[label]
+
+    def relation_id(self, relation: str) -> int:
+        return self._relation_ids.get(relation_name(relation), 0)
 
     def answer_id(self, answer: str) -> int:
         """-1 for an answer outside the list."""
@@ -36,6 +61,10 @@ def choose_words(tally: Mapping[str, int]) -> list[str]:
     for word, times in tally.items():
         counts[base_word(word)] += times
     return [UNKNOWN, *(word for word in _commonest_first(counts) if word != UNKNOWN)]
+
+
+def choose_relations(tally: Mapping[str, int], most: int) -> list[str]:
+    return _commonest_first(tally)[:most]
 
 
 def choose_answers(tally: Mapping[str, int], most: int) -> list[str]:

@@ -1,4 +1,4 @@
-"""Generate synthetic scenes, then preprocess, train and score, with and without the image graph."""
+"""Generate synthetic scenes, then preprocess, train and score, with and without the image graph. Then answer from a scene graph."""
 
 import shlex
 from collections.abc import Sequence
@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from dcgcn_preprocess.progress import say
-from dcgcn_pyg.cli import preprocess, train
+from dcgcn_pyg.cli import ask, preprocess, train
 from dcgcn_pyg.cli.command import clean_exit, new_parser, print_table, stdout
+from dcgcn_pyg.demo.scene_graphs import write_scene_graphs
 from dcgcn_pyg.demo.synthetic import OVERLAP_TYPE, write_scenes
 
 SCENES = {"train": 3000, "val": 300}
+SCENE_GRAPHS = {"train": 1000, "val": 100}
 SETTINGS = """\
 preset = "small"
 
@@ -38,6 +40,20 @@ def run(command: Any, *arguments: object) -> None:
     command.main(words)
 
 
+def answer_from_a_scene_graph(out: Path) -> None:
+    say(f"\nWriting {sum(SCENE_GRAPHS.values()):,} synthetic scene graphs to {out}.")
+    files, cache = write_scene_graphs(out / "synthetic", SCENE_GRAPHS), ("--cache", out / "cache")
+    run(preprocess, "images", files.scenes, *cache)
+    for split, asked in files.splits.items():
+        run(preprocess, "questions", asked, "--split", split, *cache)
+    recipe = "--model", "guided", "--preset", "small", "--epochs", 5, "--set", "steps=1", "--resume"
+    run(train, *cache, "--out", out / "guided", *recipe)
+    run(ask, out / "guided", files.new_scene, files.question, "--top", 3, "--explain", out / "why.html")
+    stdout.print(
+        f"The right answer is {files.answer}. Open {out / 'why.html'} to see how the model found it."
+    )
+
+
 def main(argv: Sequence[str] | None = None) -> None:
     name = "python -m dcgcn_pyg.demo"
     parser = new_parser(name, str(__doc__), f"{name} --out demo")
@@ -63,6 +79,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         ["question", *RUNS], [(kind, *(f"{score[kind]:.1f}" for score in scores)) for kind in scores[0]]
     )
     stdout.print(f'The features hold no positions: only the graph knows "{OVERLAP_TYPE} ...".')
+    with clean_exit():
+        answer_from_a_scene_graph(out / "scene-graphs")
 
 
 if __name__ == "__main__":

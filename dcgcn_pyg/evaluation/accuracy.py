@@ -50,7 +50,11 @@ def question_scores(
 ) -> np.ndarray:
     """From 0 to 1, and NaN for a question that has no answers."""
     pairs = zip(answers, references, strict=True)
-    return np.array([score(answer, given.answers, rule) if given.answers else nan for answer, given in pairs])
+    return np.array([_earned(answer, given, rule) if given.answers else nan for answer, given in pairs])
+
+
+def _earned(answer: str, given: Reference, rule: str) -> float:
+    return float(answer in given.answers) if given.is_exact else score(answer, given.answers, rule)
 
 
 def mean_scores(runs: Sequence[Results], rule: str) -> np.ndarray:

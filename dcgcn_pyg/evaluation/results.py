@@ -1,4 +1,4 @@
-"""Files of answers: results as the VQA server takes them, and predictions as JSON Lines or CSV."""
+"""Files of answers: results as the VQA and GQA servers take them, and predictions as JSON Lines or CSV."""
 
 import csv
 import re
@@ -13,10 +13,11 @@ import msgspec
 from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.files import replacing, write_atomically
 from dcgcn_preprocess.readers.files import only_file
-from dcgcn_preprocess.readers.json_files import Records, decode_record, read_json
-from dcgcn_preprocess.readers.questions import read_questions
+from dcgcn_preprocess.readers.json_files import Records, decode_record, object_or_empty, read_json
+from dcgcn_preprocess.readers.questions import gqa, read_questions
 from dcgcn_preprocess.readers.questions.annotations import read_annotations
 from dcgcn_preprocess.readers.questions.fields import answer_text, identifier
+from dcgcn_preprocess.readers.questions.source import Source
 from dcgcn_preprocess.readers.text import read_text_head
 from dcgcn_pyg.data.answers import Reference
 from dcgcn_pyg.evaluation.accuracy import Results
@@ -30,8 +31,17 @@ class _Result(msgspec.Struct, gc=False):
     answer: str | int | float | bool
 
 
-def write_results(path: Path, question_ids: Iterable[int | str], answers: Iterable[str]) -> None:
-    results = [_Result(*pair) for pair in zip(question_ids, answers, strict=True)]
+class _GqaResult(_Result, rename={"question_id": "questionId", "answer": "prediction"}):
+    question_id: int | float | str
+    answer: str | int | float | bool
+
+
+def write_results(
+    path: Path, question_ids: Iterable[int | str], answers: Iterable[str], for_gqa: bool = False
+) -> None:
+    results = [
+        (_GqaResult if for_gqa else _Result)(*pair) for pair in zip(question_ids, answers, strict=True)
+    ]
     write_atomically(path, msgspec.json.encode(results) + b"\n")
 
 
@@ -51,12 +61,15 @@ def _cell(value: object) -> object:
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
 
-def joined_results(results: Path, annotations: Path, annotated: Sequence[Any]) -> Results:
-    """As on the server, the results must answer every question once, and no other."""
+def joined_results(results: Path, annotations: Path, annotated: Sequence[Any], is_gqa: bool) -> Results:
+    """As on the servers, the results must answer every question once. Only GQA's may answer others too."""
     answers, references = read_results(only_file(results)), {str(row.question_id): row for row in annotated}
     for problem, ids in (
         ("lacks {} of the questions in {}", [id for id in references if id not in answers]),
-        ("answers {} questions that are not in {}", [id for id in answers if id not in references]),
+        (
+            "answers {} questions that are not in {}",
+            [id for id in answers if id not in references and not is_gqa],
+        ),
     ):
         if ids:
             problem = problem.format(f"{len(ids):,}", annotations)
@@ -74,8 +87,11 @@ def _reference(row: Any) -> Reference:
 
 
 def read_results(path: Path) -> dict[str, str]:
-    decoder, answers = msgspec.json.Decoder(_Result), {}
-    for number, record in enumerate(read_json(path, Records), 1):
+    records, answers = read_json(path, Records), {}
+    decoder = msgspec.json.Decoder(
+        _GqaResult if records and "questionId" in object_or_empty(records[0]) else _Result
+    )
+    for number, record in enumerate(records, 1):
         place = f"{path}, record {number}"
         result = decode_record(decoder, record, place)
         question_id = str(identifier(result.question_id, "question_id", place))
@@ -87,8 +103,14 @@ def read_results(path: Path) -> dict[str, str]:
     return answers
 
 
+def is_gqa_file(path: Path) -> bool:
+    return gqa.recognises(Source(only_file(path)))
+
+
 def read_annotated(path: Path, with_fields: bool = False) -> list[Any]:
     """Each question once, from VQA's annotations, or from any file of questions that holds their answers."""
+    if is_gqa_file(path):  # It is streamed, where annotations are read whole.
+        return _each_once(list(read_questions(path).questions), path)
     try:
         rows: list[Any] = list(read_annotations(path))
         # A list of questions with `answers` passes for annotations, which keep no other field.
@@ -103,6 +125,10 @@ def read_annotated(path: Path, with_fields: bool = False) -> list[Any]:
             raise (not_annotations if is_json else not_questions) from None
         if not any(getattr(row, "answers", ()) for row in rows):
             raise
+    return _each_once(rows, path)
+
+
+def _each_once(rows: list[Any], path: Path) -> list[Any]:
     by_id: dict[str, Any] = {}
     for row in rows:
         if isinstance(row, InputError):

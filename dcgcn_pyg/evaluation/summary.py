@@ -10,7 +10,8 @@ from typing import Any
 from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.readers.questions.fields import folded
 from dcgcn_pyg.evaluation.accuracy import Results, accuracy_report, mean_scores, percent
-from dcgcn_pyg.evaluation.results import joined_results, read_annotated
+from dcgcn_pyg.evaluation.gqa import GqaMetrics, gqa_metrics
+from dcgcn_pyg.evaluation.results import is_gqa_file, joined_results, read_annotated
 from dcgcn_pyg.evaluation.significance import comparison
 from dcgcn_pyg.evaluation.wups import Similarity, wordnet_similarity, wups_report
 
@@ -23,8 +24,11 @@ def summary(
     rule: str,
     fields: Fields,
     similarity: Similarity | None,
+    gqa: GqaMetrics | None,
 ) -> dict[str, Any]:
     report = accuracy_report(runs, rule, fields)
+    if gqa:
+        report |= gqa.report(runs)
     if similarity:
         report |= wups_report(runs, similarity)
     if others:
@@ -33,13 +37,20 @@ def summary(
 
 
 def score_files(
-    files: Sequence[Path], annotations: Path, rule: str, by: Sequence[str], wordnet: Path | None
+    files: Sequence[Path],
+    annotations: Path,
+    rule: str,
+    by: Sequence[str],
+    wordnet: Path | None,
+    choices: Path | None,
 ) -> dict[str, Any]:
     """The first results file, against the second if there is one."""
     similarity = wordnet_similarity(wordnet) if wordnet else None
     annotated = read_annotated(annotations, with_fields=bool(by))
-    first, *others = (joined_results(path, annotations, annotated) for path in files)
-    return summary([first], others, rule, field_values(annotated, by, annotations), similarity)
+    gqa = gqa_metrics(is_gqa_file(annotations), annotated, choices)
+    results = [joined_results(path, annotations, annotated, bool(gqa)) for path in files]
+    first, *others = (each._replace(references=gqa.references) if gqa else each for each in results)
+    return summary([first], others, rule, field_values(annotated, by, annotations), similarity, gqa)
 
 
 def spread(names: Iterable[str], runs: Sequence[Results], rule: str) -> dict[str, Any]:

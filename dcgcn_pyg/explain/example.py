@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from dcgcn_preprocess.scene import Scene
 from dcgcn_pyg.nn.recorder import Attention
 
 
@@ -29,3 +30,4 @@ class Example:
     image_name: str
     photo: Image.Image | None = field(repr=False)
     attention: list[Attention] = field(repr=False)
+    scene: Scene | None = field(default=None, repr=False)  # names, attributes and relations

@@ -12,13 +12,16 @@ from dcgcn_preprocess.errors import InputError
 from dcgcn_pyg.explain import plots
 from dcgcn_pyg.explain.example import Example
 from dcgcn_pyg.explain.plots import label, new_figure
+from dcgcn_pyg.explain.scene_graph import scene_graph
 from dcgcn_pyg.nn.recorder import Attention
 
-OVERVIEW = "overview"
+OVERVIEW, STEP = "overview", "step"
 WIDTH, HEIGHT = 5.6, 4.6  # inches
-WORDS_A_ROW = 4
+WORDS_A_ROW, PANELS_A_ROW = 4, 3
 TITLES = {
     "answers": "Answers",
+    "scene": "Scene graph",
+    "step": "Step",
     "focus": "What the answer drew on",
     "guided": "Regions for each word",
     "image-graph": "Image graph",
@@ -40,7 +43,7 @@ class Panel(NamedTuple):
 
     @property
     def title(self) -> str:
-        return f"{TITLES[self.kind]}, {self.choice}".removesuffix(", ")
+        return f"{TITLES[self.kind]}{',' * (self.kind != STEP)} {self.choice}".removesuffix(", ")
 
     def figure(self, titled: bool = True) -> Figure:
         with new_figure(WIDTH, self.height) as figure:
@@ -57,7 +60,15 @@ def panels(shown: Example) -> Iterator[Panel]:
     names, scores = zip(*shown.answers, strict=True)
     yield Panel("answers", "", plot(plots.bars, names, scores), 0.6 + 0.3 * len(names))
     summaries: dict[str, dict[str, np.ndarray]] = {}
-    for attention in shown.attention:
+    if shown.scene and (shown.scene.relations or not shown.photo):
+        yield Panel("scene", "", plot(scene_graph, shown))
+    steps = [attention for attention in shown.attention if attention.part == STEP]
+    for level in dict.fromkeys(attention.level for attention in steps):
+        own = [attention for attention in steps if attention.level == level]
+        sides = {attention.columns: attention.weights for attention in own if attention.rows is None}
+        graph = next((attention for attention in own if attention.edge_index is not None), None)
+        yield Panel(STEP, level, partial(_focus, shown, sides, edges=graph), HEIGHT + 0.4)
+    for attention in (attention for attention in shown.attention if attention.part != STEP):
         part, level, rows, columns, weights, edges = attention
         if rows is None:
             choice = f"{level} level" if part == "coattention" else f"{part} {level}".removesuffix(" 1")
@@ -97,8 +108,11 @@ def regions_by_word(attention: Attention) -> np.ndarray:
 def _overview(shown: Example, every: list[Panel]) -> Figure:
     """The pictures above, and below them the last tree and the answers."""
     last = {panel.kind: panel for panel in every}
-    above = [panel for panel in every if panel.kind == "focus" or panel is last.get("image-graph")]
-    rows = [row for row in (above, [last[kind] for kind in ("tree", "answers") if kind in last]) if row]
+    above = [
+        panel for panel in every if panel.kind in ("scene", STEP, "focus") or panel is last.get("image-graph")
+    ]
+    rows = [above[start : start + PANELS_A_ROW] for start in range(0, len(above), PANELS_A_ROW)]
+    rows.append([last[kind] for kind in ("tree", "answers") if kind in last])
     heights = [max(panel.height for panel in row) for row in rows]
     with new_figure(0.85 * WIDTH * max(map(len, rows)), 0.85 * sum(heights) + 0.4) as figure:
         figure.suptitle(label(shown.question, 50 * max(map(len, rows))), size=13, weight="bold")
@@ -111,14 +125,24 @@ def _overview(shown: Example, every: list[Panel]) -> Figure:
     return figure
 
 
-def _focus(shown: Example, sides: dict[str, np.ndarray], figure: FigureBase) -> None:
+def _focus(
+    shown: Example, sides: dict[str, np.ndarray], figure: FigureBase, edges: Attention | None = None
+) -> None:
     lines = math.ceil(sum(len(word) + 2.5 for word in shown.words) / plots.LETTERS_A_LINE)
     heights = {side: height for side, height in (("regions", 14), ("words", lines)) if side in sides}
     axes = figure.subplot_mosaic([[side] for side in heights], height_ratios=list(heights.values()))
-    if "regions" in sides:
+    if "regions" in sides and (edges or _is_graph_alone(shown)):
+        weights = sides["regions"]
+        scene_graph(axes["regions"], shown, weights if edges else weights / max(weights.max(), 0.5), edges)
+    elif "regions" in sides:
         plots.spotlight(axes["regions"], shown, sides["regions"])
     if "words" in sides:
         plots.shaded_words(axes["words"], shown.words, sides["words"])
+
+
+def _is_graph_alone(shown: Example) -> bool:
+    """Without a photo, or without boxes on it, there is nothing to light up but the names."""
+    return bool(shown.scene) and not (shown.photo and (shown.boxes[:, 2:] > shown.boxes[:, :2]).any())
 
 
 def _guided(shown: Example, attention: Attention, figure: FigureBase) -> None:

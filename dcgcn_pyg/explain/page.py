@@ -11,6 +11,7 @@ from dcgcn_pyg.explain.example import Example
 from dcgcn_pyg.explain.figures import TITLES, guided_choice, panels, regions_by_word
 from dcgcn_pyg.explain.plots import DIMMEST, PAGE_DPI, backdrop, brightness, encoded
 
+MOST_LISTED = 1_000
 _TEMPLATES = Environment(
     loader=PackageLoader(__package__),
     autoescape=True,
@@ -51,7 +52,20 @@ def explanation_page(shown: Example) -> str:
         boxes=shown.boxes.astype(float).round(3).tolist(),
         photo=_data_url(photo.getvalue()),
         dimmest=DIMMEST,
+        relations=_relations(shown),
     )
+
+
+def _relations(shown: Example) -> list[tuple[str, str, str]]:
+    if not (scene := shown.scene):
+        return []
+    attributes = scene.attributes or [()] * len(scene.names)
+    names = [" ".join([*own, name]).strip() for own, name in zip(attributes, scene.names, strict=True)]
+    edges = zip(*scene.edge_index[:, :MOST_LISTED].tolist(), scene.relations, strict=False)
+    return [
+        (names[subject] or str(subject), name, names[target] or str(target))
+        for subject, target, name in edges
+    ]
 
 
 def _data_url(webp: bytes) -> str:

@@ -85,7 +85,7 @@ def image_graph(axes: Axes, shown: Example, attention: Attention) -> None:
     strongest = weights.argsort(kind="stable")[-np.clip(len(shown.boxes), *DRAWN_EDGES) :]
     _show(axes, shown, 0.4 * 255 + 0.6 * np.asarray(backdrop(shown)))
     is_crowded = len(shown.boxes) > MOST_NUMBERED_REGIONS
-    _outline(axes, shown.boxes, INK, 0.6, 0.2 if is_crowded else 0.5)
+    outline(axes, shown.boxes, INK, 0.6, 0.2 if is_crowded else 0.5)
     centres = shown.boxes.reshape(-1, 2, 2).mean(axis=1)
     for edge in strongest:
         strength = float(weights[edge] / weights.max())
@@ -128,7 +128,7 @@ def spotlight(axes: Axes, shown: Example, weights: np.ndarray, line_width: float
     _show(axes, shown, pixels * (DIMMEST + (1 - DIMMEST) * light[..., None]))
     if np.ptp(weights):
         heaviest = order[-OUTLINED:]
-        _outline(axes, shown.boxes[heaviest], ACCENT, line_width * weights[heaviest], 1)
+        outline(axes, shown.boxes[heaviest], ACCENT, line_width * weights[heaviest], 1)
 
 
 def _show(axes: Axes, shown: Example, pixels: np.ndarray) -> None:
@@ -137,7 +137,7 @@ def _show(axes: Axes, shown: Example, pixels: np.ndarray) -> None:
     axes.set(xticks=[], yticks=[], xlim=(0, width), ylim=(height, 0), frame_on=False)
 
 
-def _outline(axes: Axes, boxes: np.ndarray, color: str, width: float | np.ndarray, alpha: float) -> None:
+def outline(axes: Axes, boxes: np.ndarray, color: str, width: float | np.ndarray, alpha: float) -> None:
     corners = boxes[:, [[0, 1], [2, 1], [2, 3], [0, 3]]]
     axes.add_collection(
         PolyCollection(list(corners), facecolors="none", edgecolors=color, linewidths=width, alpha=alpha)

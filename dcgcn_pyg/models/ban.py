@@ -21,6 +21,7 @@ ATTENTION_RANK = 3  # times the hidden width
 class BAN(VQAModel):
     """Each glimpse weights all pairs of a word and a region, and adds their joint feature to every word."""
 
+    reads_labels = False
     presets: ClassVar = {
         "paper": {
             "optimizer": "adamax",
@@ -57,6 +58,7 @@ class BAN(VQAModel):
         layer_norm: bool = False,
     ) -> None:
         super().__init__(feature_width)
+        feature_width = feature_width or word_width
         self.embedding = nn.Embedding(num_words, word_width, padding_idx=0)
         self.gru = nn.GRU(word_width, hidden)
         self.attention = LowRank(hidden, feature_width, ATTENTION_RANK * hidden, dropout)
@@ -72,14 +74,15 @@ class BAN(VQAModel):
 
     def forward(self, batch: VQABatch) -> Tensor:
         words = batch.words.recur(self.gru, self.embedding(batch.tokens))
-        x, y, is_pair = self.attention(words, batch)
+        regions = batch.region_inputs(self.embedding)
+        x, y, is_pair = self.attention(words, regions, batch)
         scores = (x[:, None] * self.glimpse_vectors[:, None]).flatten(1, 2) @ y.mT
         scores = scores.unflatten(1, (len(self.joint), -1)).masked_fill(~is_pair[:, None], -torch.inf)
         maps = scores.flatten(2).softmax(dim=2).view_as(scores)  # [questions, glimpses, words, regions]
 
         for weights, joint, project in zip(maps.unbind(1), self.joint, self.project, strict=True):
             record_attention("bilinear", weights, "regions", rows="words")
-            x, y, _ = joint(words, batch)
+            x, y, _ = joint(words, regions, batch)
             words = words + project((x * (weights @ y)).sum(dim=1)).index_select(0, batch.word_batch)
         record_attention("glimpses", maps.sum(dim=3)[0].T, "words")
         record_attention("glimpses", maps.sum(dim=2)[0].T, "regions")
@@ -93,10 +96,10 @@ class LowRank(nn.Module):
         super().__init__()
         self.words, self.regions = (_layer(width, rank, dropout) for width in (word_width, feature_width))
 
-    def forward(self, words: Tensor, batch: VQABatch) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(self, words: Tensor, regions: Tensor, batch: VQABatch) -> tuple[Tensor, Tensor, Tensor]:
         """Padded words and regions `[questions, longest, rank]`, and a mask `[questions, words, regions]`."""
         x, is_word = batch.words.pad(self.words(words).relu())
-        y, is_region = batch.regions.pad(self.regions(batch.features).relu())
+        y, is_region = batch.regions.pad(self.regions(regions).relu())
         return x, y, is_word[:, :, None] & is_region[:, None]
 
 

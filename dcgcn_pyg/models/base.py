@@ -28,11 +28,16 @@ class VQAModel(nn.Module):
     - `self.classifier`, the last linear layer, allows the answer prior and the learned-mixin loss.
     - `shares_images` gives it each image once in evaluation. It then calls `batch.per_question`.
     - `has_softmax` makes the answers compete in a softmax. Otherwise each has a sigmoid.
+    - `reads_labels = False` spares it the regions' names wherever they have features.
+    - `reads_pairs` gives it `batch.paired()`.
+    - The settings `num_relations` and `edge_attr_width` are filled in from the image graph.
     """
 
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     shares_images = False
     has_softmax = False
+    reads_labels = True
+    reads_pairs = False
     _image_graph = DEFAULT_GRAPH
     feature_mean: Tensor
     feature_scale: Tensor
@@ -51,6 +56,9 @@ class VQAModel(nn.Module):
             batch = VQABatch.from_pyg(batch)
         if batch.image_graph == DEFAULT_GRAPH != self._image_graph:
             batch = with_image_graph(batch, self._image_graph)
+        batch = batch.without_empty_images()
+        if self.reads_pairs:
+            batch = batch.paired()
         if batch.is_standardized:
             return batch
         features = batch.features.to(self.feature_mean.dtype, copy=True)

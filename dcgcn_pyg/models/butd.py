@@ -17,6 +17,7 @@ class BUTD(VQAModel):
     """The question weights the regions, and is then multiplied with their sum."""
 
     shares_images = True
+    reads_labels = False
     presets: ClassVar = {
         "paper": {
             "optimizer": "adamax",
@@ -50,6 +51,7 @@ class BUTD(VQAModel):
         layer_norm: bool = False,
     ) -> None:
         super().__init__(feature_width)
+        feature_width = feature_width or word_width
         self.embedding = nn.Embedding(num_words, word_width, padding_idx=0)
         self.lstm = nn.LSTM(word_width, hidden)
         # The halves of one layer over [region, question], so that neither is copied for the other.
@@ -63,9 +65,10 @@ class BUTD(VQAModel):
 
     def forward(self, batch: VQABatch) -> Tensor:
         question = batch.words.last(batch.words.recur(self.lstm, self.embedding(batch.tokens)))
+        regions = batch.region_inputs(self.embedding)
         sought = self.look_for(question).index_select(0, batch.region_batch)
-        scores = self.score(batch.per_question(self.look_at_region(batch.features)) + sought)
-        image, weights = batch.regions.pool(batch.per_question(batch.features), scores)
+        scores = self.score(batch.per_question(self.look_at_region(regions)) + sought)
+        image, weights = batch.regions.pool(batch.per_question(regions), scores)
         record_attention("pooling", weights, "regions")
         joint = self.project_question(question).relu() * self.project_image(image).relu()
         return self.classifier(self.head(joint))

@@ -16,6 +16,7 @@ from dcgcn_pyg.plugins import Part, Registry
 
 CONVS = Registry("conv", "dcgcn", "gatv2", "gine")
 FIRST_GATE = 0.1
+TYPE_WIDTH = 16
 
 
 def register_conv(name: str) -> Callable[[Part], Part]:
@@ -69,13 +70,17 @@ def _gine(channels: int, edge_dim: int | None) -> nn.Module:
 
 
 class GraphChannel(nn.ModuleList):
-    """Layers of one kind over the graph of the words or of the regions."""
+    """Layers of one kind over the graph of the words or of the regions.
+
+    `DCGCNConv` takes edge types itself. Any other layer gets a learned vector a type in its `edge_attr`.
+    """
 
     def __init__(
         self,
         side: Side,
         layers: int,
         edge_dim: int | None,
+        types: int,
         *,
         conv: str,
         channels: int,
@@ -85,6 +90,10 @@ class GraphChannel(nn.ModuleList):
         super().__init__()
         self.side, self.name, make = side, conv, CONVS[conv]
         options = {"backend": backend} | ({"out_act": None, "residual": False} if gated else {})
+        options |= {"num_relations": types or None}
+        if types and layers and conv != "dcgcn":
+            self.type_vectors = nn.Parameter(torch.randn(types, TYPE_WIDTH))
+            edge_dim = (edge_dim or 0) + TYPE_WIDTH
         for _ in range(layers):
             layer = make(channels, edge_dim, **(options if conv == "dcgcn" else {}))
             if not isinstance(layer, nn.Module):
@@ -92,20 +101,28 @@ class GraphChannel(nn.ModuleList):
                 raise InputError(f"conv {conv!r}", problem, "Return a torch.nn.Module.")
             self.append(Gated(layer, channels) if gated else layer)
 
-    def forward(self, x: Tensor, edge_index: Tensor, *edge_attr: Tensor) -> Tensor:
-        """`x` is `[N, channels]` and `edge_index` `[2, E]`, sorted by target. `edge_attr` is optional."""
+    def forward(
+        self, x: Tensor, edge_index: Tensor, edge_attr: Tensor | None = None, edge_type: Tensor | None = None
+    ) -> Tensor:
+        """`x` is `[N, channels]` and `edge_index` `[2, E]`, sorted by target."""
+        attr, typed = (
+            [] if edge_attr is None else [edge_attr],
+            {} if edge_type is None else {"edge_type": edge_type},
+        )
+        if typed and hasattr(self, "type_vectors"):
+            attr = [torch.cat([*attr, self.type_vectors.index_select(0, typed.pop("edge_type"))], dim=1)]
         if self.name == "dcgcn":  # An EdgeIndex remembers its groupings, so all layers share one sort.
             edge_index = EdgeIndex(edge_index.contiguous(), sparse_size=(len(x), len(x)), sort_order="col")
         for layer in self:
             if isinstance(layer, Residual):
-                x = layer.join(x, self._convolve(layer.conv, x, edge_index, *edge_attr))
+                x = layer.join(x, self._convolve(layer.conv, x, edge_index, *attr, **typed))
             else:
-                x = self._convolve(layer, x, edge_index, *edge_attr)
+                x = self._convolve(layer, x, edge_index, *attr, **typed)
         return x
 
-    def _convolve(self, conv: nn.Module, x: Tensor, *graph: Tensor) -> Tensor:
+    def _convolve(self, conv: nn.Module, x: Tensor, *graph: Tensor, **typed: Tensor) -> Tensor:
         if current_recording() and "return_attention_weights" in inspect.signature(conv.forward).parameters:
-            out, (edges, weights) = conv(x, *graph, return_attention_weights=True)
+            out, (edges, weights) = conv(x, *graph, **typed, return_attention_weights=True)
             record_attention(
                 "graph",
                 weights,
@@ -113,7 +130,7 @@ class GraphChannel(nn.ModuleList):
                 edge_index=edges.as_tensor() if isinstance(edges, EdgeIndex) else edges,
             )
         else:
-            out = conv(x, *graph)
+            out = conv(x, *graph, **typed)
         if not isinstance(out, Tensor) or out.shape != x.shape:
             found = f"shape {list(out.shape)}" if isinstance(out, Tensor) else f"a {type(out).__name__}"
             remedy = f"Return the shape of its input, here {list(x.shape)}."

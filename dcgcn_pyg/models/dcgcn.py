@@ -13,6 +13,7 @@ from torch_geometric.data import HeteroData
 
 from dcgcn_preprocess.errors import InputError
 from dcgcn_pyg.data.batch import VQABatch
+from dcgcn_pyg.data.graphs import RELATIONS
 from dcgcn_pyg.models.base import VQAModel, register_model
 from dcgcn_pyg.models.convs import GraphChannel
 from dcgcn_pyg.models.settings import NonNegativeInt, PositiveInt, Probability, checks_settings
@@ -33,7 +34,7 @@ class DCGCN(VQAModel):
     """
 
     settings: Any
-    shares_images = True
+    shares_images, reads_labels = True, False
     presets: ClassVar = {
         "small": {"hidden": 128, "image_layers": 2, "question_layers": 2, "alignment_levels": 2},
         "plus": {"gated_graphs": True, "answer_vectors": True},
@@ -53,7 +54,9 @@ class DCGCN(VQAModel):
         question_layers: NonNegativeInt = 4,
         image_graph: str = "pruned",
         edge_attr_width: NonNegativeInt = 0,
+        num_relations: NonNegativeInt = 0,
         question_graph: Literal["pruned", "complete"] = "pruned",
+        dependency_labels: bool = False,
         spatial_classes: bool = False,
         relatedness: bool = False,
         gated_graphs: bool = False,
@@ -68,19 +71,27 @@ class DCGCN(VQAModel):
         super().__init__(feature_width)
         if alignment == "transformer" and hidden % heads:
             raise InputError("model.heads", f"{heads} must divide model.hidden ({hidden})", "Change either.")
+        if dependency_labels and question_graph != "pruned":
+            raise InputError(
+                "model.dependency_labels", "a complete question graph has none", "Change either."
+            )
         self._image_graph = image_graph
         channel = partial(GraphChannel, conv=conv, channels=hidden, backend=backend, gated=gated_graphs)
 
         self.embedding = nn.Embedding(num_words, word_width, padding_idx=0)  # Unknown words get zeros.
         self.lstm = nn.LSTM(word_width, hidden)
-        self.question_gcn = channel("words", question_layers, None)
+        self.question_gcn = channel(
+            "words", question_layers, None, len(VQABatch.WORD_EDGE_TYPES) * dependency_labels
+        )
         self.pool_words = AttentionPooling(hidden, dropout)
         if not question_only:
-            self.project_regions = Linear(feature_width, hidden)
+            self.project_regions = Linear(feature_width or word_width, hidden)
             if relatedness and image_layers:
                 self.relatedness = Relatedness(hidden)
             edge_dim = SPATIAL_CLASSES * spatial_classes + relatedness + edge_attr_width
-            self.image_gcn = channel("regions", image_layers, edge_dim or None)
+            self.image_gcn = channel(
+                "regions", image_layers, edge_dim or None, num_relations * (1 + (image_graph == RELATIONS))
+            )
             self.pool_regions = AttentionPooling(hidden, dropout)
         self.alignment = (
             LiteralAlignment(alignment_levels)
@@ -97,7 +108,9 @@ class DCGCN(VQAModel):
         settings, batch = self.settings, self.prepare_batch(batch)
         words = batch.words.recur(self.lstm, self.embedding(batch.tokens))
         word_edges = batch.word_edges if settings.question_graph == "pruned" else batch.words.complete_edges()
-        words = self.question_gcn(words, word_edges)
+        words = self.question_gcn(
+            words, word_edges, None, batch.word_edge_type if settings.dependency_labels else None
+        )
         regions = None if settings.question_only else self._image_channel(batch)
 
         if settings.alignment_levels:
@@ -115,17 +128,29 @@ class DCGCN(VQAModel):
         return logits + self.meanings(joint) if settings.answer_vectors else logits
 
     def _image_channel(self, batch: VQABatch) -> Tensor:
-        settings, regions = self.settings, self.project_regions(batch.features)
+        settings, regions = self.settings, self.project_regions(batch.region_inputs(self.embedding))
         if not settings.image_layers:
             return regions
         edges = batch.tokens.new_empty(2, 0) if batch.region_edges is None else batch.region_edges
+        types, attr = batch.region_edge_type, batch.region_edge_attr
+        if batch.image_graph == RELATIONS and types is not None:
+            # A relation tells its subject as much as its object, so it also runs back, as a type of its own.
+            edges, types = (
+                torch.cat([edges, edges.flip(0)], 1),
+                torch.cat([types, types + settings.num_relations]),
+            )
+            order = edges[1].argsort(stable=True)
+            edges, types, attr = (
+                edges[:, order],
+                types[order],
+                None if attr is None else attr.repeat(2, 1)[order],
+            )
         described = []
         if settings.spatial_classes:
             classes = spatial_classes(*(batch.boxes.index_select(0, ends) for ends in edges))
             described.append(classes[:, None] == torch.arange(SPATIAL_CLASSES, device=edges.device))
         if settings.relatedness:
             described.append(self.relatedness(regions, edges))
-        attr = batch.region_edge_attr
         if edges.numel() and (width := 0 if attr is None else attr.size(1)) != settings.edge_attr_width:
             problem = (
                 f"edge_attr is {width} wide, but the model's edge_attr_width is {settings.edge_attr_width}"
@@ -133,9 +158,9 @@ class DCGCN(VQAModel):
             raise InputError(f"graph {self._image_graph!r}", problem, "Give all images edges of that width.")
         if settings.edge_attr_width:
             described.append(regions.new_zeros(0, settings.edge_attr_width) if attr is None else attr)
-        if not described:
-            return self.image_gcn(regions, edges)
-        return self.image_gcn(regions, edges, torch.cat([part.to(regions.dtype) for part in described], 1))
+        attr = torch.cat([part.to(regions.dtype) for part in described], 1) if described else None
+        types = edges[0] if types is None and not edges.numel() else types
+        return self.image_gcn(regions, edges, attr, types if settings.num_relations else None)
 
     def compile_parts(self) -> None:
         """The blocks whose work is all on packed rows, so that one graph serves every batch."""

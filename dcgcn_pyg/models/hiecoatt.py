@@ -25,6 +25,7 @@ class HieCoAtt(VQAModel):
     """Co-attention between the image and the words, the phrases and the whole question, in turn."""
 
     shares_images = has_softmax = True
+    reads_labels = False
     presets: ClassVar = {
         "paper": {
             **_ONE_OF_A_THOUSAND,
@@ -71,7 +72,7 @@ class HieCoAtt(VQAModel):
         self.project_words = nn.Identity() if word_width == hidden else Linear(word_width, hidden)
         self.phrases = PhraseConvolution(hidden) if convolution else nn.Embedding(num_words, hidden, 0)
         self.lstm = nn.LSTM(hidden, hidden, num_layers=2)
-        self.project_regions = Linear(feature_width, hidden)
+        self.project_regions = Linear(feature_width or word_width, hidden)
         self.coattention = nn.ModuleDict({level: block(level) for level in LEVELS})
         widths = (hidden, hidden), (2 * hidden, hidden), (2 * hidden, answer_hidden)
         self.head = nn.ModuleDict({level: Linear(*pair) for level, pair in zip(LEVELS, widths, strict=True)})
@@ -79,7 +80,9 @@ class HieCoAtt(VQAModel):
         self.classifier = Linear(answer_hidden, num_answers)
 
     def forward(self, batch: VQABatch) -> Tensor:
-        regions = self.dropout(batch.per_question(self.project_regions(batch.features).tanh()))
+        regions = self.dropout(
+            batch.per_question(self.project_regions(batch.region_inputs(self.embedding)).tanh())
+        )
         words = self.dropout(self.project_words(self.embedding(batch.tokens)))
         convolves = isinstance(self.phrases, PhraseConvolution)
         phrases = self.dropout(

@@ -19,6 +19,7 @@ from dcgcn_pyg.nn.recorder import record_attention
 class MCAN(VQAModel):
     """Self-attention encodes the question. Each region then attends to the regions and to that encoding."""
 
+    reads_labels = False
     presets: ClassVar = {"paper": {"epochs": 13, "betas": (0.9, 0.98)}, "small": {"hidden": 128, "layers": 2}}
 
     def __init__(
@@ -37,7 +38,10 @@ class MCAN(VQAModel):
         if hidden % heads:
             raise InputError("model.heads", f"{heads} must divide model.hidden ({hidden})", "Change either.")
         self.embedding = nn.Embedding(num_words, word_width, padding_idx=0)
-        self.lstm, self.project_regions = nn.LSTM(word_width, hidden), nn.Linear(feature_width, hidden)
+        self.lstm, self.project_regions = (
+            nn.LSTM(word_width, hidden),
+            nn.Linear(feature_width or word_width, hidden),
+        )
         self.encoder = nn.ModuleList(Unit(hidden, heads, dropout, ["self"]) for _ in range(layers))
         self.decoder = nn.ModuleList(Unit(hidden, heads, dropout, ["self", "guided"]) for _ in range(layers))
         self.score, self.fuse = nn.ModuleDict(), nn.ModuleDict()
@@ -50,7 +54,7 @@ class MCAN(VQAModel):
         words = batch.words.recur(self.lstm, self.embedding(batch.tokens))
         for unit in self.encoder:
             words = unit(words, batch.words)
-        regions = self.project_regions(batch.features)
+        regions = self.project_regions(batch.region_inputs(self.embedding))
         for unit in self.decoder:
             regions = unit(regions, batch.regions, (words, batch.words))
         return self.classifier(

@@ -25,6 +25,7 @@ SELF = 11  # the label after the spatial classes
 class ReGAT(VQAModel):
     """Regions that know the question attend to each other, and the question then weights them."""
 
+    reads_labels = False
     presets: ClassVar = {
         "paper": {
             "optimizer": "adamax",
@@ -67,7 +68,10 @@ class ReGAT(VQAModel):
         self.embedding = nn.Embedding(num_words, word_width, padding_idx=0)
         self.gru = nn.GRU(word_width, hidden // 2, bidirectional=True)
         self.score_words = nn.Sequential(_linear(hidden, hidden), nn.Tanh(), nn.Linear(hidden, 1, bias=False))
-        self.project_regions, self.add_question = _linear(feature_width, hidden), _linear(hidden, hidden)
+        self.project_regions, self.add_question = (
+            _linear(feature_width or word_width, hidden),
+            _linear(hidden, hidden),
+        )
         self.add_region = _linear(hidden, hidden, bias=False)
         self.relations = (ImplicitRelations if relations == "implicit" else SpatialRelations)(hidden, heads)
         self.look_for, self.look_at, self.project_question, self.project_image = (
@@ -84,7 +88,7 @@ class ReGAT(VQAModel):
         question, weights = batch.words.pool(words, self.score_words(words))
         record_attention("pooling", weights, "words")
 
-        regions = self.project_regions(batch.features).relu()
+        regions = self.project_regions(batch.region_inputs(self.embedding)).relu()
         # The halves of one layer over [region, question].
         nodes = self.add_region(regions) + self.add_question(question).index_select(0, batch.region_batch)
         regions = regions + self.relations(self.dropout(nodes), batch).relu()

@@ -19,7 +19,7 @@ from torch_geometric.utils import is_torch_sparse_tensor, softmax
 from torch_geometric.utils.sparse import set_sparse_value
 
 from dcgcn_pyg.nn import fused
-from dcgcn_pyg.nn.edges import check_edges, edge_list, sized
+from dcgcn_pyg.nn.edges import check_edges, check_types, edge_list, sized
 from dcgcn_pyg.nn.linear import Linear
 
 if TYPE_CHECKING:
@@ -28,6 +28,7 @@ else:
     from torch.jit import _overload_method as overload
 
 BACKENDS = ("auto", "fused", "scatter")
+FIRST_RELATION_SCALE = 0.5
 Activation = str | Callable[[Tensor], Tensor] | None
 
 
@@ -40,10 +41,10 @@ class DCGCNConv(MessagePassing):
     .. math::
         \alpha_{ij} = \mathrm{softmax}_j \left( \mathbf{w}^\top \mathrm{act}(
             \mathbf{W}_\mathrm{target} \mathbf{x}_i + \mathbf{W}_\mathrm{source} \mathbf{x}_j
-            + \mathbf{W}_\mathrm{edge} \mathbf{e}_{ij}) \right)
+            + \mathbf{W}_\mathrm{edge} \mathbf{e}_{ij} + \mathbf{r}_{t(ij)}) \right)
 
         \mathbf{x}'_i = \mathrm{out\_act} \left(
-            \mathbf{x}_i + \sum_j \alpha_{ij} \mathbf{W}_\mathrm{value} \mathbf{x}_j \right)
+            \mathbf{x}_i + \sum_j \alpha_{ij} (\mathbf{W}_\mathrm{value} \mathbf{x}_j + \mathbf{m}_{t(ij)}) \right)
 
     No self-loops are added: the residual carries the node itself.
 
@@ -56,6 +57,7 @@ class DCGCNConv(MessagePassing):
         residual: Whether to add :math:`\mathbf{x}_i`, through `lin_root` where the widths differ.
         dropout: The probability of dropping an attention weight in training.
         edge_dim: The width of edge features, or -1 to take it from the first input.
+        num_relations: The number of edge types. Each has the vectors :math:`\mathbf{r}` and :math:`\mathbf{m}`.
         bias: Whether `lin_target` and `lin_value` have a bias.
         backend: `"scatter"` is plain message passing. `"fused"` is one kernel that holds no tensor of edges
             by channels, and raises where it does not apply. `"auto"` takes it where it is proven faster.
@@ -63,7 +65,8 @@ class DCGCNConv(MessagePassing):
 
     Shapes:
         - **input:** `x` `[N, in_channels]`, or a pair `[N_source, ·]` and `[N_target, ·]`; `edge_index`
-          `[2, E]` from row 0 to row 1, or a transposed sparse matrix; `edge_attr` `[E]` or `[E, edge_dim]`.
+          `[2, E]` from row 0 to row 1, or a transposed sparse matrix; `edge_attr` `[E]` or `[E, edge_dim]`;
+          `edge_type` `[E]`.
         - **output:** `[N_target, out_channels]`; with `return_attention_weights=True`, also
           `(edge_index, alpha)`, with alpha `[E, heads]` in the caller's order.
     """
@@ -79,6 +82,7 @@ class DCGCNConv(MessagePassing):
         residual: bool = True,
         dropout: float = 0.0,
         edge_dim: int | None = None,
+        num_relations: int | None = None,
         bias: bool = True,
         backend: str = "auto",
         **kwargs: Any,
@@ -94,6 +98,8 @@ class DCGCNConv(MessagePassing):
             raise ValueError(f"heads ({heads}) must divide out_channels ({out_channels})")
         if backend not in BACKENDS:
             raise ValueError(f"backend must be one of {BACKENDS}, not {backend!r}")
+        if num_relations is not None and num_relations < 1:
+            raise ValueError(f"num_relations must be positive or None, not {num_relations}")
         if not 0 <= dropout <= 1:
             raise ValueError(f"dropout must be from 0 to 1, not {dropout}")
 
@@ -118,6 +124,10 @@ class DCGCNConv(MessagePassing):
         self.lin_edge: Any = None if edge_dim is None else linear(edge_dim)
         self.lin_root = linear(target_width) if residual and target_width != out_channels else None
         self.att = nn.Parameter(torch.empty(1, heads, out_channels // heads))
+        self.num_relations = num_relations
+        self.relations: Any = None  # For the score, and for the message.
+        if num_relations:
+            self.relations = nn.Parameter(torch.empty(2, num_relations, heads, out_channels // heads))
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -125,6 +135,8 @@ class DCGCNConv(MessagePassing):
         for part in self.children():
             reset(part)
         glorot(self.att)
+        if self.relations is not None:
+            nn.init.normal_(self.relations, std=FIRST_RELATION_SCALE)
 
     @overload
     def forward(
@@ -133,6 +145,7 @@ class DCGCNConv(MessagePassing):
         edge_index: Adj,
         edge_attr: OptTensor = None,
         return_attention_weights: NoneType = None,
+        edge_type: OptTensor = None,
     ) -> Tensor:
         pass
 
@@ -143,6 +156,7 @@ class DCGCNConv(MessagePassing):
         edge_index: Tensor,
         edge_attr: OptTensor = None,
         return_attention_weights: bool = None,
+        edge_type: OptTensor = None,
     ) -> Tuple[Tensor, Tuple[Tensor, Tensor]]:
         pass
 
@@ -153,6 +167,7 @@ class DCGCNConv(MessagePassing):
         edge_index: SparseTensor,
         edge_attr: OptTensor = None,
         return_attention_weights: bool = None,
+        edge_type: OptTensor = None,
     ) -> Tuple[Tensor, SparseTensor]:
         pass
 
@@ -162,6 +177,7 @@ class DCGCNConv(MessagePassing):
         edge_index: Adj,
         edge_attr: OptTensor = None,
         return_attention_weights: Optional[bool] = None,
+        edge_type: OptTensor = None,
     ) -> Union[Tensor, Tuple[Tensor, Tuple[Tensor, Tensor]], Tuple[Tensor, SparseTensor]]:
         if isinstance(x, Tensor):
             x_source, x_target = x, x
@@ -170,7 +186,7 @@ class DCGCNConv(MessagePassing):
         edges, values = edge_list(edge_index)
         if edge_attr is None and self.lin_edge is not None:
             edge_attr = values
-        out, alpha = self._convolve(x_source, x_target, edges, edge_attr)
+        out, alpha = self._convolve(x_source, x_target, edges, edge_attr, edge_type)
 
         if isinstance(return_attention_weights, bool):
             # A scripted overload has one return type, so there `False` returns the weights too.
@@ -187,7 +203,12 @@ class DCGCNConv(MessagePassing):
         return out
 
     def _convolve(
-        self, x_source: Tensor, x_target: Tensor, edge_index: Tensor, edge_attr: OptTensor
+        self,
+        x_source: Tensor,
+        x_target: Tensor,
+        edge_index: Tensor,
+        edge_attr: OptTensor,
+        edge_type: OptTensor,
     ) -> Tuple[Tensor, Tensor]:
         if x_source.dim() != 2 or x_target.dim() != 2:
             raise ValueError("x must be [nodes, channels]")
@@ -197,8 +218,12 @@ class DCGCNConv(MessagePassing):
             if edge_attr.size(0) != edge_index.size(1):
                 raise ValueError("edge_attr must have a row for each edge")
             edge_attr = edge_attr.unsqueeze(1) if edge_attr.dim() == 1 else edge_attr
+        if (edge_type is None) != (self.relations is None):
+            raise ValueError("give edge_type exactly when the layer is built with num_relations")
         if not torch.jit.is_scripting():
-            edge_index = self._prepare(x_source, x_target, edge_index)
+            edge_index = self._prepare(x_source, x_target, edge_index, edge_type)
+        if edge_type is not None:
+            edge_type = edge_type.long()
         if edge_index.dtype != torch.int64:
             edge_index = edge_index.long()  # torch's scatter sums wrongly over an int32 index.
 
@@ -206,7 +231,7 @@ class DCGCNConv(MessagePassing):
         target = self.lin_target(x_target).unflatten(1, by_head)
         source = self.lin_source(x_source).unflatten(1, by_head)
         value = self.lin_value(x_source).unflatten(1, by_head)
-        out, alpha = self._attend(target, source, value, edge_index, edge_attr)
+        out, alpha = self._attend(target, source, value, edge_index, edge_attr, edge_type)
         out = out.flatten(1)
         if self.lin_root is not None:
             out = out + self.lin_root(x_target)
@@ -214,7 +239,9 @@ class DCGCNConv(MessagePassing):
             out = out + x_target
         return self.out_act(out), alpha
 
-    def _prepare(self, x_source: Tensor, x_target: Tensor, edge_index: Tensor) -> Tensor:
+    def _prepare(
+        self, x_source: Tensor, x_target: Tensor, edge_index: Tensor, edge_type: OptTensor
+    ) -> Tensor:
         if self.lin_root is not None and x_target.size(1) == self.out_channels:
             if nn.parameter.is_lazy(self.lin_root.weight):
                 self.lin_root = None  # A lazy layer learns only now that the widths agree.
@@ -222,26 +249,36 @@ class DCGCNConv(MessagePassing):
         if self.flow == "target_to_source":
             rows, columns = columns, rows
         check_edges(edge_index, rows, columns)
+        if edge_type is not None:
+            check_types(edge_type, edge_index.size(1), self.relations.size(1))
         if isinstance(edge_index, EdgeIndex) and not torch.compiler.is_compiling():
             return sized(edge_index, rows, columns)
         return edge_index.as_tensor() if isinstance(edge_index, EdgeIndex) else edge_index
 
     def _attend(
-        self, target: Tensor, source: Tensor, value: Tensor, edge_index: Tensor, edge_attr: OptTensor
+        self,
+        target: Tensor,
+        source: Tensor,
+        value: Tensor,
+        edge_index: Tensor,
+        edge_attr: OptTensor,
+        edge_type: OptTensor,
     ) -> Tuple[Tensor, Tensor]:
         if not torch.jit.is_scripting():
             if fused.takes_kernel(self, value, edge_attr):
-                return fused.attend(self, target, source, value, edge_index, edge_attr)
+                return fused.attend(self, target, source, value, edge_index, edge_attr, edge_type)
         elif self.backend == "fused":
             raise RuntimeError("DCGCNConv's fused kernel cannot serve TorchScript: use another backend")
 
         size = (source.size(0), target.size(0))
         if self.flow == "target_to_source":
             size = (size[1], size[0])
-        # edge_updater_type: (target: Tensor, source: Tensor, edge_attr: OptTensor)
-        alpha = self.edge_updater(edge_index, target=target, source=source, edge_attr=edge_attr, size=size)
-        # propagate_type: (value: Tensor, alpha: Tensor)
-        out = self.propagate(edge_index, value=value, alpha=alpha, size=size)
+        # edge_updater_type: (target: Tensor, source: Tensor, edge_attr: OptTensor, edge_type: OptTensor)
+        alpha = self.edge_updater(
+            edge_index, target=target, source=source, edge_attr=edge_attr, edge_type=edge_type, size=size
+        )
+        # propagate_type: (value: Tensor, alpha: Tensor, edge_type: OptTensor)
+        out = self.propagate(edge_index, value=value, alpha=alpha, edge_type=edge_type, size=size)
         return out.to(value.dtype), alpha
 
     def edge_update(
@@ -252,15 +289,20 @@ class DCGCNConv(MessagePassing):
         index: Tensor,
         ptr: OptTensor,
         dim_size: Optional[int],
+        edge_type: OptTensor = None,
     ) -> Tensor:
         z = target_i + source_j
         if edge_attr is not None and self.lin_edge is not None:
             z = z + self.lin_edge(edge_attr).view_as(z)
+        if edge_type is not None and self.relations is not None:
+            z = z + self.relations[0].index_select(0, edge_type)
         score = torch.einsum("ehc,hc->eh", self.act(z), self.att[0])
         alpha = softmax(score.to(torch.promote_types(score.dtype, torch.float32)), index, ptr, dim_size)
         return functional.dropout(alpha.contiguous(), self.dropout, self.training)
 
-    def message(self, value_j: Tensor, alpha: Tensor) -> Tensor:
+    def message(self, value_j: Tensor, alpha: Tensor, edge_type: OptTensor = None) -> Tensor:
+        if edge_type is not None and self.relations is not None:
+            value_j = value_j + self.relations[1].index_select(0, edge_type)
         return value_j * alpha.unsqueeze(-1)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:

@@ -24,10 +24,7 @@ def check_edges(edge_index: Tensor, rows: int, columns: int) -> None:
         raise ValueError(
             f"edge_index must be [2, E] of int64 or int32, not {edge_index.dtype} {edge_index.shape}"
         )
-    if torch.compiler.is_compiling():
-        return
-    # Reading the values would stall a GPU, whose kernels assert on them instead.
-    if edge_index.is_cpu and edge_index.numel() and not torch._C._are_functorch_transforms_active():
+    if not torch.compiler.is_compiling() and _can_read(edge_index):
         lowest, highest = (
             edge_index.as_tensor() if isinstance(edge_index, EdgeIndex) else edge_index
         ).aminmax(dim=1)
@@ -44,3 +41,21 @@ def sized(edge_index: EdgeIndex, rows: int, columns: int) -> EdgeIndex:
     return EdgeIndex(
         edge_index.as_tensor().long(), sparse_size=(rows, columns), sort_order=edge_index.sort_order
     )
+
+
+def check_types(edge_type: Tensor, count: int, num_relations: int) -> None:
+    """Raise unless `edge_type` is `count` integers below `num_relations`."""
+    if edge_type.shape != (count,) or edge_type.dtype not in (torch.int32, torch.int64):
+        raise ValueError(
+            f"edge_type must be [{count}] of int64 or int32, not {edge_type.dtype} {edge_type.shape}"
+        )
+    if not torch.compiler.is_compiling() and _can_read(edge_type):
+        lowest, highest = map(int, edge_type.aminmax())
+        if lowest < 0 or highest >= num_relations:
+            found = lowest if lowest < 0 else highest
+            raise IndexError(f"edge_type holds {found}, out of range for num_relations={num_relations}")
+
+
+def _can_read(index: Tensor) -> bool:
+    """Reading the values would stall a GPU, whose kernels assert on them instead."""
+    return index.is_cpu and index.numel() > 0 and not torch._C._are_functorch_transforms_active()

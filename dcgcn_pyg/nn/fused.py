@@ -66,6 +66,7 @@ def attend(
     value: Tensor,
     edge_index: Tensor,
     edge_attr: Tensor | None,
+    edge_type: Tensor | None,
 ) -> tuple[Tensor, Tensor]:
     """Node tensors are `[nodes, heads, channels]`. Returns the weighted sums, and alpha `[E, heads]`."""
     edges, (_, heads, channels) = edge_index.size(1), target.shape
@@ -75,6 +76,7 @@ def attend(
         # Calling the module, and not reading its weight, serves lazy and wrapped ones too.
         identity = torch.eye(edge_attr.size(1), dtype=edge_attr.dtype, device=edge_attr.device)
         weight = conv.lin_edge(identity).view(-1, heads, channels)
+    relations = value.new_empty(2, 0, heads, channels) if edge_type is None else conv.relations
     dropping = conv.training and conv.dropout > 0
     keep = value.new_ones(edges, heads if dropping else 0, dtype=accumulator_dtype(value))
     if dropping:
@@ -90,8 +92,9 @@ def attend(
         by_target = ops.group_edges(plain[1], target.size(0))
 
     slope = getattr(conv.act, "negative_slope", 0.0)
+    graph = plain.new_empty(0) if edge_type is None else edge_type, plain, *by_target
     out, alpha = ops.attend(
-        target, source, value, conv.att[0], edge_attr, weight, keep, plain, *by_target, slope, *by_source
+        target, source, value, conv.att[0], edge_attr, weight, relations, keep, *graph, slope, *by_source
     )
     return out, alpha * keep if dropping else alpha
 

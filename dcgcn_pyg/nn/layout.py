@@ -1,5 +1,6 @@
 """Operations on the rows of many samples, packed end to end. None of them makes the host wait for a GPU."""
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -13,6 +14,8 @@ from torch_geometric.utils import softmax
 from dcgcn_pyg.nn.recorder import Side, current_recording, record_attention
 
 SAMPLES_PER_CPU_GROUP = 16
+# On a CPU, the backward pass over a packed sequence takes time quadratic in its length.
+LONGEST_PACKED, RECURRENT_GROUPS = 16, 4
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
@@ -79,15 +82,27 @@ class Layout:
 
     def recur(self, rnn: nn.RNNBase, x: Tensor) -> Tensor:
         """Run an LSTM or a GRU over each sample's rows `[R, C]`. Returns each row's output."""
+        x = x.to(next(rnn.parameters()).dtype)
+        if x.is_cpu and self.counts.max() > LONGEST_PACKED and not rnn.bidirectional:
+            padding = self._by_length
+            with torch.autocast("cpu", enabled=False):
+                if rnn.batch_first:
+                    return padding.pack([rnn(part)[0] for part in padding.pad(x)])
+                return padding.pack([rnn(part.transpose(0, 1))[0].transpose(0, 1) for part in padding.pad(x)])
         longest_first = (-self.counts).argsort(kind="stable")
         steps = np.arange(self.counts.max())[:, None]
         running = steps < self.counts[longest_first]
         by_step = (self.starts[longest_first] + steps)[running]
-        rows = x.index_select(0, to_device(by_step, x.device)).to(next(rnn.parameters()).dtype)
+        rows = x.index_select(0, to_device(by_step, x.device))
         # Under autocast, torch gives questions of one length to oneDNN in bfloat16, even on a CPU without it.
         with torch.autocast("cpu", enabled=False):
             states = rnn(PackedSequence(rows, torch.from_numpy(running.sum(axis=1))))[0].data
         return states.index_select(0, to_device(by_step.argsort(), x.device))
+
+    def reverse(self, x: Tensor) -> Tensor:
+        """`[R, C]`, with each sample's rows in the opposite order."""
+        rows = (2 * self.starts + self.counts - 1).repeat(self.counts) - np.arange(len(x))
+        return x.index_select(0, to_device(rows, x.device))
 
     def last(self, x: Tensor) -> Tensor:
         """Each sample's last row: `[R, C]` to `[samples, C]`."""
@@ -111,6 +126,11 @@ class Layout:
     @cached_property
     def _whole(self) -> "Padding":
         return Padding(self, [np.arange(len(self.counts))])
+
+    @cached_property
+    def _by_length(self) -> "Padding":
+        groups = min(RECURRENT_GROUPS, math.ceil(len(self.counts) / SAMPLES_PER_CPU_GROUP))
+        return Padding(self, np.array_split(self.counts.argsort(kind="stable"), groups))
 
     @cached_property
     def _similar_lengths(self) -> list[np.ndarray]:

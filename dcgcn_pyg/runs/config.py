@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, field
 
 from dcgcn_preprocess.tree import RELATIONS, base_relation
+from dcgcn_pyg.data.vocabulary import MAX_RELATIONS
 from dcgcn_pyg.models.settings import NonNegativeInt, PositiveInt, Probability
 
 NO_SPLIT = "none"
@@ -21,6 +22,7 @@ class DataSettings(Struct, forbid_unknown_fields=True, kw_only=True):
     max_answers: PositiveInt = 3129
     target: Literal["soft", "consensus"] = "soft"
     max_words: PositiveInt = 14
+    max_relations: NonNegativeInt = MAX_RELATIONS
     dropped_relations: tuple[str, ...] = ()
     iou_threshold: Probability = 0.0
     standardize: bool = False
@@ -44,14 +46,15 @@ class DataSettings(Struct, forbid_unknown_fields=True, kw_only=True):
 
 
 class OptimSettings(Struct, forbid_unknown_fields=True, kw_only=True):
-    optimizer: Literal["adam", "adamw", "adamax", "rmsprop"] = "adam"
+    optimizer: Literal["adam", "adamw", "adamax", "rmsprop", "muon"] = "adam"
     epochs: PositiveInt = 20
     patience: NonNegativeInt = 0
     batch_size: PositiveInt = 64
     lr: Annotated[float, Meta(gt=0, lt=1e30)] = 1e-4
     betas: tuple[Probability, Probability] = (0.9, 0.99)
     weight_decay: Annotated[float, Meta(ge=0, lt=1e30)] = 0.0
-    schedule: Literal["steps", "linear", "constant"] = "steps"
+    schedule: Literal["steps", "linear", "plateau", "constant"] = "steps"
+    curriculum: tuple[Annotated[float, Meta(gt=0, le=1)], ...] = ()
     max_gradient_norm: Annotated[float, Meta(ge=0, lt=1e30)] = 0.0
     prior_bias: bool = False
     learned_mixin: bool = False

@@ -46,9 +46,10 @@ class Origin(Struct, kw_only=True):
     splits: dict[str, SplitOrigin]
 
 
-class _Lists(Struct):
+class _Lists(Struct, omit_defaults=True):
     words: list[str]
     answers: list[str]
+    relations: list[str] = []
 
 
 @dataclass
@@ -76,11 +77,13 @@ class Run:
                 folder, "has no weights yet", "Wait for `dcgcn-train`, or repeat it with --resume."
             )
         lists = _read(folder / VOCABULARY, _Lists)
-        return cls(folder, origin, read_config(folder), Vocabulary(lists.words, lists.answers))
+        return cls(
+            folder, origin, read_config(folder), Vocabulary(lists.words, lists.answers, lists.relations)
+        )
 
     def write_description(self) -> None:
         """The record goes first: it marks the folder as ours."""
-        lists = _Lists(self.vocabulary.words, self.vocabulary.answers)
+        lists = _Lists(self.vocabulary.words, self.vocabulary.answers, self.vocabulary.relations)
         for name, document in ((RECORD, self.origin), (CONFIG, self.config), (VOCABULARY, lists)):
             write_atomically(self.folder / name, msgspec.json.format(msgspec.json.encode(document)) + b"\n")
 
@@ -104,6 +107,8 @@ class Run:
             iou_threshold=self.config.data.iou_threshold,
             targets=training,
             share_images=model.shares_images and not training,
+            labels=model.reads_labels,
+            pairs=model.reads_pairs,
         )
 
     def best_checkpoint(self) -> Checkpoint:

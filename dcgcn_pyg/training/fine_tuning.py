@@ -25,8 +25,9 @@ def inherited_settings(source: Run) -> list[Override]:
 
 
 def with_words_of(source: Run, vocabulary: Vocabulary) -> Vocabulary:
-    """A word that the new questions lack keeps what was learned for it."""
-    return Vocabulary(list(dict.fromkeys([*vocabulary.words, *source.vocabulary.words])), vocabulary.answers)
+    """A word that the new questions lack keeps what was learned for it. Relations stay the source's."""
+    words = list(dict.fromkeys([*vocabulary.words, *source.vocabulary.words]))
+    return Vocabulary(words, vocabulary.answers, source.vocabulary.relations)
 
 
 @torch.no_grad()

@@ -14,9 +14,11 @@ from dcgcn_preprocess.progress import Reporter
 from dcgcn_preprocess.readers.glove import read_glove
 from dcgcn_pyg.data.batch import DEFAULT_GRAPH, VQABatch
 from dcgcn_pyg.data.batching import Batcher, soft_targets
+from dcgcn_pyg.data.graphs import RELATIONS, SPATIAL
 from dcgcn_pyg.models import MODELS
 from dcgcn_pyg.models.base import VQAModel, build_model
 from dcgcn_pyg.models.settings import settings_of
+from dcgcn_pyg.nn.spatial import SPATIAL_CLASSES
 from dcgcn_pyg.runs.folder import Run
 from dcgcn_pyg.training.objective import LearnedMixin
 from dcgcn_pyg.training.splits import TrainingData
@@ -45,11 +47,9 @@ def new_model(run: Run, data: TrainingData, more_words: int = 0, more_answers: i
 
 
 def first_model(run: Run, data: TrainingData, chosen: Collection[str], reporter: Reporter) -> VQAModel:
-    """The data settle the run's `model.edge_attr_width`, and pretrained vectors its `model.word_width`."""
+    """The image graph settles the sizes of its edges, and pretrained vectors `model.word_width`."""
     config, vectors, encoder = run.config, {}, None
-    if "edge_attr_width" in config.model:
-        attr = _sample_batch(run, data, config.model.get("image_graph", DEFAULT_GRAPH)).region_edge_attr
-        config.model["edge_attr_width"] = 0 if attr is None else attr.size(1)
+    _measure_edges(run, data, reporter)
     model = new_model(run, data)
 
     _drop_unsupported(model, run, chosen, reporter)
@@ -71,9 +71,25 @@ def first_model(run: Run, data: TrainingData, chosen: Collection[str], reporter:
             buffer.copy_(encoder.vectors(data.vocabulary.answers))
     if config.optim.prior_bias:
         _set_answer_prior(model, data)
-    if config.data.standardize:
+    if config.data.standardize and data.images.recipe.width:
         _set_feature_statistics(model, data)
     return model
+
+
+def _measure_edges(run: Run, data: TrainingData, reporter: Reporter) -> None:
+    settings, graph = run.config.model, run.config.model.get("image_graph", DEFAULT_GRAPH)
+    if not settings.keys() & {"edge_attr_width", "num_relations"}:
+        return
+    batch = _sample_batch(run, data, graph)
+    measured = {"edge_attr_width": 0 if batch.region_edge_attr is None else batch.region_edge_attr.size(1)}
+    if graph == RELATIONS:
+        types = len(run.vocabulary.relations) + 1
+        measured = {"edge_attr_width": data.images.entry.edge_attr_width, "num_relations": types}
+    elif graph == SPATIAL or batch.region_edge_type is None:
+        measured["num_relations"] = SPATIAL_CLASSES * (graph == SPATIAL)
+    elif settings.get("num_relations") == 0:
+        reporter.warn(f"the edge types of graph {graph!r} are not used: --set num_relations=N says how many")
+    settings |= {key: value for key, value in measured.items() if key in settings}
 
 
 def _drop_unsupported(model: VQAModel, run: Run, chosen: Collection[str], reporter: Reporter) -> None:

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -53,7 +54,10 @@ class Trainer:
         self._world, self._reporter, self._signal = world, reporter, 0
         self._model, self._optim = stepper.model, run.config.optim
         self._batcher = run.batcher(data.train, self._model, training=True)
-        self._steps_per_epoch = math.ceil(len(data.train) / self._optim.batch_size)
+        shares = [*self._optim.curriculum[: self._optim.epochs - 1], *[1] * self._optim.epochs]
+        self._questions = [math.ceil(share * len(data.train)) for share in shares[: self._optim.epochs]]
+        steps = (math.ceil(questions / self._optim.batch_size) for questions in self._questions)
+        self._steps_before = [0, *accumulate(steps)]  # each epoch, and after the last
         self._position, self._saved_at = Position(), time.monotonic()
 
     def resume(self, checkpoint: Checkpoint) -> None:
@@ -85,14 +89,14 @@ class Trainer:
                 self._reporter.note(f"stopping early: no better accuracy in {self._optim.patience} epochs")
                 break
             self._train_epoch(epoch)
-            done, questions = self._position, len(self._data.train)
+            done, questions = self._position, self._questions[epoch - 1]
             metrics = EpochMetrics(
                 epoch,
                 train_loss=done.loss_sum / questions,
                 val_accuracy=self._validate(),
                 questions_per_second=round(questions / done.seconds, 1),
                 data_wait_share=round(done.waiting_seconds / done.seconds, 4),
-                learning_rate=self._learning_rate(epoch * self._steps_per_epoch - 1),
+                learning_rate=self._learning_rate(self._steps_before[epoch] - 1),
                 seconds=round(done.seconds, 2),
             )
             self._position = Position(history=[*done.history, metrics])
@@ -108,6 +112,8 @@ class Trainer:
     def _train_epoch(self, epoch: int) -> None:
         position, size = self._position, self._optim.batch_size
         order = np.random.default_rng([self._run.config.seed, epoch]).permutation(len(self._data.train))
+        if (questions := self._questions[epoch - 1]) < len(order):  # The curriculum keeps the shortest.
+            order = order[np.sort(self._data.train.words.counts[order].argsort(kind="stable")[:questions])]
         steps = [order[start : start + size] for start in range(position.batches * size, len(order), size)]
         batches = self._loader.batches(
             self._batcher, (part for rows in steps for part in self._stepper.parts(rows))
@@ -120,7 +126,7 @@ class Trainer:
             f"epoch {epoch}/{self._optim.epochs}", len(order), position.batches * size
         ) as advance:
             for rows in steps:
-                number = (epoch - 1) * self._steps_per_epoch + position.batches
+                number = self._steps_before[epoch - 1] + position.batches
                 losses.append(self._stepper.step(number, self._learning_rate(number), rows, batches))
                 position.batches += 1
                 advance(len(rows))
@@ -136,9 +142,7 @@ class Trainer:
                     self._save(then_stop_for=signal_number)
 
     def _learning_rate(self, step: int) -> float:
-        return self._optim.lr * SCHEDULES[self._optim.schedule](
-            step, self._optim.epochs * self._steps_per_epoch
-        )
+        return self._optim.lr * SCHEDULES[self._optim.schedule](step, self._steps_before[-1])
 
     def _add_losses(self, losses: list[torch.Tensor]) -> None:
         for loss in self._world.sum(torch.stack(losses)).tolist():

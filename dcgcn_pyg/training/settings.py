@@ -104,6 +104,8 @@ def resumed_config(config: Config, overrides: Sequence[Override], run: Path) -> 
     before, chosen = _defaults(config.model["name"]) | before, resolved(overrides, config.model["name"])
     # These widths were measured, whatever the command asked for.
     chosen.pop("model.edge_attr_width", None)
+    if before.get("model.image_graph") in ("relations", "spatial"):
+        chosen.pop("model.num_relations", None)
     if config.data.glove or config.data.text_encoder:
         chosen.pop("model.word_width", None)
     started = {"model.image_graph": "pruned"} | before

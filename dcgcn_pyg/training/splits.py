@@ -1,5 +1,6 @@
 """Which of a cache's questions a run trains and validates on, and its vocabulary."""
 
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import chain
@@ -14,9 +15,12 @@ from dcgcn_preprocess.progress import Reporter
 from dcgcn_preprocess.readers.answer_lists import read_answer_list
 from dcgcn_preprocess.readers.questions import VISUAL_GENOME
 from dcgcn_pyg.data.batching import soft_targets
+from dcgcn_pyg.data.graphs import RELATIONS
+from dcgcn_pyg.data.scenes import tally_scenes
 from dcgcn_pyg.data.table import QuestionTable
-from dcgcn_pyg.data.vocabulary import Vocabulary, choose_answers, choose_words
-from dcgcn_pyg.runs.config import NO_SPLIT, DataSettings
+from dcgcn_pyg.data.vocabulary import Vocabulary, choose_answers, choose_relations, choose_words
+from dcgcn_pyg.models import model_class
+from dcgcn_pyg.runs.config import NO_SPLIT, Config, DataSettings
 from dcgcn_pyg.runs.folder import Origin, SplitOrigin
 
 
@@ -30,9 +34,10 @@ class TrainingData:
 
 
 def read_training_data(
-    cache: Cache, settings: DataSettings, reporter: Reporter, vocabulary: Vocabulary | None = None
+    cache: Cache, config: Config, reporter: Reporter, vocabulary: Vocabulary | None = None
 ) -> TrainingData:
     """A resumed run brings its vocabulary."""
+    settings = config.data
     images, splits = cache.features(settings.features), [cache.split(name) for name in settings.train_splits]
     val_splits = [] if settings.val in (None, NO_SPLIT) else [cache.split(str(settings.val))]
     place = f"{cache.folder}, --train {settings.train}"
@@ -64,11 +69,22 @@ def read_training_data(
     if val:
         images.require(val.image_ids(), "the holdout" if settings.holdout else f"--val {settings.val}")
         _warn_of_overlap(train, val, reporter)
-    vocabulary = vocabulary or Vocabulary(choose_words(train.tally(train.words)), answers)
+    vocabulary = vocabulary or _vocabulary(train, images, answers, config)
     origins = {
         split.name: SplitOrigin(split.entry.fingerprint, split.entry.parser) for split in splits + val_splits
     }
     return TrainingData(train, val, images, vocabulary, Origin(features=images.recipe, splits=origins))
+
+
+def _vocabulary(train: QuestionTable, images: FeatureSet, answers: list[str], config: Config) -> Vocabulary:
+    """With the labels and the relations, if the model reads them."""
+    reads_labels = model_class(config.model["name"]).reads_labels or not images.recipe.width
+    reads_relations = config.model.get("image_graph") == RELATIONS
+    labels, relations = tally_scenes(images, train.image_ids() if reads_labels or reads_relations else [])
+    words = choose_words(Counter(train.tally(train.words)) + (labels if reads_labels else Counter()))
+    return Vocabulary(
+        words, answers, choose_relations(relations, config.data.max_relations * reads_relations)
+    )
 
 
 def main_splits(splits: list[Split]) -> list[Split]:

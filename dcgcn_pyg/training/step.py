@@ -1,6 +1,7 @@
 """One update of the weights: its learning rate, precision and optimiser. Nothing in it waits for a GPU."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 
@@ -14,10 +15,12 @@ from dcgcn_pyg.data.batch import VQABatch
 from dcgcn_pyg.models.base import VQAModel
 from dcgcn_pyg.runs.config import Config, OptimSettings
 from dcgcn_pyg.training.distributed import World
+from dcgcn_pyg.training.muon import Muon
 from dcgcn_pyg.training.objective import Objective
 
 PAPER_EPOCHS = 20
-WARM_UP_SHARE = 0.1
+WARM_UP_SHARE, DECAY_SHARE = 0.1, 0.4
+MOST_WARM_UP_STEPS = 200
 
 
 def in_steps(step: int, steps: int) -> float:
@@ -31,8 +34,13 @@ def linear(step: int, steps: int) -> float:
     return min((step + 1) / warm_up, (steps - step) / (steps - warm_up + 1))
 
 
+def plateau(step: int, steps: int) -> float:
+    warm_up = min(MOST_WARM_UP_STEPS, max(1, round(WARM_UP_SHARE * steps)))
+    return min((step + 1) / warm_up, 1, (steps - step) / (DECAY_SHARE * steps))
+
+
 # Each gives the factor on the rate at a step, counted from 0, of a run of `steps`.
-SCHEDULES = {"steps": in_steps, "linear": linear, "constant": lambda step, steps: 1.0}
+SCHEDULES = {"steps": in_steps, "linear": linear, "plateau": plateau, "constant": lambda step, steps: 1.0}
 
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -57,11 +65,19 @@ class Precision:
 
 def _optimizer(model: VQAModel, settings: OptimSettings) -> torch.optim.Optimizer:
     """Weight decay spares biases and norms, which have fewer than two dimensions."""
+    groups = defaultdict(list)
+    # Rows that stand for words or answers are seldom all in a batch, so Muon leaves them to AdamW.
+    tables = [part for part in model.modules() if isinstance(part, torch.nn.Embedding)]
+    rows = {getattr(part, "weight", None) for part in (*tables, getattr(model, "classifier", None))}
+    for weight in model.parameters():
+        is_orthogonal = settings.optimizer == "muon" and weight.dim() == 2 and weight not in rows
+        groups[weight.dim() > 1, is_orthogonal].append(weight)
     weights = [
-        {"params": chosen, "weight_decay": settings.weight_decay * decays}
-        for decays in (True, False)
-        if (chosen := [weight for weight in model.parameters() if (weight.dim() > 1) == decays])
+        {"params": chosen, "weight_decay": settings.weight_decay * decays, "orthogonal": is_orthogonal}
+        for (decays, is_orthogonal), chosen in groups.items()
     ]
+    if settings.optimizer == "muon":
+        return Muon(weights, settings.lr, settings.betas)
     if settings.optimizer == "rmsprop":
         return torch.optim.RMSprop(weights, settings.lr, alpha=settings.betas[1], foreach=True)
     if settings.optimizer == "adamax":

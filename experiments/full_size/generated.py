@@ -74,7 +74,7 @@ def renumber_tsv(path: Path, image_ids: range, rows: Sequence[bytes]) -> None:
 
 
 def questions(shape: Shape) -> Iterator[AskedQuestion]:
-    random, words = np.random.default_rng(0), _made_up_words()
+    random, words = np.random.default_rng(0), made_up_words()
     texts: dict[str, str] = {}
     while len(texts) < shape.distinct_texts:
         answer_type, template = TEMPLATES[len(texts) % len(TEMPLATES)]
@@ -96,7 +96,7 @@ def _answers(random: np.random.Generator, answer_type: str, words: list[str]) ->
     return [usual] * (ANSWERS_A_QUESTION - 3) + [second, second, f"{qualifier} {usual}"]
 
 
-def _made_up_words() -> list[str]:
+def made_up_words() -> list[str]:
     syllables = [consonant + vowel for consonant, vowel in product("bdgklm", "aeou")]
     return list(map("".join, product(syllables, repeat=3)))[:DISTINCT_WORDS]
 

@@ -8,6 +8,7 @@ from msgspec import Struct
 from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.image_graph import check_boxes
 from dcgcn_preprocess.limits import MAX_FEATURE_WIDTH
+from dcgcn_preprocess.scene import Scene, check_scene
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,10 +16,12 @@ class Regions:
     """The regions of one image, as read: values are checked on their way into the cache."""
 
     image_id: str
-    features: np.ndarray  # [regions, width]
+    features: np.ndarray  # [regions, width], where a scene graph's width is 0
     boxes: np.ndarray  # [regions, 4]: x1, y1, x2, y2 in pixels
     size: tuple[int, int]  # width, height
     place: str  # for messages, such as "train.tsv, line 12"
+    scene: Scene | None = None
+    is_sized: bool = True  # If not, `size` is only the extent of the boxes.
 
 
 class Question(Struct, frozen=True, gc=False):
@@ -44,6 +47,10 @@ def check_regions(regions: Regions, place: str) -> None:
     if not all(0 < side < 2**32 for side in regions.size):
         raise InputError(place, f"the image's size is {regions.size}", "Give its width and height in pixels.")
     features = regions.features
+    if regions.scene:
+        check_scene(regions.scene, len(regions.boxes), place)
+        if not features.shape[1]:
+            return
     if not 0 < features.shape[1] <= MAX_FEATURE_WIDTH:
         raise InputError(
             place, f"the features are {features.shape[1]:,} wide", f"The limit is 1 to {MAX_FEATURE_WIDTH:,}."

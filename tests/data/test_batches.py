@@ -80,9 +80,9 @@ def test_our_batches_equal_those_of_pyg_s_loader(tiny_cache, monkeypatch, worker
         next(loader.batches(batcher, ROW_SETS[::-1]))  # An abandoned pass must not disturb the next.
         for ours, batch in zip(loader.batches(batcher, ROW_SETS), theirs, strict=True):
             assert ours.features.dtype == torch.float16
-            torch.testing.assert_close(
-                vars(ours), vars(VQABatch.from_pyg(batch)), rtol=0, atol=0, check_dtype=False
-            )
+            ours, expected = dict(vars(ours)), vars(VQABatch.from_pyg(batch))
+            assert ours.pop("image_graph") == expected.pop("image_graph")
+            torch.testing.assert_close(ours, expected, rtol=0, atol=0, check_dtype=False)
 
 
 @pytest.mark.parametrize("start_method", ["fork", "spawn"])

@@ -4,7 +4,17 @@ import torch
 
 
 def dense_layer(
-    weights, x_source, x_target, edge_index, edge_attr=None, *, heads=1, slope=0.0, residual=True, relu=True
+    weights,
+    x_source,
+    x_target,
+    edge_index,
+    edge_attr=None,
+    *,
+    edge_type=None,
+    heads=1,
+    slope=0.0,
+    residual=True,
+    relu=True,
 ):
     """One target at a time, on the concatenation `[h_i, h_j]` as in the paper. Returns output and alpha."""
     w_a = torch.cat([weights["lin_target.weight"], weights["lin_source.weight"]], dim=1)
@@ -18,21 +28,27 @@ def dense_layer(
         z = z + weights.get("lin_target.bias", 0)
         if edge_attr is not None:
             z = z + edge_attr[edges] @ weights["lin_edge.weight"].T
+        sent = values[j]
+        if edge_type is not None:
+            to_score, to_message = weights["relations"][:, edge_type[edges]].flatten(2)
+            z, sent = z + to_score, sent + to_message
         z = torch.where(z > 0, z, slope * z).unflatten(1, w.shape)
         share = (z * w).sum(dim=2).softmax(dim=0)
         alpha = alpha.index_put((edges,), share)
-        rows.append((share[..., None] * values[j].unflatten(1, w.shape)).sum(dim=0).flatten())
+        rows.append((share[..., None] * sent.unflatten(1, w.shape)).sum(dim=0).flatten())
     out = torch.stack(rows)
     if residual:
         out = out + (x_target @ weights["lin_root.weight"].T if "lin_root.weight" in weights else x_target)
     return out.relu() if relu else out, alpha
 
 
-def assert_matches_paper(conv, x, edge_index, edge_attr=None, tolerance=1e-4):
+def assert_matches_paper(conv, x, edge_index, edge_attr=None, tolerance=1e-4, edge_type=None):
     """Output, alpha, and the gradient of every input and weight, under a loss that uses both results."""
     pair = x if isinstance(x, tuple) else (x, x)
     inputs = [tensor.detach().requires_grad_() for tensor in (*pair, edge_attr) if tensor is not None]
-    out, (_, alpha) = conv((inputs[0], inputs[1]), edge_index, *inputs[2:], return_attention_weights=True)
+    out, (_, alpha) = conv(
+        (inputs[0], inputs[1]), edge_index, *inputs[2:], edge_type=edge_type, return_attention_weights=True
+    )
 
     exact = [tensor.detach().cpu().double().requires_grad_() for tensor in inputs]
     weights = {
@@ -42,6 +58,7 @@ def assert_matches_paper(conv, x, edge_index, edge_attr=None, tolerance=1e-4):
         "heads": conv.heads,
         "slope": getattr(conv.act, "negative_slope", 0),
         "residual": conv.residual,
+        "edge_type": None if edge_type is None else edge_type.cpu(),
     }
     plain_edges = torch.tensor(edge_index.tolist(), dtype=torch.long)
     true_out, true_alpha = dense_layer(weights, exact[0], exact[1], plain_edges, *exact[2:], **settings)

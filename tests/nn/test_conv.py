@@ -53,6 +53,40 @@ def test_any_graph_matches_the_paper(backend, seed, nodes, widths, edges, heads,
 
 
 @both
+@given(
+    seed=st.integers(0, 999),
+    edges=st.integers(0, 40),
+    relations=st.integers(1, 6),
+    heads=st.integers(1, 3),
+    channels=st.sampled_from([1, 8, 35]),
+    edge_dim=st.sampled_from([None, 2]),
+    act=st.sampled_from(["relu", "leaky_relu"]),
+)
+def test_typed_edges_match_the_equations(backend, seed, edges, relations, heads, channels, edge_dim, act):
+    torch.manual_seed(seed)
+    options = {"heads": heads, "edge_dim": edge_dim, "num_relations": relations, "act": act}
+    conv = randomised(DCGCNConv(5, heads * channels, backend=backend, **options)).double()
+    x, edge_attr = torch.randn(7, 5).double(), edge_dim and torch.randn(edges, edge_dim).double()
+    assert_matches_paper(
+        conv, x, random_edges(7, 7, edges), edge_attr, 1e-10, torch.randint(relations, (edges,))
+    )
+
+
+@both
+def test_wrong_types_are_named(backend):
+    x, edges, conv = torch.randn(4, 3), random_edges(4, 4, 2), DCGCNConv(3, num_relations=2, backend=backend)
+    for types in ([0, 2], [-1, 0]):
+        with pytest.raises(IndexError, match="out of range for num_relations=2"):
+            conv(x, edges, edge_type=torch.tensor(types))
+    for types in (torch.tensor([0]), torch.zeros(2)):
+        with pytest.raises(ValueError, match=r"edge_type must be \[2\]"):
+            conv(x, edges, edge_type=types)
+    for layer, types in ((conv, None), (DCGCNConv(3, backend=backend), torch.tensor([0, 0]))):
+        with pytest.raises(ValueError, match="num_relations"):
+            layer(x, edges, edge_type=types)
+
+
+@both
 @pytest.mark.parametrize("width", [1, 7, 130])
 def test_float32_with_strided_input(backend, width):
     x, edges = (
@@ -119,24 +153,27 @@ def test_an_edge_index_that_is_not_sorted_as_it_claims_raises():
         DCGCNConv(3, backend="fused")(torch.randn(3, 3), edges)
 
 
-def test_dropout_is_the_same_in_both_back_ends_and_only_in_training():
-    conv = DCGCNConv(8, heads=2, dropout=0.5)
-    x, edges = torch.randn(6, 8, requires_grad=True), random_edges(6, 6, 40)
-    results = []
+@pytest.mark.parametrize("relations", [None, 3])
+def test_dropout_is_the_same_in_both_back_ends_and_only_in_training(relations):
+    conv = DCGCNConv(8, heads=2, dropout=0.5, num_relations=relations).double()
+    x, edges = torch.randn(6, 8).double().requires_grad_(), random_edges(6, 6, 40)
+    results, types = [], relations and torch.randint(relations, (40,))
     for conv.backend in ("scatter", "fused"):
         torch.manual_seed(3)
-        out, (_, alpha) = conv(x, edges, return_attention_weights=True)
-        results.append((out, alpha, *torch.autograd.grad(out.square().sum() + alpha.square().sum(), x)))
+        out, (_, alpha) = conv(x, edges, return_attention_weights=True, edge_type=types)
+        loss = out.square().sum() + alpha.square().sum()
+        results.append((out, alpha, *torch.autograd.grad(loss, [x, *conv.parameters()])))
     torch.testing.assert_close(*results)
     assert 10 < (results[0][1] == 0).sum() < 70
-    assert_matches_paper(conv.eval(), x, edges)
+    assert_matches_paper(conv.eval(), x, edges, edge_type=types)
 
 
 def test_the_kernel_saves_no_tensor_of_edges_by_channels():
     def largest_saved(backend):
         sizes = []
         with torch.autograd.graph.saved_tensors_hooks(lambda t: sizes.append(t.numel()) or t, lambda t: t):
-            DCGCNConv(32, edge_dim=2, backend=backend)(torch.randn(9, 32), edges, torch.randn(500, 2))
+            conv = DCGCNConv(32, edge_dim=2, num_relations=7, backend=backend).double()
+            conv(torch.randn(9, 32).double(), edges, torch.randn(500, 2).double(), edge_type=edges[0] % 7)
         return max(sizes)
 
     edges = random_edges(9, 9, 500)

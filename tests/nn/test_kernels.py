@@ -41,11 +41,12 @@ def python(program, **options):
 def operands(edge_dim, dropout):
     edges, shapes = (
         random_edges(5, 4, 12),
-        [(4, 2, 3), (5, 2, 3), (5, 2, 3), (2, 3), (12, edge_dim), (edge_dim, 2, 3)],
+        [(4, 2, 3), (5, 2, 3), (5, 2, 3), (2, 3), (12, edge_dim), (edge_dim, 2, 3), (2, edge_dim, 2, 3)],
     )
     tensors = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
     keep = torch.randint(2, (12, 2 * dropout)).double()
-    return *tensors, keep, edges, *ops.group_edges(edges[1], 4), 0.1, *ops.group_edges(edges[0], 5)
+    types = torch.randint(2, (12 * bool(edge_dim),))
+    return *tensors, keep, types, edges, *ops.group_edges(edges[1], 4), 0.1, *ops.group_edges(edges[0], 5)
 
 
 @pytest.mark.parametrize(("edge_dim", "dropout"), [(0, False), (2, True)])
@@ -54,7 +55,7 @@ def test_the_operators_pass_opcheck(edge_dim, dropout):
     plain = [part.detach() if torch.is_tensor(part) else part for part in arguments]
     out, alpha = ops.attend(*plain)
     checks = [
-        (ops.group_edges, (plain[7][1], 4)),
+        (ops.group_edges, (plain[9][1], 4)),
         (ops.attend, arguments),
         (ops.attend_backward, (*plain, alpha, torch.randn_like(out), torch.randn_like(alpha), dropout)),
     ]

@@ -15,7 +15,7 @@ triton = pytest.importorskip("triton")
 gpu = pytest.importorskip("dcgcn_pyg.nn.kernels.gpu")
 
 INTERPRETING = "TRITON_INTERPRET" in os.environ
-INDICES = ("sources", "targets", "ptr", "order")
+INDICES = ("sources", "targets", "ptr", "order", "types")
 IN_THE_INPUT_TYPE = (
     "target",
     "source",
@@ -56,11 +56,22 @@ def test_in_the_interpreter():
     ],
 )
 def test_values_and_gradients_match_the_paper(device, heads, channels, edge_dim, act, edges):
-    conv = DCGCNConv((4, 3), heads * channels, heads=heads, edge_dim=edge_dim, act=act, backend="fused")
+    conv = DCGCNConv(
+        (4, 3),
+        heads * channels,
+        heads=heads,
+        edge_dim=edge_dim,
+        num_relations=edge_dim and 3,
+        act=act,
+        backend="fused",
+    )
     x = torch.randn(6, 4, device=device), torch.randn(5, 3, device=device)
     edge_attr = edge_dim and torch.randn(edges, edge_dim, device=device)
+    types = edge_dim and torch.randint(3, (edges,), device=device)
     # The last target is isolated, and with 120 edges the others take several tiles.
-    assert_matches_paper(randomised(conv).to(device), x, random_edges(6, 4, edges).to(device), edge_attr)
+    assert_matches_paper(
+        randomised(conv).to(device), x, random_edges(6, 4, edges).to(device), edge_attr, edge_type=types
+    )
 
 
 def test_half_precision_accumulates_in_float32(device):
@@ -81,11 +92,11 @@ def test_half_precision_gradients(device):
 
 
 def test_dropout_matches_the_scatter_back_end(device):
-    conv = DCGCNConv(6, heads=2, dropout=0.5).to(device)
+    conv = DCGCNConv(6, heads=2, dropout=0.5, num_relations=4).to(device)
     x, edges, results = torch.randn(4, 6, device=device), random_edges(4, 4, 15).to(device), []
     for conv.backend in ("fused", "scatter"):
         torch.manual_seed(1)
-        out = conv(x, edges)
+        out = conv(x, edges, edge_type=edges[0])
         results.append((out, *torch.autograd.grad(out.square().sum(), list(conv.parameters()))))
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
 
@@ -107,7 +118,9 @@ def test_huge_scores_stay_finite(device):
 def test_it_builds_for_an_h100(tmp_path, monkeypatch, name, dtype, heads, channels, edge_dim):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     program = getattr(gpu.gpu_programs, name)
-    constants = gpu.constants(heads, channels, edge_dim, dropout=edge_dim > 0) | {"ATTR_GRADIENT": True}
+    constants = gpu.constants(heads, channels, edge_dim, dropout=edge_dim > 0, types=edge_dim) | {
+        "ATTR_GRADIENT": True
+    }
     types = {"slope": "fp32", "source_count": "i32", "target_count": "i32"}
     types |= dict.fromkeys(INDICES, "*i64") | dict.fromkeys(IN_THE_INPUT_TYPE, f"*{dtype}")
     types |= dict.fromkeys(constants, "constexpr")

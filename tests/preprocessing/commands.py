@@ -11,6 +11,7 @@ from PIL import Image
 from dcgcn_preprocess.cache.manifest import FeatureRecipe
 from dcgcn_preprocess.cache.reader import Cache
 from dcgcn_preprocess.extractors.base import Extractor
+from dcgcn_preprocess.scene import Scene
 from dcgcn_pyg.cli.preprocess import main
 from tests.preprocessing.readers.feature_writers import bottom_up_row, write_tsv
 from tests.preprocessing.readers.scratch import write
@@ -119,4 +120,7 @@ class ColorExtractor:
     def extract(self, photos):
         colors = [photo.getpixel((0, 0)) for photo in photos]
         self.extracted += colors
-        return [(np.float32([color]), np.float32([[0, 0, 0.5, 1]])) for color in colors]
+        return [
+            (np.float32([color]), np.float32([[0, 0, 0.5, 1]]), Scene(["half"], scores=np.ones(1)))
+            for color in colors
+        ]

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from dcgcn_pyg.nn import kernels
 from dcgcn_pyg.nn.kernels import cpu_loops
-from dcgcn_pyg.nn.kernels.operands import Operands, accumulator_dtype
+from dcgcn_pyg.nn.kernels.operands import DIFFERENTIABLE, Operands, accumulator_dtype
 
 ELEMENTS_PER_THREAD = 2**17  # Below this, starting a thread costs more than it saves.
 _launch_lock = threading.Lock()  # numba's fallback thread pool aborts if two threads launch at once.
@@ -47,14 +47,15 @@ def backward(
     d_score, d_target, d_source, d_value = (alpha.new_empty(like.shape) for like in (alpha, *operands[:3]))
     d_att, d_weight = (alpha.new_zeros(threads, *tensor.shape) for tensor in (operands.att, operands.weight))
     d_attr = alpha.new_zeros(len(alpha), len(operands.weight) if needs_d_attr else 0)
+    d_relations = alpha.new_zeros(threads, *operands.relations.shape)
 
-    results = map(_array, (d_score, d_target, d_att, d_attr, d_weight))
-    arrays = *shared, *_by_target(operands), _array(alpha), d_rows, d_shares, *results
+    results = map(_array, (d_score, d_target, d_att, d_attr, d_weight, d_relations))
+    arrays = *shared, *_by_target(operands), _array(alpha), _array(shares), d_rows, d_shares, *results
     _run(cpu_loops.backward_to_targets, operands.target_ptr, threads, arrays)
     by_source = _checked(operands.edge_index, 0, len(operands.target), source_ptr, source_order)
     arrays = *shared, *by_source, _array(shares), d_rows, *map(_array, (d_score, d_source, d_value, d_att))
     _run(cpu_loops.backward_to_sources, source_ptr, threads, arrays)
-    return d_target, d_source, d_value, d_att.sum(dim=0), d_attr, d_weight.sum(dim=0)
+    return d_target, d_source, d_value, d_att.sum(dim=0), d_attr, d_weight.sum(dim=0), d_relations.sum(dim=0)
 
 
 def _array(tensor: Tensor) -> np.ndarray:
@@ -63,10 +64,15 @@ def _array(tensor: Tensor) -> np.ndarray:
 
 def _shared(operands: Operands) -> tuple[Any, ...]:
     """Half precision is widened here, node by node: CPUs have no arithmetic for it that numba can use."""
-    arrays = [_array(tensor.to(accumulator_dtype(operands.value))) for tensor in operands[:7]]
-    dtype = arrays[0].dtype
+    wide = accumulator_dtype(operands.value)
+    *arrays, relations, keep = (_array(tensor.to(wide)) for tensor in operands[: DIFFERENTIABLE + 1])
+    types = _array(operands.edge_type)
+    if types.size and not 0 <= types.min() <= types.max() < relations.shape[1]:
+        raise IndexError("edge_type names a relation that does not exist")
+    typed = (types, *relations) if relations.size else (None, None, None)
     # For each thread, a row for each of four edges and one that stays zero.
-    return *arrays, dtype.type(operands.slope), np.zeros((_threads(operands), 5, *operands.att.shape), dtype)
+    scratch = np.zeros((_threads(operands), 5, *operands.att.shape), keep.dtype)
+    return *arrays, keep, keep.dtype.type(operands.slope), scratch, *typed
 
 
 def _by_target(operands: Operands) -> tuple[np.ndarray, ...]:

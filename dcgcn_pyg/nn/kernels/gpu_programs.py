@@ -48,12 +48,34 @@ def _add_edge_term(
 
 
 @triton.jit
+def _add_type(
+    rows: Value, vectors: Value, types: Value, edges: Value, valid: Value, columns: Value, in_head: Value,
+    WIDTH: tl.constexpr, TYPES: tl.constexpr,
+) -> Value:  # fmt: skip
+    if TYPES:
+        kinds = tl.load(types + edges, valid, other=-1)
+        rows += _rows(vectors, kinds, (kinds >= 0) & (kinds < TYPES), columns, in_head, WIDTH)
+    return rows
+
+
+@triton.jit
+def _add_to_type(
+    d_vectors: Value, d_rows: Value, types: Value, edges: Value, valid: Value, columns: Value, in_head: Value,
+    WIDTH: tl.constexpr, TYPES: tl.constexpr,
+) -> None:  # fmt: skip
+    if TYPES:
+        kinds = tl.load(types + edges, valid, other=-1)
+        mask = ((kinds >= 0) & (kinds < TYPES))[:, None] & in_head[None, :]
+        tl.atomic_add(d_vectors + kinds[:, None] * WIDTH + columns[None, :], d_rows, mask, "relaxed")
+
+
+@triton.jit
 def forward(
     target: Value, source: Value, value: Value, att: Value, attr: Value, weight: Value, keep: Value,
     sources: Value, ptr: Value, order: Value, out: Value, scores: Value, maxima: Value, totals: Value,
-    slope: Value, source_count: Value,
+    to_score: Value, to_value: Value, types: Value, slope: Value, source_count: Value,
     HEADS: tl.constexpr, CHANNELS: tl.constexpr, EDGE_DIM: tl.constexpr, DROPOUT: tl.constexpr,
-    BLOCK: tl.constexpr, EDGES: tl.constexpr,
+    TYPES: tl.constexpr, BLOCK: tl.constexpr, EDGES: tl.constexpr,
 ) -> None:  # fmt: skip
     """One pass, with a running softmax. Alpha is `exp(scores - maxima) / totals`."""
     WIDTH: tl.constexpr = HEADS * CHANNELS
@@ -68,6 +90,7 @@ def forward(
         edges, j, valid = _edges(order, sources, first, stop, source_count, EDGES)
         z = own[None, :] + _rows(source, j, valid, columns, in_head, WIDTH)
         z = _add_edge_term(z, attr, weight, edges, valid, columns, in_head, WIDTH, EDGE_DIM)
+        z = _add_type(z, to_score, types, edges, valid, columns, in_head, WIDTH, TYPES)
         score = tl.sum(direction[None, :] * tl.where(z > 0, z, slope * z), axis=1)
         tl.store(scores + edges * HEADS + head, score, valid)
         score = tl.where(valid, score, -float("inf"))
@@ -76,9 +99,9 @@ def forward(
         largest, total = new_largest, total * shrink + tl.sum(share, axis=0)
         if DROPOUT:
             share *= tl.load(keep + edges * HEADS + head, valid, other=0.0)
-        summed = summed * shrink + tl.sum(
-            share[:, None] * _rows(value, j, valid, columns, in_head, WIDTH), axis=0
-        )
+        sent = _rows(value, j, valid, columns, in_head, WIDTH)
+        sent = _add_type(sent, to_value, types, edges, valid, columns, in_head, WIDTH, TYPES)
+        summed = summed * shrink + tl.sum(share[:, None] * sent, axis=0)
         first += EDGES
     tl.store(out + i * WIDTH + columns, summed / tl.where(total == 0, 1.0, total), in_head)
     tl.store(maxima + i * HEADS + head, largest)
@@ -88,9 +111,10 @@ def forward(
 @triton.jit
 def backward_to_alpha(
     value: Value, keep: Value, sources: Value, ptr: Value, order: Value, alpha: Value, d_out: Value,
-    d_alpha: Value, d_weights: Value, expected: Value, source_count: Value,
+    d_alpha: Value, d_weights: Value, expected: Value, to_value: Value, d_to_value: Value, types: Value,
+    source_count: Value,
     HEADS: tl.constexpr, CHANNELS: tl.constexpr, EDGE_DIM: tl.constexpr, DROPOUT: tl.constexpr,
-    BLOCK: tl.constexpr, EDGES: tl.constexpr,
+    TYPES: tl.constexpr, BLOCK: tl.constexpr, EDGES: tl.constexpr,
 ) -> None:  # fmt: skip
     """Alpha's whole gradient, and its mean under alpha for each target."""
     WIDTH: tl.constexpr = HEADS * CHANNELS
@@ -102,12 +126,18 @@ def backward_to_alpha(
     while first < stop:
         edges, j, valid = _edges(order, sources, first, stop, source_count, EDGES)
         slots = edges * HEADS + head
-        gradient = tl.sum(incoming[None, :] * _rows(value, j, valid, columns, in_head, WIDTH), axis=1)
+        sent = _rows(value, j, valid, columns, in_head, WIDTH)
+        sent = _add_type(sent, to_value, types, edges, valid, columns, in_head, WIDTH, TYPES)
+        gradient, weight = tl.sum(incoming[None, :] * sent, axis=1), tl.load(alpha + slots, valid, other=0.0)
+        share = weight
         if DROPOUT:
-            gradient *= tl.load(keep + slots, valid, other=0.0)
+            kept = tl.load(keep + slots, valid, other=0.0)
+            gradient, share = gradient * kept, weight * kept
+        d_sent = share[:, None] * incoming[None, :]
+        _add_to_type(d_to_value, d_sent, types, edges, valid, columns, in_head, WIDTH, TYPES)
         gradient += tl.load(d_alpha + slots, valid, other=0.0)
         tl.store(d_weights + slots, gradient, valid)
-        mean += tl.sum(gradient * tl.load(alpha + slots, valid, other=0.0), axis=0)
+        mean += tl.sum(gradient * weight, axis=0)
         first += EDGES
     tl.store(expected + i * HEADS + head, mean)
 
@@ -116,11 +146,12 @@ def backward_to_alpha(
 def backward_to_targets(
     target: Value, source: Value, att: Value, attr: Value, weight: Value, sources: Value, ptr: Value,
     order: Value, d_score: Value, d_target: Value, d_att: Value, d_attr: Value, d_weight: Value,
-    slope: Value, source_count: Value, ATTR_GRADIENT: tl.constexpr,
+    to_score: Value, d_to_score: Value, types: Value, slope: Value, source_count: Value,
+    ATTR_GRADIENT: tl.constexpr,
     HEADS: tl.constexpr, CHANNELS: tl.constexpr, EDGE_DIM: tl.constexpr, DROPOUT: tl.constexpr,
-    BLOCK: tl.constexpr, EDGES: tl.constexpr,
+    TYPES: tl.constexpr, BLOCK: tl.constexpr, EDGES: tl.constexpr,
 ) -> None:  # fmt: skip
-    """`d_att` has a row for each target. Only the gradients of edge features need atomics."""
+    """`d_att` has a row for each target. Only the gradients of edge features and types need atomics."""
     WIDTH: tl.constexpr = HEADS * CHANNELS
     i, head = tl.program_id(0).to(tl.int64), tl.program_id(1)
     columns, in_head = head * CHANNELS + tl.arange(0, BLOCK), tl.arange(0, BLOCK) < CHANNELS
@@ -132,13 +163,15 @@ def backward_to_targets(
         edges, j, valid = _edges(order, sources, first, stop, source_count, EDGES)
         z = own[None, :] + _rows(source, j, valid, columns, in_head, WIDTH)
         z = _add_edge_term(z, attr, weight, edges, valid, columns, in_head, WIDTH, EDGE_DIM)
+        z = _add_type(z, to_score, types, edges, valid, columns, in_head, WIDTH, TYPES)
         gated = tl.load(d_score + edges * HEADS + head, valid, other=0.0)[:, None] * tl.where(
             z > 0, 1.0, slope
         )
         d_own += tl.sum(gated, axis=0)
         d_direction += tl.sum(gated * z, axis=0)
+        d_z = gated * direction[None, :]
+        _add_to_type(d_to_score, d_z, types, edges, valid, columns, in_head, WIDTH, TYPES)
         for k in range(EDGE_DIM):
-            d_z = gated * direction[None, :]
             amount = tl.load(attr + edges * EDGE_DIM + k, valid, other=0.0).to(tl.float32)
             tl.atomic_add(
                 d_weight + k * WIDTH + columns, tl.sum(amount[:, None] * d_z, axis=0), in_head, "relaxed"
@@ -157,9 +190,9 @@ def backward_to_targets(
 def backward_to_sources(
     target: Value, source: Value, att: Value, attr: Value, weight: Value, keep: Value, targets: Value,
     ptr: Value, order: Value, alpha: Value, d_out: Value, d_score: Value, d_source: Value, d_value: Value,
-    slope: Value, target_count: Value,
+    to_score: Value, types: Value, slope: Value, target_count: Value,
     HEADS: tl.constexpr, CHANNELS: tl.constexpr, EDGE_DIM: tl.constexpr, DROPOUT: tl.constexpr,
-    BLOCK: tl.constexpr, EDGES: tl.constexpr,
+    TYPES: tl.constexpr, BLOCK: tl.constexpr, EDGES: tl.constexpr,
 ) -> None:  # fmt: skip
     """Over the edges grouped by source."""
     WIDTH: tl.constexpr = HEADS * CHANNELS
@@ -173,6 +206,7 @@ def backward_to_sources(
         slots = edges * HEADS + head
         z = _rows(target, i, valid, columns, in_head, WIDTH) + own[None, :]
         z = _add_edge_term(z, attr, weight, edges, valid, columns, in_head, WIDTH, EDGE_DIM)
+        z = _add_type(z, to_score, types, edges, valid, columns, in_head, WIDTH, TYPES)
         d_own += tl.sum(
             tl.load(d_score + slots, valid, other=0.0)[:, None] * tl.where(z > 0, 1.0, slope), axis=0
         )

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+DIFFERENTIABLE = 7  # The operands that have gradients come first.
+
 
 class Operands(NamedTuple):
     """Edge tensors are in the caller's order. `order[ptr[i]:ptr[i + 1]]` lists the edges of node i."""
@@ -15,7 +17,9 @@ class Operands(NamedTuple):
     att: Tensor  # [heads, channels]
     attr: Tensor  # [E, edge_dim], with edge_dim 0 for no edge features
     weight: Tensor  # [edge_dim, heads, channels]
+    relations: Tensor  # [2, types, heads, channels]: for the score and for the message; no types for none
     keep: Tensor  # [E, heads]: dropout's factor on alpha; [E, 0] for none
+    edge_type: Tensor  # [E], or [0] without types
     edge_index: Tensor  # [2, E]
     target_ptr: Tensor  # [targets + 1]
     target_order: Tensor  # [E]
@@ -28,6 +32,8 @@ class Operands(NamedTuple):
             and self.source.shape == self.value.shape == (len(self.source), heads, channels)
             and self.weight.shape[1:] == (heads, channels)
             and self.attr.shape == (edges, len(self.weight))
+            and self.relations.shape == (2, self.relations.size(1), heads, channels)
+            and self.edge_type.shape == (edges if self.relations.size(1) else 0,)
             and self.keep.shape in ((edges, heads), (edges, 0))
             and self.target_order.shape == (edges,)
         ):

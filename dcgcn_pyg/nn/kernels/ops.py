@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dcgcn_pyg.nn.kernels.operands import Operands, accumulator_dtype
+from dcgcn_pyg.nn.kernels.operands import DIFFERENTIABLE, Operands, accumulator_dtype
 
 KERNELS = {"cpu": "cpu", "cuda": "gpu"}
 
@@ -29,17 +29,17 @@ def _(index: Tensor, nodes: int) -> tuple[Tensor, Tensor]:
 
 @torch.library.custom_op("dcgcn::attend", mutates_args=())
 def attend(
-    target: Tensor, source: Tensor, value: Tensor, att: Tensor, attr: Tensor, weight: Tensor, keep: Tensor,
-    edge_index: Tensor, target_ptr: Tensor, target_order: Tensor, slope: float,
+    target: Tensor, source: Tensor, value: Tensor, att: Tensor, attr: Tensor, weight: Tensor,
+    relations: Tensor, keep: Tensor, edge_type: Tensor, edge_index: Tensor, target_ptr: Tensor,
+    target_order: Tensor, slope: float,
     source_ptr: Tensor | None, source_order: Tensor | None,
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
     """The weighted sums `[targets, heads, channels]`, and alpha `[E, heads]` before dropout.
 
     `Operands` gives the shapes. Only the backward pass needs the grouping by source, and makes it if absent.
     """
-    operands = Operands(
-        target, source, value, att, attr, weight, keep, edge_index, target_ptr, target_order, slope
-    )
+    graph = edge_type, edge_index, target_ptr, target_order
+    operands = Operands(target, source, value, att, attr, weight, relations, keep, *graph, slope)
     operands.check_shapes()
     return _kernel(value).forward(operands)
 
@@ -55,24 +55,27 @@ def _(*arguments: Any) -> tuple[Tensor, Tensor]:
 
 @torch.library.custom_op("dcgcn::attend_backward", mutates_args=())
 def attend_backward(
-    target: Tensor, source: Tensor, value: Tensor, att: Tensor, attr: Tensor, weight: Tensor, keep: Tensor,
-    edge_index: Tensor, target_ptr: Tensor, target_order: Tensor, slope: float,
+    target: Tensor, source: Tensor, value: Tensor, att: Tensor, attr: Tensor, weight: Tensor,
+    relations: Tensor, keep: Tensor, edge_type: Tensor, edge_index: Tensor, target_ptr: Tensor,
+    target_order: Tensor, slope: float,
     source_ptr: Tensor, source_order: Tensor, alpha: Tensor, d_out: Tensor, d_alpha: Tensor,
     needs_d_attr: bool,
 ) -> list[Tensor]:  # fmt: skip
-    """The gradients of the first six operands. That of `attr` has no columns unless it is needed."""
-    operands = Operands(
-        target, source, value, att, attr, weight, keep, edge_index, target_ptr, target_order, slope
-    )
+    """The gradients of the first seven operands. That of `attr` has no columns unless it is needed."""
+    graph = edge_type, edge_index, target_ptr, target_order
+    operands = Operands(target, source, value, att, attr, weight, relations, keep, *graph, slope)
     gradients = _kernel(value).backward(
         operands, source_ptr, source_order, alpha, d_out, d_alpha, needs_d_attr
     )
-    return [gradient.to(tensor.dtype) for gradient, tensor in zip(gradients, operands[:6], strict=True)]
+    return [
+        gradient.to(tensor.dtype)
+        for gradient, tensor in zip(gradients, operands[:DIFFERENTIABLE], strict=True)
+    ]
 
 
 @attend_backward.register_fake
 def _(*arguments: Any) -> list[Tensor]:
-    gradients = [tensor.new_empty(tensor.shape) for tensor in arguments[:6]]
+    gradients = [tensor.new_empty(tensor.shape) for tensor in arguments[:DIFFERENTIABLE]]
     if not arguments[-1]:
         gradients[4] = gradients[4].new_empty(gradients[4].size(0), 0)
     return gradients

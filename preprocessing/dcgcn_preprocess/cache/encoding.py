@@ -2,7 +2,7 @@
 
 A question is a JSON object, keyed by its position in the split. An image is little-endian, in this order: the
 header, float16 features `[n, width]`, float32 boxes `[n, 4]`, float32 IoU `[E]`, uint16 sources `[E]` sorted
-by target, and the uint16 number of edges that each region receives `[n]`.
+by target, and the uint16 number of edges that each region receives `[n]`. Its scene follows, if it has one.
 """
 
 import struct
@@ -13,6 +13,7 @@ import msgspec
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
+from dcgcn_preprocess.cache.scenes import PackedScenes, decode_scene, encode_scene, pack_scenes
 from dcgcn_preprocess.image_graph import overlaps
 from dcgcn_preprocess.records import Regions
 from dcgcn_preprocess.tree import Tree
@@ -50,12 +51,13 @@ _HEADER = struct.Struct("<Q4I")
 Allocator = Callable[[tuple[int, int]], np.ndarray]
 
 
-class ImageHeader(NamedTuple):
+class ImageSummary(NamedTuple):
     fingerprint: int  # of what the record was made from: the photo's bytes, or a feature file's values
-    image_width: int
-    image_height: int
     regions: int
     edges: int
+    scene_fingerprint: int = 0  # 0 without a scene
+    relations: int = 0
+    edge_attr_width: int = 0
 
 
 class PackedImages(NamedTuple):
@@ -67,6 +69,7 @@ class PackedImages(NamedTuple):
     iou: np.ndarray  # [E] float32
     counts: np.ndarray  # [images] int64: regions of each
     sizes: np.ndarray  # [images, 2] int64: width, height
+    scenes: PackedScenes | None = None  # None if no image has one
 
 
 def encode_image(regions: Regions, fingerprint: int | None = None) -> bytes:
@@ -80,11 +83,29 @@ def encode_image(regions: Regions, fingerprint: int | None = None) -> bytes:
     degrees = np.bincount(target, minlength=len(boxes))
     header = _HEADER.pack(fingerprint, *regions.size, len(boxes), len(source))
     arrays = features, boxes, iou.astype("<f4"), source.astype("<u2"), degrees.astype("<u2")
-    return b"".join([header, *(array.data for array in arrays)])
+    scene = encode_scene(regions.scene) if regions.scene else b""
+    return b"".join([header, *(array.data for array in arrays), scene])
 
 
-def image_header(record: bytes | memoryview) -> ImageHeader:
-    return ImageHeader(*_HEADER.unpack_from(record))
+def image_summary(record: bytes | memoryview, width: int) -> ImageSummary:
+    fingerprint, _, _, regions, edges = _HEADER.unpack_from(record)
+    if not (part := _scene_part(record, width)):
+        return ImageSummary(fingerprint, regions, edges)
+    scene = decode_scene(part)
+    return ImageSummary(
+        fingerprint, regions, edges, xxh3_64_intdigest(part), scene.relations, scene.edge_attr_width
+    )
+
+
+def _scene_part(record: bytes | memoryview, width: int) -> memoryview:
+    *_, regions, edges = _HEADER.unpack_from(record)
+    return memoryview(record)[_HEADER.size + (2 * width + 18) * regions + 6 * edges :]
+
+
+def decode_image(record: memoryview, width: int, image_id: str, place: str) -> Regions:
+    image = pack_images([record], width)
+    scene, size = image.scenes and image.scenes.unpacked(), tuple(image.sizes[0].tolist())
+    return Regions(image_id, image.features, image.boxes, size, place, scene)
 
 
 def pack_images(records: Sequence[memoryview], width: int, allocate: Allocator | None = None) -> PackedImages:
@@ -94,8 +115,9 @@ def pack_images(records: Sequence[memoryview], width: int, allocate: Allocator |
     counts, edge_counts = table[:, 2].copy(), table[:, 3]
     shape = (int(counts.sum()), width)
     features = allocate(shape) if allocate else np.empty(shape, np.float16)
-    feature_bytes, written = features.data.cast("B"), 0
+    feature_bytes, written = features.reshape(-1).view(np.uint8).data, 0
     boxes, iou, sources, degrees = bytearray(), bytearray(), bytearray(), bytearray()
+    scenes = []
     for record, (_, _, regions, edges) in zip(records, headers, strict=True):
         length = 2 * regions * width
         boxes_at = _HEADER.size + length
@@ -107,7 +129,8 @@ def pack_images(records: Sequence[memoryview], width: int, allocate: Allocator |
         boxes += record[boxes_at:iou_at]
         iou += record[iou_at:sources_at]
         sources += record[sources_at:degrees_at]
-        degrees += record[degrees_at:]
+        degrees += record[degrees_at : degrees_at + 2 * regions]
+        scenes.append(record[degrees_at + 2 * regions :])
 
     edge_index = np.empty((2, len(sources) // 2), np.int64)
     np.add(np.frombuffer(sources, "<u2"), (counts.cumsum() - counts).repeat(edge_counts), out=edge_index[0])
@@ -119,6 +142,7 @@ def pack_images(records: Sequence[memoryview], width: int, allocate: Allocator |
         np.frombuffer(iou, "<f4"),
         counts,
         table[:, :2].copy(),
+        pack_scenes(scenes, counts) if any(scenes) else None,
     )
 
 

@@ -29,6 +29,8 @@ class FeatureRecipe(Struct, frozen=True):
     settings: dict[str, Any] = {}
 
     def __str__(self) -> str:
+        if not self.width:
+            return "scene graphs without features"
         origin = "feature files" if self.extractor == "file" else self.extractor
         settings = "".join(f", {key} {value}" for key, value in self.settings.items())
         return f"{origin} (width {self.width}{settings})"
@@ -42,6 +44,10 @@ class FeatureSetEntry(Struct):
     pairs: int = 0  # the edges that complete graphs would have
     sources: list[str] = []
     stores: list[StoreEntry] = []  # where two hold an id, the later one counts
+    # These need format 2.
+    scenes: int = 0  # images whose regions have names or relations
+    relations: int = 0
+    edge_attr_width: int = 0
 
 
 class SplitEntry(Struct, omit_defaults=True):
@@ -83,5 +89,6 @@ def read_manifest(folder: Path) -> Manifest:
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
     """In the oldest format that can hold it, so that earlier releases refuse only what they cannot read."""
-    manifest.format = 2 if any(split.extra_fingerprint for split in manifest.splits.values()) else 1
+    has_fields = any(split.extra_fingerprint for split in manifest.splits.values())
+    manifest.format = 2 if has_fields or any(entry.scenes for entry in manifest.features.values()) else 1
     write_atomically(folder / MANIFEST, msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")

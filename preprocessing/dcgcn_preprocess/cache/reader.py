@@ -22,7 +22,7 @@ class FeatureSet:
     """Images by id."""
 
     def __init__(self, place: str, entry: FeatureSetEntry, stores: Sequence[Store]) -> None:
-        self.place, self.recipe = place, entry.recipe
+        self.place, self.entry, self.recipe = place, entry, entry.recipe
         self.store_of = {key.decode(errors="replace"): store for store in stores for key in store.keys()}  # noqa: SIM118
         if len(self.store_of) != entry.images:
             raise InputError(place, f"holds {len(self.store_of):,} of its {entry.images:,} images", REPAIR)
@@ -109,6 +109,8 @@ def summarize(cache: Cache) -> dict[str, Any]:
             "settings": entry.recipe.settings,
             "regions": entry.regions,
             "edges": entry.edges,
+            "scenes": entry.scenes,
+            "relations": entry.relations,
             "share_pruned": 1 - entry.edges / entry.pairs if entry.pairs else 0.0,
             "bytes": sum(store.bytes for store in entry.stores),
             "sources": entry.sources,

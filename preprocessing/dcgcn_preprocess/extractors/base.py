@@ -14,10 +14,12 @@ from torch.nn.utils.fusion import fuse_conv_bn_weights
 from dcgcn_preprocess.cache.manifest import FeatureRecipe
 from dcgcn_preprocess.devices import choose_device, has_bfloat16
 from dcgcn_preprocess.errors import InputError
+from dcgcn_preprocess.scene import Scene
 
 STRIDE = 32  # pixels to a cell of a ResNet's last map
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
+Found = tuple[Tensor, Tensor, Sequence[Scene | None]]
 
 
 class Extractor(ABC):
@@ -36,8 +38,8 @@ class Extractor(ABC):
         """The pretrained network."""
 
     @abstractmethod
-    def regions(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        """`[B, 3, H, W]` to features `[B, n, width]` and boxes `[B, n, 4]` as fractions of the photo."""
+    def regions(self, pixels: Tensor) -> Found:
+        """`[B, 3, H, W]` to features `[B, n, width]`, boxes `[B, n, 4]` as fractions, and any names."""
 
     def rounded_layers(self, network: Any) -> list[nn.Module]:
         """Layers that run only under `mixed_precision`."""
@@ -60,16 +62,16 @@ class Extractor(ABC):
         return photo.resize(self.input_shape(photo.size), Image.Resampling.BICUBIC, reducing_gap=3.0)
 
     @torch.no_grad()
-    def extract(self, photos: Sequence[Image.Image]) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Features and fractional boxes for each of some RGB photos, resized to one `input_shape`."""
+    def extract(self, photos: Sequence[Image.Image]) -> list[tuple[np.ndarray, np.ndarray, Scene | None]]:
+        """Features, fractional boxes and names for each of some RGB photos, resized to one `input_shape`."""
         pixels = torch.from_numpy(np.stack([np.asarray(photo) for photo in photos])).to(self.device) / 255
         pixels = (pixels - pixels.new_tensor(IMAGENET_MEAN)) / pixels.new_tensor(IMAGENET_STD)
         try:
-            features, boxes = self.regions(pixels.permute(0, 3, 1, 2))
+            features, boxes, scenes = self.regions(pixels.permute(0, 3, 1, 2))
         except torch.OutOfMemoryError as error:
             remedy = "Free the GPU, or use a smaller --size or --device cpu."
             raise InputError("--device", "the GPU ran out of memory", remedy) from error
-        return list(zip(features.float().cpu().numpy(), boxes.float().cpu().numpy(), strict=True))
+        return list(zip(features.float().cpu().numpy(), boxes.float().cpu().numpy(), scenes, strict=True))
 
 
 def resnet_layers(network: nn.Module) -> list[Any]:

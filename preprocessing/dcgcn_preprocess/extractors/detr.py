@@ -2,13 +2,15 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from dcgcn_preprocess.cache.manifest import FeatureRecipe
 from dcgcn_preprocess.errors import InputError
-from dcgcn_preprocess.extractors.base import STRIDE, Extractor, pool_boxes
-from dcgcn_preprocess.pretrained import load_pretrained
+from dcgcn_preprocess.extractors.base import STRIDE, Extractor, Found, pool_boxes
+from dcgcn_preprocess.pretrained import fetching, load_pretrained
+from dcgcn_preprocess.scene import Scene
 
 MODEL = "facebook/detr-resnet-50"
 QUERIES = 100
@@ -34,25 +36,34 @@ class DetrExtractor(Extractor):
     def load(self) -> nn.Module:
         from transformers import DetrConfig, DetrForObjectDetection, ResNetConfig
 
+        with fetching(MODEL):
+            names = DetrConfig.get_config_dict(MODEL)[0]["id2label"]
         # The checkpoint asks for timm, which needs torchvision. transformers' own ResNet is the same network.
-        config = DetrConfig(backbone_config=ResNetConfig(out_features=["stage4"]), num_labels=91)
+        config = DetrConfig(backbone_config=ResNetConfig(out_features=["stage4"]), id2label=names)
         return load_pretrained(DetrForObjectDetection, MODEL, config=config, key_mapping=_resnet_names())
 
-    def regions(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+    def regions(self, pixels: Tensor) -> Found:
         maps: list[Tensor] = []
         detr = self.network.model
         hook = detr.input_projection.register_forward_pre_hook(lambda _, inputs: maps.append(inputs[0]))
         with hook, self.mixed_precision():
             decoded = detr(pixels).last_hidden_state.float()
         # The heads run in float32: bfloat16 would round a box to a 256th of the photo.
-        confidence = self.network.class_labels_classifier(decoded).softmax(dim=-1)[..., :-1].amax(dim=-1)
-        best = confidence.topk(self.count - 1).indices
+        confidence, classes = (
+            self.network.class_labels_classifier(decoded).softmax(dim=-1)[..., :-1].max(dim=-1)
+        )
+        scores, best = confidence.topk(self.count - 1)
         centre, extent = (
             self.network.bbox_predictor(decoded).sigmoid().take_along_dim(best[..., None], 1).split(2, -1)
         )
         found = torch.cat([centre - extent / 2, centre + extent / 2], dim=-1).clamp(0, 1)
         boxes = torch.cat([found, found.new_tensor([0, 0, 1, 1]).expand(len(found), 1, 4)], dim=1)
-        return pool_boxes(maps[0].float(), boxes), boxes
+        names = self.network.config.id2label
+        scenes = [  # The whole photo has no name.
+            Scene([*(names[number] for number in numbers), ""], scores=np.array([*own, np.nan]))
+            for numbers, own in zip(classes.gather(1, best).tolist(), scores.tolist(), strict=True)
+        ]
+        return pool_boxes(maps[0].float(), boxes), boxes, scenes
 
 
 def _resnet_names() -> dict[str, str]:

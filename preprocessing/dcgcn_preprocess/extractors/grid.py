@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from dcgcn_preprocess.cache.manifest import FeatureRecipe
 from dcgcn_preprocess.errors import InputError
-from dcgcn_preprocess.extractors.base import STRIDE, Extractor, resnet_layers
+from dcgcn_preprocess.extractors.base import STRIDE, Extractor, Found, resnet_layers
 from dcgcn_preprocess.pretrained import load_pretrained
 
 MODEL = "microsoft/resnet-50"
@@ -35,11 +35,11 @@ class GridExtractor(Extractor):
         """In bfloat16, the stem and first stage would triple the error, and no pooling averages it out."""
         return resnet_layers(network.encoder.stages[1:])
 
-    def regions(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+    def regions(self, pixels: Tensor) -> Found:
         early_map = self.network.encoder.stages[0](self.network.embedder(pixels))
         with self.mixed_precision():
             feature_map = nn.Sequential(*self.network.encoder.stages[1:])(early_map)
         lines = torch.linspace(0, 1, self.size // STRIDE + 1)
         (y1, x1), (y2, x2) = (torch.meshgrid(side, side, indexing="ij") for side in (lines[:-1], lines[1:]))
         boxes = torch.stack([x1, y1, x2, y2], dim=-1).view(1, -1, 4)
-        return feature_map.flatten(2).transpose(1, 2), boxes.expand(len(pixels), -1, -1)
+        return feature_map.flatten(2).transpose(1, 2), boxes.expand(len(pixels), -1, -1), [None] * len(pixels)

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate, linear, scaled_dot_product_attention
 
 from dcgcn_preprocess.cache.manifest import FeatureRecipe
-from dcgcn_preprocess.extractors.base import IMAGENET_MEAN, IMAGENET_STD, Extractor, covered_shares
+from dcgcn_preprocess.extractors.base import IMAGENET_MEAN, IMAGENET_STD, Extractor, Found, covered_shares
 from dcgcn_preprocess.extractors.detr import DetrExtractor
 from dcgcn_preprocess.pretrained import load_pretrained
 
@@ -34,14 +34,14 @@ class SiglipExtractor(Extractor):
     def rounded_layers(self, network: Any) -> list[nn.Module]:
         return [layer for layer in network.encoder.modules() if isinstance(layer, nn.Linear)]
 
-    def regions(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        _, boxes = self.detector.regions(pixels)
+    def regions(self, pixels: Tensor) -> Found:
+        _, boxes, scenes = self.detector.regions(pixels)
         square = interpolate(pixels, (SIDE, SIDE), mode="bicubic", antialias=True)
         mean, deviation = (pixels.new_tensor(each).view(3, 1, 1) for each in (IMAGENET_MEAN, IMAGENET_STD))
         with self.mixed_precision():
             patches = self.network.embeddings(2 * (square * deviation + mean) - 1)
             tokens = self.network.post_layernorm(self.network.encoder(patches).last_hidden_state)
-        return self._pooled(tokens.float(), boxes), boxes
+        return self._pooled(tokens.float(), boxes), boxes, scenes
 
     def _pooled(self, tokens: Tensor, boxes: Tensor) -> Tensor:
         """`[B, patches, C]` and fractional boxes `[B, n, 4]` to `[B, n, C]`."""

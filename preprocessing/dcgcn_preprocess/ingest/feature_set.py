@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dcgcn_preprocess.cache.draft import Draft
-from dcgcn_preprocess.cache.encoding import ImageHeader, image_header
+from dcgcn_preprocess.cache.encoding import ImageSummary, image_summary
 from dcgcn_preprocess.cache.manifest import FeatureRecipe, FeatureSetEntry, StoreEntry, source_name
 from dcgcn_preprocess.cache.reader import Cache
 from dcgcn_preprocess.cache.store import Store
@@ -45,9 +45,10 @@ class FeatureSetUpdate:
         else:
             for stored in stores:
                 self._index(self._cache.stores[stored])
-        self._seen: dict[str, tuple[int, str]] = {}
-        self._written: dict[bytes, ImageHeader] = {}
-        self._unchanged = 0
+        self._seen: dict[str, tuple[tuple[int, int], str]] = {}
+        self._written: dict[bytes, ImageSummary] = {}
+        self._unchanged = self._without_scene = 0
+        self._edge_attr_width = entry.edge_attr_width if entry and entry.relations else None
 
     def _index(self, store: Store) -> None:
         store.check_size()
@@ -83,25 +84,47 @@ class FeatureSetUpdate:
             raise InputError(
                 place,
                 f"comes from {recipe}, but feature set {self._name!r} is made from {self.recipe}",
-                "A set has one extractor and one width: name another with --features.",
+                "A set has one extractor and one width: name another with --features."
+                + f" Add --join {self._name} to join the graphs to its features." * (not recipe.width),
             )
 
-    def needs(self, image_id: str, fingerprint: int, place: str) -> bool:
+    @property
+    def is_unnamed(self) -> bool:
+        """Whether the set was begun without names."""
+        return bool(self._entry and not self._entry.scenes)
+
+    def summary(self, record: bytes | memoryview) -> ImageSummary:
+        assert self.recipe is not None
+        return image_summary(record, self.recipe.width)
+
+    def add(self, draft: Draft, image_id: str, record: bytes, place: str) -> None:
+        summary = self.summary(record)
+        if summary.relations and self._edge_attr_width not in (None, summary.edge_attr_width):
+            problem = f"has {summary.edge_attr_width} values on an edge, and the set {self._edge_attr_width}"
+            self._job.reject(InputError(place, problem, "Give all images the same edge_attr."))
+        elif self.needs(image_id, summary.fingerprint, place, summary.scene_fingerprint):
+            draft.put(image_id.encode(), record)
+            self.wrote(image_id, record)
+
+    def needs(self, image_id: str, fingerprint: int, place: str, scene_fingerprint: int = 0) -> bool:
         """Whether the image has to be written: it is new, or differs and may be replaced."""
         if image_id in self._seen:
-            first_fingerprint, first_place = self._seen[image_id]
-            if fingerprint == first_fingerprint:
+            first_fingerprints, first_place = self._seen[image_id]
+            if (fingerprint, scene_fingerprint) == first_fingerprints:
                 self._job.note(f"{place}: a duplicate of {first_place}, with the same content; stored once")
             else:
                 problem = f"is a duplicate id: {first_place} has it too, with other content"
                 self._job.reject(InputError(place, problem, "Remove or rename one of them."))
             return False
-        self._seen[image_id] = fingerprint, place
+        self._seen[image_id] = (fingerprint, scene_fingerprint), place
         key = image_id.encode()
         stored = self._stored(key) if key in self._store_of else None
         if stored and stored.fingerprint == fingerprint:
-            self._unchanged += 1
-            return False
+            is_same = scene_fingerprint in (0, stored.scene_fingerprint)
+            if is_same or not (stored.scene_fingerprint or self._job.replace):
+                self._unchanged += 1
+                self._without_scene += not is_same
+                return False
         if stored and not self._job.replace:
             raise InputError(
                 place,
@@ -111,13 +134,17 @@ class FeatureSetUpdate:
         return True
 
     def wrote(self, image_id: str, record: bytes | memoryview) -> None:
-        self._written[image_id.encode()] = image_header(record)
+        summary = self._written[image_id.encode()] = self.summary(record)
+        if summary.relations:
+            self._edge_attr_width = summary.edge_attr_width
 
     def publish(self, draft: Draft, sources: Sequence[Path]) -> ImageCounts:
         if not self._written and not self._unchanged:
             raise InputError(
                 sources[0], "gave no usable image", "Check that it is the right file, and whole."
             )
+        if self._without_scene:
+            self._job.warn(f"{self._without_scene:,} images are stored without names: --replace adds them")
         replaced = len(self._written.keys() & self._store_of.keys())
         counts = ImageCounts(len(self._written) - replaced, replaced, self._unchanged)
         if not self._written and not self._repairing:
@@ -125,19 +152,20 @@ class FeatureSetUpdate:
         assert self.recipe is not None
         old = self._entry or FeatureSetEntry(self.recipe)
         kept = {key: store for key, store in self._store_of.items() if key not in self._written}
-        headers = list(self._written.values())
+        summaries = list(self._written.values())
         if len(kept) == old.images and not self._repairing:
-            totals = _totals(headers, old)
+            totals = _totals(summaries, old)
         else:
-            totals = _totals(headers + [self._stored(key) for key in kept], None)
+            totals = _totals(summaries + [self._stored(key) for key in kept], None)
 
         draft.keep_only(set(self._written))
         stores = self._fold(kept, draft)
         manifest = deepcopy(self._cache.manifest)
         manifest.features[self._name] = FeatureSetEntry(
             self.recipe,
-            len(kept) + len(headers),
-            *totals,
+            len(kept) + len(summaries),
+            **totals,
+            edge_attr_width=self._edge_attr_width or 0,
             sources=list(dict.fromkeys([*old.sources, *map(source_name, sources)]))[:MOST_SOURCES],
             stores=[*stores, draft.finish(self._writer.stores, list_keys=True)],
         )
@@ -159,15 +187,16 @@ class FeatureSetUpdate:
                 draft.put(key, store.get(key))
         return [store.entry for store in staying]
 
-    def _stored(self, key: bytes) -> ImageHeader:
-        return image_header(self._store_of[key].get(key))
+    def _stored(self, key: bytes) -> ImageSummary:
+        return self.summary(self._store_of[key].get(key))
 
 
-def _totals(headers: list[ImageHeader], before: FeatureSetEntry | None) -> tuple[int, int, int]:
-    """Regions, edges and pairs."""
-    regions, edges, pairs = (before.regions, before.edges, before.pairs) if before else (0, 0, 0)
-    return (
-        regions + sum(header.regions for header in headers),
-        edges + sum(header.edges for header in headers),
-        pairs + sum(header.regions * (header.regions - 1) for header in headers),
-    )
+def _totals(summaries: list[ImageSummary], before: FeatureSetEntry | None) -> dict[str, int]:
+    totals = {
+        "regions": sum(each.regions for each in summaries),
+        "edges": sum(each.edges for each in summaries),
+        "pairs": sum(each.regions * (each.regions - 1) for each in summaries),
+        "scenes": sum(each.scene_fingerprint != 0 for each in summaries),
+        "relations": sum(each.relations for each in summaries),
+    }
+    return {name: total + getattr(before, name, 0) for name, total in totals.items()}

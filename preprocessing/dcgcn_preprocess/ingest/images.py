@@ -1,4 +1,4 @@
-"""Photos or feature files, into a feature set."""
+"""Photos, feature files or scene graphs, into a feature set."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -6,15 +6,18 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 
-from dcgcn_preprocess.cache.encoding import encode_image, image_header
+from dcgcn_preprocess.cache.encoding import decode_image, encode_image
 from dcgcn_preprocess.cache.manifest import FeatureRecipe
+from dcgcn_preprocess.cache.reader import Cache
 from dcgcn_preprocess.cache.writer import CacheWriter, check_name
 from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.extractors import load_extractor
 from dcgcn_preprocess.ingest import Job
 from dcgcn_preprocess.ingest.feature_set import FeatureSetUpdate, ImageCounts
+from dcgcn_preprocess.joining import joined
 from dcgcn_preprocess.readers.files import size_on_disk
-from dcgcn_preprocess.readers.regions import read_regions
+from dcgcn_preprocess.readers.regions import holds_scene_graphs, read_regions
+from dcgcn_preprocess.readers.sources import is_feature_file
 from dcgcn_preprocess.records import Regions, check_regions
 
 
@@ -25,6 +28,7 @@ class ImageOptions:
     device: str = "auto"
     size: int | None = None
     regions: int | None = None
+    join: str | None = None
 
     def __post_init__(self) -> None:
         check_name(self.features, "--features")
@@ -44,6 +48,14 @@ def add_images(
     job: Job,
 ) -> ImageCounts:
     """Feature files are taken over the photos beside them, unless the options ask for an extractor."""
+    graphs = [path for path in feature_files if not is_feature_file(path) and holds_scene_graphs(path)]
+    if graphs and (photos or len(graphs) < len(feature_files)):
+        remedy = "Add the photos or features first. Then add the graphs with --join default --features NAME."
+        raise InputError(graphs[0], "holds scene graphs, and the other sources do not", remedy)
+    if options.join:
+        if not graphs:
+            raise InputError("--join", "needs scene graphs", "Name their files as the sources.")
+        return _add_joined(writer, options.features, graphs, options.join, job)
     if feature_files and not (options.extractor or options.size or options.regions):
         if photos:
             job.note(
@@ -80,10 +92,30 @@ def add_feature_files(writer: CacheWriter, name: str, files: Sequence[Path], job
             except InputError as error:
                 job.reject(error)
                 continue
-            record = encode_image(regions)
-            if update.needs(regions.image_id, image_header(record).fingerprint, place):
-                draft.put(regions.image_id.encode(), record)
-                update.wrote(regions.image_id, record)
+            update.add(draft, regions.image_id, encode_image(regions), place)
+        return update.publish(draft, files)
+
+
+def _add_joined(writer: CacheWriter, name: str, files: Sequence[Path], source: str, job: Job) -> ImageCounts:
+    """Each scene graph with the regions that the set `source` has for its image."""
+    detected, update = Cache(writer.folder).features(source), FeatureSetUpdate(writer, name, job)
+    if not detected.recipe.width or name == source:
+        remedy = "Name a set of features after --join, and a new set after --features."
+        raise InputError("--join", f"cannot join {source!r} into {name!r}", remedy)
+    update.require(detected.recipe, f"{files[0]}")
+    update.recipe = detected.recipe
+    with writer.draft() as draft:
+        for described, place in _sound_images(files, job):
+            image_id = described.image_id
+            try:
+                if image_id not in detected.store_of:
+                    raise InputError(place, f"has no features in {source!r}", "Add them to that set.")
+                record = detected.store_of[image_id].get(image_id.encode())
+                regions = joined(decode_image(record, detected.recipe.width, image_id, place), described)
+            except InputError as error:
+                job.reject(error)
+            else:
+                update.add(draft, image_id, encode_image(regions), place)
         return update.publish(draft, files)
 
 

@@ -9,7 +9,7 @@ import msgspec
 from PIL import Image
 from xxhash import xxh3_64_hexdigest
 
-from dcgcn_preprocess.cache.encoding import encode_image, image_header
+from dcgcn_preprocess.cache.encoding import encode_image
 from dcgcn_preprocess.cache.writer import CacheWriter
 from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.extractors.base import Extractor
@@ -47,7 +47,7 @@ def add_photos(
             if not update.needs(photo.image_id, photo.fingerprint, f"{photo.path}, image {photo.image_id}"):
                 continue
             record = draft.left_over(photo.image_id.encode())
-            if record and image_header(record).fingerprint == photo.fingerprint:
+            if record and update.summary(record).fingerprint == photo.fingerprint:
                 update.wrote(photo.image_id, record)
                 resumed += 1
             else:
@@ -58,8 +58,9 @@ def add_photos(
         advance = job.task("extracting regions", len(waiting), "photos")
         for batch in _batches_of_one_shape(waiting, extractor, job):
             found = extractor.extract([resized.pixels for resized in batch])
-            for (photo, size, _), (features, boxes) in zip(batch, found, strict=True):
-                regions = Regions(photo.image_id, features, boxes * (size * 2), size, str(photo.path))
+            for (photo, size, _), (features, boxes, scene) in zip(batch, found, strict=True):
+                scene = None if update.is_unnamed else scene
+                regions = Regions(photo.image_id, features, boxes * (size * 2), size, str(photo.path), scene)
                 check_regions(regions, regions.place)
                 encoded = encode_image(regions, photo.fingerprint)
                 draft.put(photo.image_id.encode(), encoded)

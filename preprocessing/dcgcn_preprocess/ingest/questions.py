@@ -1,5 +1,6 @@
 """A file of questions, parsed, into a split."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.files import file_checksum
 from dcgcn_preprocess.ingest import Job
 from dcgcn_preprocess.parsing import Parser, load_parser
+from dcgcn_preprocess.parsing.parallel import encoded_trees
 from dcgcn_preprocess.readers.questions import VISUAL_GENOME, QuestionFile, read_questions
 from dcgcn_preprocess.tree import Tree
 
@@ -89,7 +91,7 @@ def add_split(writer: CacheWriter, source: SplitSource, job: Job) -> tuple[Split
 
     count = answered = 0
     with writer.draft() as draft:
-        for row in _unique(_parsed(rows, parser, job), job):
+        for row in _unique(_parsed(rows, parser, source.parser, job), job):
             draft.put(question_key(count), row.record)
             count += 1
             answered += row.is_answered
@@ -168,19 +170,19 @@ def _extra_fingerprint(rows: list[_Row]) -> str | None:
     return xxh3_64(b"\n".join(row.extra_fields for row in rows)).hexdigest()
 
 
-def _parsed(rows: list[_Row], parser: Parser, job: Job) -> Iterator[_Row]:
-    """The rows, with trees in their records. Each distinct text is parsed once, when it first comes up."""
-    texts = list(dict.fromkeys(decode_question(row.record).text for row in rows))
-    advance = job.task("parsing distinct texts", len(texts), "questions")
-    parses = parser.parse(texts)
+def _parsed(rows: list[_Row], parser: Parser, spec: str, job: Job) -> Iterator[_Row]:
+    """The rows, with trees in their records. Each distinct text is parsed once, and kept while it recurs."""
+    uses = Counter(decode_question(row.record).text for row in rows)
+    advance = job.task("parsing distinct texts", len(uses), "questions")
+    parses = encoded_trees(parser, spec, list(uses))
     trees: dict[str, bytes | InputError] = {}
     for row in rows:
         record = decode_question(row.record)
         if record.text not in trees:
-            parse = next(parses)
-            trees[record.text] = parse if isinstance(parse, InputError) else msgspec.json.encode(parse)
+            trees[record.text] = next(parses)
             advance(1)
-        tree = trees[record.text]
+        uses[record.text] -= 1
+        tree = trees[record.text] if uses[record.text] else trees.pop(record.text)
         if isinstance(tree, InputError):
             job.reject(InputError(row.place, tree.problem, tree.remedy))
         else:

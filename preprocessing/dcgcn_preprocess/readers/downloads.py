@@ -52,6 +52,8 @@ _OFFICIAL = (
         for prefix, version in (("cp-", "v2"), ("cp-v1-", "v1"))
         for split in ("train", "test")
     ),
+    *(_Official(split, f"CLEVR_{split}_questions.json") for split in ("train", "val", "test")),
+    *(_Official(split, f"{split}_balanced_questions.json") for split in ("train", "val", "testdev", "test")),
     *_vqa("v1-", "", "OpenEnded"),
     *_vqa("v1-mc-", "", "MultipleChoice"),
     *(
@@ -71,6 +73,7 @@ _PARTNERS = {
 # Genome's and GQA's files have bare numbers too, so a number counts only in one of COCO's folders.
 _IMAGE_NAME = re.compile(r"(coco_(train|val|test)[0-9]{4}_|image)[0-9]+\.")
 _COCO_FOLDER = re.compile(r"(train|val|test)201[457](\.zip)?", re.IGNORECASE)
+_SCENES_NAME = re.compile(r"clevr_(train|val)_scenes\.json|(train|val)_scenegraphs\.json")
 _FEATURES_NAME = re.compile(
     r"(karpathy_)?(train|val|trainval|test)(201[45])?(_resnet101_faster_rcnn_genome(_36)?|_obj36)\.tsv(\.[0-9]+)?"
     r"|(train|val|test2015)(_?36)?\.hdf5"
@@ -101,6 +104,14 @@ def find_download(root: Path) -> Download:
     known_photos = (file for file in files if is_photo(file) and _is_known_image(file))
     photos = sorted(_first_of_each(known_photos, _image_id, missing).values(), key=str)
     feature_files = _feature_files(files, missing)
+    scenes = (file for file in files if _SCENES_NAME.fullmatch(plain_name(file)))
+    scene_files = sorted(_first_of_each(scenes, plain_name, missing).values(), key=str)
+    if scene_files and (photos or feature_files):  # Their image numbers are not COCO's.
+        missing.append(
+            f"Left out {scene_files[0]}, which is of another data set: give it a cache of its own."
+        )
+    elif scene_files:
+        feature_files = scene_files
     splits = [*_official_splits(files, missing), *_cocoqa_splits(files, missing)]
     if not (photos or feature_files or splits):
         remedy = "Keep the official file names, or use the commands `images` and `questions` for other files."
@@ -208,6 +219,8 @@ def _official_splits(files: list[Path], missing: list[str]) -> list[FoundSplit]:
         ]
         absent = [name for name, path in zip(names, paths, strict=True) if name and not path]
         if questions and not absent:
+            if split in splits and not split.startswith(("vg", "daquar")):
+                missing.append(f"Left out {questions}: the split {split} is {splits[split].questions}.")
             splits.setdefault(split, FoundSplit(split, questions, annotations, image_data))
         elif any(paths) and (questions or "-mc-" not in split):
             present = next(filter(None, paths))

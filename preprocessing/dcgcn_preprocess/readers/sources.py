@@ -22,13 +22,14 @@ _FEATURE_NAME = re.compile(r"\.(tsv(\.[0-9]+)?|npz|npy|hdf5|h5)$")
 _SIDE_FILE_NAME = re.compile(
     r"(_info\.npy|\.pkl|\.lineidx|idx\.json|(^|[._])(hw|labels?|predictions|linelist|questions)\.tsv|\.img\.tsv)$"
 )
+_SCENE_NAME = re.compile(r"scene(s|_?graphs)\.jsonl?$")
 _PHOTO_MAGIC = (b"\xff\xd8\xff", b"\x89PNG", b"RIFF")
 
 
 @dataclass(frozen=True)
 class Sources:
     photos: list[Path]  # one in an archive is `archive.zip/member`
-    feature_files: list[Path]  # an archive of them is listed as a whole
+    feature_files: list[Path]  # scene graphs too; an archive of feature files is listed as a whole
 
 
 def find_sources(paths: Sequence[Path]) -> Sources:
@@ -50,6 +51,10 @@ def is_photo(path: Path) -> bool:
 def is_feature_file(path: Path) -> bool:
     name = plain_name(path)
     return bool(_FEATURE_NAME.search(name)) and not _SIDE_FILE_NAME.search(name)
+
+
+def is_scene_file(path: Path) -> bool:
+    return bool(_SCENE_NAME.search(plain_name(path)))
 
 
 def walk(root: Path) -> Iterator[Path]:
@@ -75,17 +80,21 @@ def _refuse_folder(error: OSError) -> None:
 def _sources_in(path: Path) -> Sources:
     if not is_folder(path) and not is_archive(path):
         return _named_file(path)
-    found = Sources([], [])
+    found, scene_files = Sources([], []), []
     for file in walk(path) if path.is_dir() else [path]:
         members = archive_members(file) if is_archive(file) else [file]
         found.photos.extend(filter(is_photo, members))
         if any(map(is_feature_file, members)):
             found.feature_files.append(file)
+        scene_files += filter(is_scene_file, members)
     if not found.photos and not found.feature_files:
+        if scene_files:
+            return Sources([], scene_files)
         raise InputError(
             path,
             "holds no photos and no feature files",
-            "Photos end in .jpg, .jpeg, .png or .webp, and feature files in .tsv, .npz, .npy or .hdf5.",
+            "Photos end in .jpg, .jpeg, .png or .webp, and feature files in .tsv, .npz, .npy or .hdf5. "
+            "Name a file of scene graphs itself.",
         )
     return found
 

@@ -5,14 +5,24 @@ from pathlib import Path
 
 from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.readers.files import archive_members, is_archive, only_file
-from dcgcn_preprocess.readers.questions import cocoqa, csv_rows, daquar, json_records, visual_genome
+from dcgcn_preprocess.readers.questions import (
+    clevr,
+    cocoqa,
+    csv_rows,
+    daquar,
+    gqa,
+    json_records,
+    visual_genome,
+)
 from dcgcn_preprocess.readers.questions.annotations import join_annotations
 from dcgcn_preprocess.readers.questions.source import Rows, Source
 
-VISUAL_GENOME = "visual-genome"
+VISUAL_GENOME, GQA = "visual-genome", "gqa"
 # The first to recognise a file reads it.
 FORMATS = {
     "coco-qa": (cocoqa.recognises, cocoqa.read),
+    "clevr": (clevr.recognises, clevr.read),
+    GQA: (gqa.recognises, gqa.read),
     "json-lines": (json_records.is_json_lines, json_records.read_json_lines),
     VISUAL_GENOME: (visual_genome.recognises, visual_genome.read),
     "vqa": (json_records.is_vqa, json_records.read_vqa),
@@ -45,7 +55,7 @@ def read_questions(
             source.path,
             "is in no known format of questions",
             "A CSV file needs a header with the columns image_id and question; JSON must start with [ or { "
-            "and have those keys. VQA, VQA-CP, Visual Genome, COCO-QA and DAQUAR are read as published.",
+            "and have those keys. The files of VQA, GQA, CLEVR and others are read as published.",
         )
     if name != VISUAL_GENOME and (image_data or genome_photos):
         problem = "is not Visual Genome's question_answers.json"

@@ -1,4 +1,4 @@
-"""Region features. A format is a pattern for a file's first bytes, and a function that reads it."""
+"""Region features and scene graphs. A format is a pattern for a file's first bytes, and a function that reads it."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -6,8 +6,8 @@ from pathlib import Path
 
 from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.readers.files import Advance, archive_members, ignore_progress, is_archive, read_head
-from dcgcn_preprocess.readers.regions import hdf5, numpy_files, tsv, vinvl
-from dcgcn_preprocess.readers.sources import is_feature_file
+from dcgcn_preprocess.readers.regions import hdf5, numpy_files, scene_graphs, tsv, vinvl
+from dcgcn_preprocess.readers.sources import is_feature_file, is_scene_file
 from dcgcn_preprocess.records import Regions
 
 Reader = Callable[[Path, Advance], Iterator[Regions | InputError]]
@@ -29,6 +29,7 @@ FORMATS: dict[str, tuple[re.Pattern[bytes], Reader]] = {
     "npz": (numpy_files.NPZ_SIGNATURE, _one_row(numpy_files.npz_regions)),
     "MMF npy": (numpy_files.MMF_SIGNATURE, _one_row(numpy_files.mmf_regions)),
     "BAN HDF5": (hdf5.SIGNATURE, hdf5.read),
+    "scene graphs in JSON": (scene_graphs.SIGNATURE, scene_graphs.read),
     "LXMERT TSV": (tsv.LXMERT_SIGNATURE, tsv.read_lxmert),
     "bottom-up TSV": (tsv.BOTTOM_UP_SIGNATURE, tsv.read_bottom_up),
     "VinVL TSV": (vinvl.SIGNATURE, vinvl.read),
@@ -42,11 +43,21 @@ def read_regions(path: Path, advance: Advance = ignore_progress) -> Iterator[Reg
 
     `advance` is called with the number of bytes on disk that each step consumed.
     """
-    files = list(filter(is_feature_file, archive_members(path))) if is_archive(path) else [path]
-    if not files:
-        raise InputError(path, "holds no feature files", "They end in .tsv, .npz or .npy.")
-    for file in files:
+    for file in _files(path):
         yield from _read_file(file, advance)
+
+
+def holds_scene_graphs(path: Path) -> bool:
+    return all(scene_graphs.SIGNATURE.match(read_head(file, _HEAD_BYTES[0])) for file in _files(path)[:1])
+
+
+def _files(path: Path) -> list[Path]:
+    if not is_archive(path):
+        return [path]
+    members = archive_members(path)
+    if not (files := list(filter(is_feature_file, members)) or list(filter(is_scene_file, members))):
+        raise InputError(path, "holds no feature files", "They end in .tsv, .npz or .npy.")
+    return files
 
 
 def _read_file(path: Path, advance: Advance) -> Iterator[Regions | InputError]:

@@ -24,7 +24,7 @@ def whole_number(value: Any, meaning: str, place: str) -> int:
             return int(number)
     except (TypeError, ValueError, OverflowError):
         pass
-    raise InputError(place, f"{meaning} is not a whole number", EXTRACT_AGAIN)
+    raise InputError(place, f"{meaning} is not a whole number", "Correct it, or download the file again.")
 
 
 def check_region_count(count: int, place: str) -> None:
@@ -40,6 +40,13 @@ def check_feature_shape(shape: tuple[int, ...], place: str) -> None:
         raise InputError(place, f"the features are {shape[1]:,} wide", f"Use 1 to {MAX_FEATURE_WIDTH:,}.")
 
 
+def image_size(width: object, height: object, place: str) -> tuple[int, int]:
+    size = whole_number(width, "the image width", place), whole_number(height, "the image height", place)
+    if min(size) < 1 or max(size) > MAX_PIXELS:
+        raise InputError(place, f"the image size is {size[0]:g} x {size[1]:g}", "Give it in pixels.")
+    return size
+
+
 def checked_regions(
     name: int | str, features: np.ndarray, boxes: np.ndarray, width: object, height: object, place: str
 ) -> Regions:
@@ -53,9 +60,7 @@ def checked_regions(
             f"{len(features)} regions have boxes of shape {boxes.shape} and type {boxes.dtype}",
             "Give each region four numbers: x1, y1, x2, y2.",
         )
-    size = whole_number(width, "the image width", place), whole_number(height, "the image height", place)
-    if min(size) < 1 or max(size) > MAX_PIXELS:
-        raise InputError(place, f"the image size is {size[0]:g} x {size[1]:g}", "Give it in pixels.")
+    size = image_size(width, height, place)
     features = np.ascontiguousarray(features, features.dtype.newbyteorder("="))
     with np.errstate(all="ignore"):  # values are checked, and named, on their way into the cache
         boxes = np.array(boxes, np.float32, order="C")

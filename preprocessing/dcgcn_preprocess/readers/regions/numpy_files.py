@@ -8,6 +8,7 @@ import math
 import re
 import warnings
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -24,7 +25,9 @@ from dcgcn_preprocess.readers.files import (
 )
 from dcgcn_preprocess.readers.pickles import load_plain_pickle
 from dcgcn_preprocess.readers.regions.checks import EXTRACT_AGAIN, check_region_count, checked_regions
+from dcgcn_preprocess.readers.regions.classes import class_list, named_classes
 from dcgcn_preprocess.records import Regions
+from dcgcn_preprocess.scene import Scene
 
 NPZ_SIGNATURE = re.compile(rb"\APK\x03\x04")
 _KEYS = {
@@ -42,13 +45,52 @@ def npz_regions(path: Path, advance: Advance) -> Regions:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             keys = {name.removesuffix(".npy") for name in archive.namelist()}
             boxes, features, width, height = (_array(archive, keys, meaning, place) for meaning in _KEYS)
+            scene = _npz_scene(archive, keys, path, len(np.atleast_1d(boxes)))
     except InputError:
         raise
     except (OSError, ValueError, KeyError, OverflowError, *DECOMPRESSION_ERRORS) as error:
         raise InputError(place, f"is cut short or damaged ({error})", EXTRACT_AGAIN) from error
     if features.ndim == boxes.ndim == 2 and _is_transposed(features, len(boxes), keys, place):
         features = features.T
-    return checked_regions(path.name.removesuffix(".gz"), features, boxes, width, height, place)
+    regions = checked_regions(path.name.removesuffix(".gz"), features, boxes, width, height, place)
+    return replace(regions, scene=scene)
+
+
+def _npz_scene(archive: zipfile.ZipFile, keys: set[str], path: Path, regions: int) -> Scene | None:
+    def array(key: str, kinds: str, *dims: int) -> Any:
+        if key not in keys:
+            return None
+        with _member(archive, key, str(path)) as stream:
+            found = _read_array(stream, f"{path}, key {key}", text=kinds == "SU")
+        if (found.dtype.kind not in kinds and found.size) or found.ndim not in dims:
+            remedy = "Give names [n] and relations [E] as text, edge_index [2, E] and edge_attr [E, k]."
+            raise InputError(f"{path}, key {key}", f"is {found.dtype} {list(found.shape)}", remedy)
+        if kinds == "SU":
+            return (np.char.decode(found, "utf-8") if found.dtype.kind == "S" else found.astype(str)).tolist()
+        return found.astype(np.int64) if kinds == "iu" else found
+
+    if not keys & {"names", "edge_index", "relations", "edge_attr"}:
+        if "info" not in keys or not class_list(path):
+            return None
+        with _member(archive, "info", str(path)) as stream:
+            info = _read_saved_dict(stream, f"{path}, key info")
+        labels = [info.get(key) for key in ("objects_id", "objects_conf", "attrs_id", "attrs_conf")]
+        return None if labels[0] is None else named_classes(path, str(path), *labels)
+    names, edges, attr = (
+        array("names", "SU", 1),
+        array("edge_index", "iu", 2),
+        array("edge_attr", "fiub", 1, 2),
+    )
+    edges, relations = np.empty((2, 0), np.int64) if edges is None else edges, array("relations", "SU", 1)
+    with np.errstate(all="ignore"):
+        return Scene(
+            [""] * regions if names is None else names,
+            names and array("attributes", "SU", 2) or (),
+            names and array("scores", "f", 1),
+            edges,
+            [""] * edges.shape[1] if relations is None else relations,
+            None if attr is None else (attr[:, None] if attr.ndim == 1 else attr).astype(np.float32),
+        )
 
 
 def _array(archive: zipfile.ZipFile, keys: set[str], meaning: str, place: str) -> np.ndarray:
@@ -56,11 +98,15 @@ def _array(archive: zipfile.ZipFile, keys: set[str], meaning: str, place: str) -
     if key is None:
         remedy = f"Save the {meaning} under the key {' or '.join(_KEYS[meaning])}."
         raise InputError(place, f"has no {meaning}, only the keys {', '.join(sorted(keys)):.200}", remedy)
+    with _member(archive, key, place) as stream:
+        return _read_array(stream, f"{place}, key {key}", a_row_a_region=meaning == "boxes")
+
+
+def _member(archive: zipfile.ZipFile, key: str, place: str) -> IO[bytes]:
     member = archive.getinfo(f"{key}.npy")
     if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # others unpack without bound
         raise InputError(place, "is not compressed as NumPy does it", "Save it with np.savez_compressed.")
-    with archive.open(member) as stream:
-        return _read_array(stream, f"{place}, key {key}", a_row_a_region=meaning == "boxes")
+    return archive.open(member)
 
 
 def _is_transposed(features: np.ndarray, regions: int, keys: set[str], place: str) -> bool:
@@ -94,17 +140,32 @@ def mmf_regions(path: Path, advance: Advance) -> Regions:
     except ValueError as error:
         raise InputError(info_path, "its bbox is not an array", EXTRACT_AGAIN) from error
     # `num_boxes` counts only the confident regions; the rows after them are real regions too.
-    return checked_regions(name, features, boxes, info["image_width"], info["image_height"], str(path))
+    regions = checked_regions(name, features, boxes, info["image_width"], info["image_height"], str(path))
+    # `objects` counts the background in some versions and not in others. `cls_prob` always starts with it.
+    scores = info.get("cls_prob")
+    if isinstance(scores, np.ndarray) and scores.shape == (len(boxes), len(class_list(path)) + 1) != (
+        len(boxes),
+        1,
+    ):
+        scene = named_classes(path, str(path), scores[:, 1:].argmax(axis=1), scores[:, 1:].max(axis=1))
+        return replace(regions, scene=scene)
+    return regions
 
 
-def _read_array(stream: IO[bytes], place: str, *, a_row_a_region: bool = False) -> np.ndarray:
+def _read_array(
+    stream: IO[bytes], place: str, *, a_row_a_region: bool = False, text: bool = False
+) -> np.ndarray:
     shape, is_fortran, dtype = _read_header(stream, place)
     if a_row_a_region and shape:
         check_region_count(shape[0], place)
-    is_number = dtype.kind in "fiu" and dtype.itemsize <= 8
+    is_number = dtype.kind in "fiub" and dtype.itemsize <= 8
     is_short_text = dtype.kind in "SU" and not shape and 0 < dtype.itemsize <= 64  # a size copied from a TSV
-    if not (is_number or is_short_text):
-        raise InputError(place, f"holds an array of type {dtype}", "Save plain numbers.")
+    is_labels = (
+        text and dtype.kind in "SU" and 0 < dtype.itemsize * max(1, math.prod(shape)) <= MAX_PICKLE_BYTES
+    )
+    if not (is_number or is_short_text or is_labels):
+        remedy = "Save short texts with np.array(texts, dtype=str)." if text else "Save plain numbers."
+        raise InputError(place, f"holds an array of type {dtype}", remedy)
     values = math.prod(max(length, 1) for length in shape)
     if values > MAX_REGIONS * MAX_FEATURE_WIDTH or min(shape, default=0) < 0 or len(shape) > 4:
         remedy = f"An image may have {MAX_REGIONS:,} regions of {MAX_FEATURE_WIDTH:,} values."

@@ -7,6 +7,8 @@ import binascii
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO
@@ -24,6 +26,7 @@ from dcgcn_preprocess.readers.regions.checks import (
     naming_image,
     whole_number,
 )
+from dcgcn_preprocess.readers.regions.classes import class_list, named_classes
 from dcgcn_preprocess.records import Regions
 
 # Takes the image's name, the fields after it, and the place to name in messages.
@@ -154,9 +157,16 @@ LXMERT_SIGNATURE = re.compile(rb"^[^\t\n]*(\t[-0-9.]+){2}(\t[^\t\n]*){4}\t[-0-9.
 
 
 def read_lxmert(path: Path, advance: Advance) -> Iterator[Regions | InputError]:
-    return read_rows(path, advance, _LXMERT_COLUMNS, _lxmert_row)
+    return read_rows(path, advance, _LXMERT_COLUMNS, partial(_lxmert_row, path if class_list(path) else None))
 
 
-def _lxmert_row(name: str, fields: list[memoryview], place: str) -> Regions:
-    height, width, *_labels, count, boxes, features = fields
-    return _bottom_up_row(name, [width, height, count, boxes, features], place)
+def _lxmert_row(named: Path | None, name: str, fields: list[memoryview], place: str) -> Regions:
+    height, width, *labels, count, boxes, features = fields
+    regions = _bottom_up_row(name, [width, height, count, boxes, features], place)
+    if named is None:
+        return regions
+    columns = [decode_floats(field, len(regions.boxes), "classes", place) for field in labels]
+    if [column.shape[1] for column in columns] != [2, 1, 2, 1]:
+        raise InputError(place, "its classes are not int64 with float32 scores", EXTRACT_AGAIN)
+    values = (column.view(kind).ravel() for column, kind in zip(columns, ["<i8", "<f4"] * 2, strict=True))
+    return replace(regions, scene=named_classes(named, place, *values))

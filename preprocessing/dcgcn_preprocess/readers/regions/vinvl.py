@@ -4,8 +4,11 @@ Each region ends in its box as fractions of the image: x1, y1, x2, y2, width, he
 in a file beside it.
 """
 
+import math
 import re
+import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -20,6 +23,7 @@ from dcgcn_preprocess.readers.json_files import JSON_ERRORS, json_error
 from dcgcn_preprocess.readers.regions.checks import EXTRACT_AGAIN, checked_regions, whole_number
 from dcgcn_preprocess.readers.regions.tsv import decode_floats, read_rows, region_count
 from dcgcn_preprocess.records import Regions
+from dcgcn_preprocess.scene import Scene
 
 _OSCAR = rb'\t\{("num_boxes": ?[0-9]+, ?)?"features"'
 SIGNATURE = re.compile(rb"^[^\t\n]*(\t[0-9]+\t(b')?[A-Za-z0-9+/=]{32}|" + _OSCAR + rb")", re.MULTILINE)
@@ -33,7 +37,15 @@ class _OscarRow(msgspec.Struct):
     features: str
 
 
+class _Detection(msgspec.Struct, gc=False):
+    name: str = msgspec.field(name="class", default="")
+    conf: float = math.nan
+
+
 class _Size(msgspec.Struct):
+    """With the detections of `predictions.tsv`, which are in the order of the features."""
+
+    objects: list[_Detection] = []
     width: float | None = None
     height: float | None = None
     image_w: float | None = None
@@ -64,7 +76,11 @@ def _parse_row(
             remedy = "End each region in x1, y1, x2, y2, width and height, as fractions of the image."
             raise InputError(place, "the last six values of each region are not its box", remedy)
         boxes = corners * np.array([width, height, width, height], np.float64)
-    return checked_regions(name, features, boxes, width, height, place)
+    regions = checked_regions(name, features, boxes, width, height, place)
+    if len(size.objects) != len(boxes):
+        return regions
+    scores = np.array([each.conf for each in size.objects])
+    return replace(regions, scene=Scene([each.name for each in size.objects], scores=scores))
 
 
 def _are_fractions(corners: np.ndarray, extents: np.ndarray) -> bool:
@@ -108,9 +124,10 @@ def _read_sizes(path: Path) -> dict[str, _Size]:
             name, _, text = line.partition(b"\t")
             try:
                 size = decoder.decode(text)
-                sizes[canonical_image_id(name.decode("utf-8-sig"))] = (
-                    size[0] if isinstance(size, tuple) else size
-                )
+                size = size[0] if isinstance(size, tuple) else size
+                for each in size.objects:
+                    each.name = sys.intern(each.name)
+                sizes[canonical_image_id(name.decode("utf-8-sig"))] = size
             except JSON_ERRORS:
                 continue
     return sizes
