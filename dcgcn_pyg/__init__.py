@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from dcgcn_pyg.models.settings import PositiveInt as PositiveInt
     from dcgcn_pyg.models.settings import Probability as Probability
     from dcgcn_pyg.nn.conv import DCGCNConv as DCGCNConv
+    from dcgcn_pyg.nn.guided import GuidedConv as GuidedConv
     from dcgcn_pyg.nn.layout import Layout as Layout
     from dcgcn_pyg.nn.recorder import record_attention as record_attention
     from dcgcn_pyg.nn.spatial import spatial_classes as spatial_classes
@@ -43,6 +44,7 @@ _EXPORTS = {
     "dcgcn_pyg.models.dcgcn": ["DCGCN"],
     "dcgcn_pyg.models.settings": ["PositiveInt", "Probability"],
     "dcgcn_pyg.nn.conv": ["DCGCNConv"],
+    "dcgcn_pyg.nn.guided": ["GuidedConv"],
     "dcgcn_pyg.nn.layout": ["Layout"],
     "dcgcn_pyg.nn.recorder": ["record_attention"],
     "dcgcn_pyg.nn.spatial": ["spatial_classes"],

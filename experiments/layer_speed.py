@@ -16,7 +16,7 @@ from experiments.boxes import Boxes, add_boxes_flag
 from experiments.measuring import Work, in_turns, peak_tensor_bytes, spread, threads
 from experiments.reporting import RESULTS, markdown_table, publish
 
-WIDTH = 512
+WIDTH, RELATIONS = 512, 310
 BATCHES = ((64, 36), (16, 100))  # graphs, and nodes in each
 CPU = torch.device("cpu")
 
@@ -24,13 +24,17 @@ CPU = torch.device("cpu")
 def rivals(edge_index: Tensor, nodes: int) -> dict[str, Work]:
     """Each takes the gradients of its input and its weights. The floor has the layer's three products."""
     x = torch.randn(nodes, WIDTH, device=edge_index.device, requires_grad=True)
+    types = torch.randint(RELATIONS, edge_index.shape[1:], device=edge_index.device)
 
-    def work(layer: nn.Module, width: int, *graph: Tensor) -> Work:
+    def work(layer: nn.Module, width: int, *graph: Tensor, **typed: Tensor) -> Work:
         leaves, d_out = [x, *layer.to(x.device).parameters()], x.new_empty(nodes, width).normal_()
-        return lambda: torch.autograd.grad(layer(x, *graph), leaves, d_out)
+        return lambda: torch.autograd.grad(layer(x, *graph, **typed), leaves, d_out)
 
     return {
         "fused": work(DCGCNConv(WIDTH, backend="fused"), WIDTH, edge_index),
+        "typed": work(
+            DCGCNConv(WIDTH, num_relations=RELATIONS, backend="fused"), WIDTH, edge_index, edge_type=types
+        ),
         "floor": work(linear.Linear(WIDTH, 3 * WIDTH), 3 * WIDTH),
         "scatter": work(DCGCNConv(WIDTH, backend="scatter"), WIDTH, edge_index),
         "GATv2Conv": work(GATv2Conv(WIDTH, WIDTH, add_self_loops=False), WIDTH, edge_index),
@@ -39,12 +43,14 @@ def rivals(edge_index: Tensor, nodes: int) -> dict[str, Work]:
 
 def side_by_side(works: dict[str, Work], device: torch.device, rounds: int) -> dict[str, str]:
     seconds = in_turns(works, rounds)
-    memory = {name: peak_tensor_bytes(works[name], device) / 1e6 for name in ("fused", "GATv2Conv")}
+    memory = {name: peak_tensor_bytes(works[name], device) / 1e6 for name in ("fused", "typed", "GATv2Conv")}
     return {
         **{f"{name}, ms": spread(1e3 * times, digits=1) for name, times in seconds.items()},
         "fused: times faster than GATv2Conv": spread(seconds["GATv2Conv"] / seconds["fused"]),
         "fused: times faster than scatter": spread(seconds["scatter"] / seconds["fused"]),
         "fused: time over the floor's": spread(seconds["fused"] / seconds["floor"]),
+        "typed: time over fused": spread(seconds["typed"] / seconds["fused"]),
+        "typed: memory over fused": f"{memory['typed'] / memory['fused']:.2f}",
         "peak memory, fused and GATv2Conv": "{fused:,.0f} and {GATv2Conv:,.0f} MB".format(**memory),
         "fused: memory over GATv2Conv's": f"{memory['fused'] / memory['GATv2Conv']:.3f}",
     }
@@ -86,6 +92,7 @@ def main() -> None:
     sections = [
         f"Width {WIDTH}, float32, forward and backward, one thread, on graphs from {boxes.description}. "
         f"The floor is one `Linear({WIDTH}, {3 * WIDTH})` through the library that the layer uses. "
+        f"The typed layer is the fused one with {RELATIONS} relations, drawn at random. "
         f"Medians of {args.rounds} rounds, and of {3 * args.rounds} for threads, with quartiles."
     ]
     if linear.ONEDNN_IS_FASTER:

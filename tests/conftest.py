@@ -12,6 +12,7 @@ from dcgcn_pyg.data.graphs import GRAPHS
 from dcgcn_pyg.models import MODELS
 from dcgcn_pyg.models.convs import CONVS
 from tests.commands import TINY_DCGCN, trained
+from tests.scene_corpus import build_scene_cache
 from tests.tiny_corpus import build_cache
 
 settings.register_profile(
@@ -42,13 +43,20 @@ def tiny_cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def scene_cache(tmp_path_factory):
+    return build_scene_cache(tmp_path_factory.mktemp("scenes"))
+
+
+@pytest.fixture(scope="session")
 def tiny_run(tiny_cache, tmp_path_factory):
     """For a model's name, a run that has learned the tiny corpus. It is shared too."""
 
     @cache
     def of(model):
         folder = tmp_path_factory.mktemp(model)
-        sizes = {"dcgcn": TINY_DCGCN, "mcan": {"layers": 1}}.get(model, {"answer_hidden": 32})
+        sizes = {"dcgcn": TINY_DCGCN, "mcan": {"layers": 1}, "guided": {"steps": 1}}.get(
+            model, {"answer_hidden": 32}
+        )
         trained(tiny_cache, folder, model=model, epochs=15, hidden=16, lr=0.02, dropout=0, **sizes)
         return folder
 

@@ -129,3 +129,15 @@ def test_vqa_v1(folder):
 def test_coco_qa(folder):
     report, _ = follow("COCO-QA", folder)
     assert (report["scored"], list(report["by_answer_type"])) == (3, ["color"])
+
+
+def test_gqa(real_data, tmp_path):
+    """The sample has no questions about its `val` graphs, so some of `train`'s stand in."""
+    sample = real_data / "gqa_sample"
+    write(tmp_path / "gqa" / "train_sceneGraphs.json", (sample / "train_sceneGraphs.json").read_text())
+    asked = list(json.loads((sample / "train_balanced_questions.json").read_text()).items())
+    for split, own in (("train", asked[:25]), ("val", asked[25:])):
+        write(tmp_path / "gqa" / f"{split}_balanced_questions.json", json.dumps(dict(own)))
+    report, _ = follow("GQA", tmp_path)
+    assert report["scored"] == 8
+    assert {"binary", "open", "consistency", "distribution"} < report.keys()

@@ -141,7 +141,7 @@ class ImageLoader:
             raise InputError(
                 path,
                 problem,
-                "Give a photo: another detector's features mean nothing to it. A scene takes its photo after --join.",
+                "Give a photo: other features mean nothing to it. A scene takes its photo after --join.",
             )
         regions = _one_image(path, image_id)
         return self._checked(regions, None, f"{path.name}, image {regions.image_id}")

@@ -33,9 +33,10 @@ from dcgcn_pyg.runs.folder import Run
 class Predictor:
     """Answers from a run folder alone. Make one with `Predictor.load`.
 
-    An image is a photo (a path or a PIL image), the path of a feature file or a scene, a scene as a dict, or arrays: `(features, boxes)`
-    as `[n, width]` and `[n, 4]`, with an optional `(width, height)`. `image_id` picks from a file of several.
-    For a run on joined features and scene graphs, the image is the scene, and `join` its photo or features.
+    An image is a photo (a path or a PIL image), the path of a feature file or a scene, a scene as a dict, or
+    arrays: `(features, boxes)` as `[n, width]` and `[n, 4]`, with an optional `(width, height)`. `image_id`
+    picks from a file of several. For a run on a joined set, the image is the scene, and `join` its photo or
+    features.
     """
 
     def __init__(self, run: Run, device: str, parser: str | None) -> None:
@@ -129,7 +130,7 @@ class Predictor:
         return explain_answer(self._run, self._model, found, question, tree, top)
 
     def unknown_words(self, question: str) -> list[str]:
-        """The words that training never saw. They all look alike to the model, unless a label has them too."""
+        """The words that training never saw. They look alike to the model, unless a label has them too."""
         return _unknown_words(self._run, self._parse(question))
 
     def _prepare(self, image: Source, image_id: str | None, join: Source | None) -> None:

@@ -77,6 +77,8 @@ def start_torch(plugins: Iterable[str] = ()) -> None:
         # Imports leave no garbage, and looking for it there takes much of their time.
         gc.disable()
         import_module("dcgcn_pyg.nn")  # It imports PyG the quick way.
+        # Saturated gates give subnormal numbers, which slow a CPU. Threads that start later inherit this.
+        import_module("torch").set_flush_denormal(True)
         gc.freeze()
         gc.enable()
         atexit.register(gc.unfreeze)  # Or Triton would report its objects as leaked.

@@ -123,7 +123,7 @@ def dataset(args: argparse.Namespace) -> None:
 
     options, download = _image_options(args), find_download(args.root)
     say(
-        f"found: {len(download.feature_files):,} files of features or scene graphs and {len(download.photos):,} photos"
+        f"found: {len(download.feature_files):,} files of features or scenes and {len(download.photos):,} photos"
     )
     for split in download.splits:
         say(f"found: {split.name}, in {split.questions}")

@@ -85,7 +85,7 @@ class VQADataset(Dataset):
             shape = len(scene.relations), self._images.entry.edge_attr_width
             sample[RELATES].edge_index = torch.from_numpy(scene.edge_index)
             sample[RELATES].relations = scene.relations
-            sample[RELATES].edge_attr = torch.from_numpy(np.reshape(scene.edge_attr, shape))
+            sample[RELATES].edge_attr = torch.from_numpy(np.asarray(scene.edge_attr).reshape(shape))
         _set_tree(sample, question.tree)
         return sample
 

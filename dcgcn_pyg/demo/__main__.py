@@ -1,4 +1,4 @@
-"""Generate synthetic scenes, then preprocess, train and score, with and without the image graph. Then answer from a scene graph."""
+"""Train and score on synthetic scenes with and without the image graph, then answer from a scene graph."""
 
 import shlex
 from collections.abc import Sequence
@@ -46,7 +46,7 @@ def answer_from_a_scene_graph(out: Path) -> None:
     run(preprocess, "images", files.scenes, *cache)
     for split, asked in files.splits.items():
         run(preprocess, "questions", asked, "--split", split, *cache)
-    recipe = "--model", "guided", "--preset", "small", "--epochs", 5, "--set", "steps=1", "--resume"
+    recipe = "--model", "guided", "--preset", "small", "--set", "steps=1", "--resume"
     run(train, *cache, "--out", out / "guided", *recipe)
     run(ask, out / "guided", files.new_scene, files.question, "--top", 3, "--explain", out / "why.html")
     stdout.print(

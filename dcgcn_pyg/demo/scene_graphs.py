@@ -1,6 +1,6 @@
 """Synthetic scene graphs and questions about them, in our own JSON Lines.
 
-A scene has three pieces of furniture in a row, and a thing on each. Only the relations tell which is on which.
+A scene has three pieces of furniture in a row, and a thing on each. Only relations tell which is on which.
 """
 
 import json
@@ -49,7 +49,7 @@ def _scene(image_id: str, random: np.random.Generator) -> dict[str, Any]:
     names = [*random.permutation(THINGS)[:3], *random.permutation(FURNITURE)[:3]]
     objects = [
         {"name": name, "attributes": [color]}
-        for name, color in zip(names, random.permutation(COLORS), strict=True)
+        for name, color in zip(names, random.choice(COLORS, len(names)), strict=True)
     ]
     relations = [[thing, "on", thing + 3] for thing in range(3)] + [[3, "left of", 4], [4, "left of", 5]]
     return {"image_id": image_id, "objects": objects, "relations": relations}

@@ -80,7 +80,7 @@ class GqaMetrics:
 
 
 def _chi_squares(scored: dict[str, _Gold], predicted: dict[str, str]) -> list[float]:
-    """For each question in a group, a hundredth of that group's chi-square between answers and predictions."""
+    """For each question in a group, a hundredth of its chi-square between answers and predictions."""
     expected, observed = defaultdict[str, Counter](Counter), defaultdict[str, Counter](Counter)
     for id, gold in scored.items():
         if gold.group:

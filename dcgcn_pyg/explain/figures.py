@@ -65,7 +65,9 @@ def panels(shown: Example) -> Iterator[Panel]:
     steps = [attention for attention in shown.attention if attention.part == STEP]
     for level in dict.fromkeys(attention.level for attention in steps):
         own = [attention for attention in steps if attention.level == level]
-        sides = {attention.columns: attention.weights for attention in own if attention.rows is None}
+        sides: dict[str, np.ndarray] = {
+            attention.columns: attention.weights for attention in own if attention.rows is None
+        }
         graph = next((attention for attention in own if attention.edge_index is not None), None)
         yield Panel(STEP, level, partial(_focus, shown, sides, edges=graph), HEIGHT + 0.4)
     for attention in (attention for attention in shown.attention if attention.part != STEP):

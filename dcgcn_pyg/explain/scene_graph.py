@@ -47,8 +47,9 @@ def scene_graph(
             "edgecolor": GREY,
             "linewidth": 0.6,
         }
+        x, y = places[region]
         boxes[region] = axes.text(
-            *places[region], text, ha="center", va="center", size=7, color=INK, bbox=style, zorder=5
+            x, y, text, ha="center", va="center", size=7, color=INK, bbox=style, zorder=5
         )
         if shown.photo:
             axes.plot(*np.stack([anchor, places[region]]).T, color="white", linewidth=0.6)
@@ -57,16 +58,18 @@ def scene_graph(
     for (subject, target), strength in strengths.items():
         start, end = places[subject], places[target] + (subject == target) * np.array([0, -1.5 * LINE])
         color = GREY if objects is None else ACCENT
-        ends = {"patchA": boxes[subject].get_bbox_patch(), "patchB": boxes[target].get_bbox_patch()}
+        ends: dict[str, Any] = {
+            "patchA": boxes[subject].get_bbox_patch(),
+            "patchB": boxes[target].get_bbox_patch(),
+        }
         arrow = FancyArrowPatch(
-            start, end, arrowstyle="-|>", mutation_scale=9, color=color, linewidth=0.6 + 1.4 * strength, zorder=6, **ends
-        )  # fmt: skip
-        axes.add_patch(arrow)
+            start, end, arrowstyle="-|>", mutation_scale=9, color=color, lw=0.6 + 1.4 * strength, **ends
+        )
+        axes.add_patch(arrow).set_zorder(6)
         if text := label(", ".join(filter(None, relations.get((subject, target), ()))), 24):
             backing = {"facecolor": "white", "edgecolor": "none", "pad": 0.6, "alpha": 0.9}
-            axes.text(
-                *(start + end) / 2, text, ha="center", va="center", size=6, color=INK, bbox=backing, zorder=7
-            )
+            x, y = (start + end) / 2
+            axes.text(x, y, text, ha="center", va="center", size=6, color=INK, bbox=backing, zorder=7)
     if objects is None:
         total, count = (
             len(shown.scene.relations) if shown.scene else 0,

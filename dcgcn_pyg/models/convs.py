@@ -89,8 +89,8 @@ class GraphChannel(nn.ModuleList):
     ) -> None:
         super().__init__()
         self.side, self.name, make = side, conv, CONVS[conv]
-        options = {"backend": backend} | ({"out_act": None, "residual": False} if gated else {})
-        options |= {"num_relations": types or None}
+        options: dict[str, Any] = {"backend": backend, "num_relations": types or None}
+        options |= {"out_act": None, "residual": False} if gated else {}
         if types and layers and conv != "dcgcn":
             self.type_vectors = nn.Parameter(torch.randn(types, TYPE_WIDTH))
             edge_dim = (edge_dim or 0) + TYPE_WIDTH

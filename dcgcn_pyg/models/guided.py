@@ -1,171 +1,260 @@
-"""A model that follows a question over a scene graph."""
+"""A model in which each word of the question picks out objects, by their labels and their relations.
 
-from typing import ClassVar
+`docs/model.md` has the equations. Of `Q` questions, the longest has `L` words and the fullest image `N`
+objects. A *fit* `[Q, N, L]` is the log of how well an object fits the phrase around a word.
+"""
+
+from typing import ClassVar, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
+from torch.nn import functional
 
 from dcgcn_pyg.data.batch import VQABatch
+from dcgcn_pyg.data.graphs import RELATIONS
 from dcgcn_pyg.models.base import VQAModel, register_model
+from dcgcn_pyg.models.settings import NonNegativeInt, PositiveInt, Probability
 from dcgcn_pyg.nn.guided import GuidedConv
+from dcgcn_pyg.nn.recorder import current_recording, record_attention
+
+LINK_WIDTH, FARTHEST_WORD = 16, 32
+NEVER = -1e4  # A score for padding that is still finite in float16.
+LEAST_HEARD = 1e-3
+LABEL_SCALE = 4  # Gives the sum of a few unit vectors channels of about 1.
+GEOMETRY = 5
+_RECIPE = {
+    "max_words": 48,
+    "standardize": True,
+    "optimizer": "muon",
+    "epochs": 6,
+    "lr": 8e-3,
+    "weight_decay": 0.05,
+    "batch_size": 128,
+    "max_gradient_norm": 1.0,
+    "schedule": "plateau",
+    "curriculum": (0.5,),
+    "prior_bias": True,
+}
+
+
+class _Step(NamedTuple):
+    sent: Tensor  # [R, L]: the object that each word names, as a distribution
+    alpha: Tensor  # [P, L]
 
 
 @register_model("guided")
 class Guided(VQAModel):
+    """Words name objects. Each step sends those along the relations that the words ask for."""
+
     has_softmax = reads_pairs = True
     presets: ClassVar = {
-        "small": {
-            "max_words": 48,
-            "optimizer": "muon",
-            "lr": 4e-3,
-            "weight_decay": 0.05,
-            "batch_size": 128,
-            "max_gradient_norm": 1.0,
-            "schedule": "plateau",
-            "curriculum": (0.25, 0.5),
-            "epochs": 12,
-        }
+        "paper": _RECIPE | {"lr": 2e-3, "epochs": 10},
+        "small": _RECIPE | {"hidden": 64, "word_width": 64, "dropout": 0.0},
     }
 
     def __init__(
         self,
-        num_words,
-        num_answers,
-        feature_width,
+        num_words: int,
+        num_answers: int,
+        feature_width: int,
         *,
-        hidden=64,
-        word_width=64,
-        reader=64,
-        steps=4,
-        heads=4,
-        picks=4,
-        image_graph="relations",
-        num_relations=0,
-        edge_attr_width=0,
-        sender=True,
-        norm=False,
-        mult=2,
-        control=False,
-        layers=1,
-        conj=True,
-        x0=True,
-        drop=0.0,
-        wdrop=0.0,
-        qnorm=True,
-        shared=True,
-        times=False,
-    ):
+        hidden: PositiveInt = 256,
+        word_width: PositiveInt = 300,
+        steps: PositiveInt = 3,
+        image_graph: str = RELATIONS,
+        num_relations: NonNegativeInt = 0,
+        edge_attr_width: NonNegativeInt = 0,
+        weighting: Literal["sigmoid", "softmax"] = "sigmoid",
+        dropout: Probability = 0.1,
+        label_dropout: Probability = 0.1,
+    ) -> None:
         super().__init__(feature_width)
-        self._image_graph, self.num_relations, self.steps, self.picks = (
-            image_graph,
-            num_relations,
-            steps,
-            picks,
-        )
-        self.control, self.conj, self.x0, self.wdrop, self.times = control, conj, x0, wdrop, times
+        self._image_graph, self.steps, self.label_dropout = image_graph, steps, label_dropout
         self.embedding = nn.Embedding(num_words, word_width, padding_idx=0)
-        self.ahead, self.back = nn.LSTM(word_width, reader), nn.LSTM(word_width, reader)
-        D = 2 * reader
-        self.qnorm = nn.LayerNorm(D) if qnorm else nn.Identity()
-        self.drop = nn.Dropout(drop)
-        S = steps + 1
-        self.attend = nn.Linear(D, S + 1)
-        self.gates = nn.Linear(D, S * picks)
-        nn.init.constant_(self.gates.bias, -2)
-        self.sharp = nn.Parameter(torch.tensor([6.0, -2.0]))
-        self.project = nn.Linear(word_width, hidden)
-        self.fits = nn.ModuleList(nn.Linear(2 * picks, hidden) for _ in range(S))
-        self.convs = nn.ModuleList(
-            GuidedConv(
-                hidden, D, heads=heads, num_relations=2 * num_relations, sender=sender, norm=norm, mult=mult
-            )
-            for _ in range(steps)
+        self.ahead, self.back = nn.LSTM(word_width, hidden), nn.LSTM(word_width, hidden)
+        self.norm, self.dropout = nn.LayerNorm(2 * hidden), nn.Dropout(dropout)
+        # A word starts out described by its neighbours, and related to what is named some words later.
+        self.describes, self.relates = WordLinks(2 * hidden, 0, 0.5), WordLinks(2 * hidden, 5, 0.3)
+        self.project_looks = nn.Linear(feature_width + GEOMETRY, word_width, bias=False)
+        self.match_slope, self.match_bias = (nn.Parameter(torch.tensor(start)) for start in (6.0, -2.0))
+        self.conv = GuidedConv(
+            2 * hidden,
+            num_relations=2 * num_relations,
+            edge_dim=2 * edge_attr_width,
+            trait_channels=word_width,
+            weighting=weighting,
         )
-        if shared:
-            self.convs = nn.ModuleList([self.convs[0]] * steps)
-            self.fits = nn.ModuleList([self.fits[0]] * S)
-        if control:
-            self.queries = nn.ModuleList(nn.Linear(2 * D, D * (1 + picks)) for _ in range(S))
-        self.final = nn.Linear(2 * D, 3 * hidden)
-        self.pick = nn.Sequential(nn.Linear(hidden, hidden), nn.ReLU(), nn.Linear(hidden, 2))
-        self.value = nn.Linear(hidden, hidden)
-        self.count = nn.Sequential(nn.Linear(6, hidden), nn.ReLU())
-        self.head = nn.Sequential(nn.Linear(5 * hidden, 4 * hidden), nn.ReLU())
+        self.readout = Readout(hidden, word_width, feature_width, counts=weighting == "sigmoid")
         self.classifier = nn.Linear(4 * hidden, num_answers)
 
     def forward(self, batch: VQABatch) -> Tensor:
-        S, G = self.steps + 1, self.picks
-        tokens = batch.tokens
-        words = self.embedding(tokens)
-        read = words
-        if self.training and self.wdrop:
-            is_label = torch.zeros(len(self.embedding.weight)).index_fill_(0, batch.labels, 1)[tokens]
-            read = words * (torch.rand(len(tokens)) >= self.wdrop * is_label)[:, None]
-        states = self.drop(
-            self.qnorm(
-                torch.cat(
-                    [
-                        batch.words.recur(self.ahead, read),
-                        batch.words.reverse(batch.words.recur(self.back, batch.words.reverse(read))),
-                    ],
-                    1,
-                )
-            )
+        regions, (states, is_word) = batch.regions, batch.words.pad(self._read(batch))
+        no_word = states.new_zeros(is_word.shape).masked_fill_(~is_word, NEVER)[..., None]
+        describes, relates = self.describes(states, no_word), self.relates(states, no_word)
+
+        looks = self.project_looks(torch.cat([batch.features, _geometry(batch)], dim=1))
+        objects = batch.summed_labels(self._unit_vectors) + looks * looks.size(1) ** -0.5
+        padded, is_object = regions.pad(objects)
+        no_object = padded.new_zeros(is_object.shape).masked_fill_(~is_object, NEVER)[..., None]
+        bears = functional.logsigmoid(self.match_slope * self._match(padded, batch) + self.match_bias)
+        fit = own_fit = bears @ describes
+
+        traits, pairs, steps = LABEL_SCALE * objects, batch.region_pairs, list[_Step]()
+        for _ in range(self.steps):
+            # A word always counts for what it sends, or a gate that closed early would never reopen.
+            sent = regions.pack((fit + bears + no_object).softmax(dim=1))
+            if steps:  # An edge's weights do not depend on what is sent.
+                alpha = steps[0].alpha
+                heard = self.conv.propagate(pairs, x=sent, alpha=alpha)
+            else:
+                labels = self._edge_labels(batch) | {"traits": traits, "return_attention_weights": True}
+                heard, (_, alpha) = self.conv(sent, pairs, states, batch.region_batch, **labels)
+            fit = own_fit + (regions.pad(heard)[0] + LEAST_HEARD).log() @ relates
+            steps.append(_Step(sent, alpha))
+
+        summary, asked, picked = self.readout(fit, traits, states, no_word, no_object, batch)
+        if current_recording():
+            _record(steps, describes[0], relates[0], asked[0], picked[0], pairs)
+        return self.classifier(self.dropout(summary))
+
+    def _read(self, batch: VQABatch) -> Tensor:
+        """`[W, 2 * hidden]`. In training some labels' words look unknown, as a new label's will."""
+        words, vectors = batch.words, self.embedding(batch.tokens)
+        if self.training and batch.labels is not None:
+            is_label = vectors.new_zeros(self.embedding.num_embeddings, 1).index_fill_(0, batch.labels, 1)
+            chance = self.label_dropout * is_label.index_select(0, batch.tokens)
+            vectors = vectors * (torch.rand_like(chance) >= chance)
+        ahead, back = words.recur(self.ahead, vectors), words.recur(self.back, words.reverse(vectors))
+        return self.dropout(self.norm(torch.cat([ahead, words.reverse(back)], dim=1)))
+
+    def _unit_vectors(self, tokens: Tensor) -> Tensor:
+        if len(tokens) < self.embedding.num_embeddings:
+            return functional.normalize(self.embedding(tokens), dim=1)
+        return functional.embedding(tokens, functional.normalize(self.embedding.weight, dim=1), padding_idx=0)
+
+    def _match(self, objects: Tensor, batch: VQABatch) -> Tensor:
+        """`[Q, N, L]`: about 1 where a word is among an object's labels, also if training never saw it."""
+        match = objects @ batch.words.pad(self._unit_vectors(batch.tokens))[0].mT
+        if batch.unknown_matches is None or not batch.unknown_matches.numel():
+            return match
+        word, region = batch.unknown_matches
+        place = batch.word_batch[word], batch.regions.positions[region], batch.words.positions[word]
+        return match.index_put(place, match.new_ones(len(word)), accumulate=True)
+
+    def _edge_labels(self, batch: VQABatch) -> dict[str, Tensor | None]:
+        """An edge labels the pair that runs along it and, with a type of its own, the pair against it."""
+        labels, types, attr = (
+            {"label_edge": batch.pair_of_edge},
+            batch.region_edge_type,
+            batch.region_edge_attr,
         )
-        H, is_word = batch.words.pad(states)
-        mask = torch.zeros(is_word.shape).masked_fill_(~is_word, -1e4)[..., None]
-        scores = self.attend(H) + mask
-        gates = self.gates(H) + mask
-        if self.control:
-            question = (scores[..., -1:].softmax(1).mT @ H)[:, 0]
-            ins, gs, last = [], [], torch.zeros_like(question)
-            for t in range(S):
-                query = self.queries[t](torch.cat([question, last], 1)).view(len(H), 1 + G, -1)
-                extra = H @ query.mT * H.size(2) ** -0.5
-                last = ((scores[..., t : t + 1] + extra[..., :1]).softmax(1).mT @ H)[:, 0]
-                ins.append(last)
-                gs.append(extra[..., 1:])
-            gates = gates + torch.cat(gs, 2)
-            instructions = [*ins, question]
-        else:
-            instructions = (scores.softmax(1).mT @ H).unbind(1)
-        gates = gates.sigmoid()
-        unit = F.normalize(self.embedding.weight, dim=1)
-        labels = batch.summed_labels(lambda t: unit.index_select(0, t))
-        match = batch.regions.pad(labels)[0] @ batch.words.pad(unit.index_select(0, tokens))[0].mT
-        if self.conj:
-            log_fit = batch.regions.pack(F.logsigmoid(self.sharp[0] * match + self.sharp[1]) @ gates).view(
-                -1, S, G
-            )
-            fits = torch.cat([2 * log_fit.exp(), log_fit * 0.25], 2).unbind(1)
-        else:
-            fit = batch.regions.pack(match @ gates).view(-1, S, G)
-            fits = torch.cat([fit, fit], 2).unbind(1)
-        x = x0 = self.project(labels * 4)
-        types = batch.region_edge_type
-        if types is not None:
-            types = torch.cat([types, types + self.num_relations])
-        rb = batch.region_batch
-        for t, conv in enumerate(self.convs):
-            x = conv(
-                x + self.fits[t](fits[t]),
-                batch.region_pairs,
-                instructions[t],
-                rb,
-                types,
-                batch.pair_of_edge,
-                x0 if self.x0 else None,
-            )
-        x = x + self.fits[-1](fits[-1])
-        scale, gate, question = self.final(torch.cat(instructions[-2:], 1)).chunk(3, 1)
-        picks = self.pick(x * (1 + scale).index_select(0, rb)).sigmoid()
-        if self.times:
-            picks = picks * log_fit[:, -1, :2].exp()
-        both = x.new_zeros(len(H)).index_add_(0, rb, picks[:, 0] * picks[:, 1])
-        value = F.pad(self.value(x), (0, 1), value=1.0)
-        sums = x.new_zeros(len(H), 2, value.size(1)).index_add_(0, rb, picks[..., None] * value[:, None])
-        a, b = (sums[..., :-1] * (1 + gate[:, None])).unbind(1)
-        m, n = sums[..., -1].unbind(1)
-        counts = self.count(torch.stack([m, n, m - n, (m - n).abs(), both, m + n - both], 1))
-        return self.classifier(self.head(torch.cat([a, b, (a - b).abs(), counts, question], 1)))
+        if self.conv.num_relations:
+            types = batch.tokens[:0] if types is None else types
+            labels["edge_type"] = torch.cat([types, types + self.conv.num_relations // 2])
+        if self.conv.edge_dim:
+            attr = batch.boxes.new_zeros(0, self.conv.edge_dim // 2) if attr is None else attr
+            labels["edge_attr"] = torch.block_diag(attr, attr)
+        return labels
+
+
+def _geometry(batch: VQABatch) -> Tensor:
+    """`[R, 5]`: a box's corners, from -1 to 1, and its area. Zeros for a point or a missing box."""
+    boxes = (
+        batch.boxes.to(batch.features.dtype) / batch.image_sizes.clamp(min=1).repeat(1, 2)[batch.region_batch]
+    )
+    area = (boxes[:, 2:] - boxes[:, :2]).prod(dim=1, keepdim=True)
+    return torch.cat([2 * boxes - 1, area], dim=1) * (area > 0)
+
+
+class WordLinks(nn.Module):
+    """`[Q, L, L]`: from 0 to 1, how much the word of a row counts for the word of a column.
+
+    It is a gate on their states and their distance, which starts most open at `offset` words later.
+    """
+
+    def __init__(self, width: int, offset: int, falloff: float) -> None:
+        super().__init__()
+        self.project = nn.Linear(width, 2 * LINK_WIDTH + 1)
+        distances = torch.arange(-FARTHEST_WORD, FARTHEST_WORD + 1)
+        start = (-falloff * (distances - offset).abs() - bool(offset) * (1 + 3 * (distances == 0))).clamp(
+            min=-4
+        )
+        self.by_distance = nn.Parameter(
+            start / LINK_WIDTH**0.5
+        )  # Scaled up in use, so that it learns faster.
+
+    def forward(self, states: Tensor, no_word: Tensor) -> Tensor:
+        query, key, bias = self.project(states).split(LINK_WIDTH, dim=2)
+        places = torch.arange(states.size(1), device=states.device)
+        distances = (places[:, None] - places).clamp(-FARTHEST_WORD, FARTHEST_WORD) + FARTHEST_WORD
+        scores = key @ query.mT * LINK_WIDTH**-0.5 + self.by_distance[distances] * LINK_WIDTH**0.5
+        return (scores + (bias + no_word)).sigmoid()
+
+
+class Readout(nn.Module):
+    """Looks at two objects and counts two sets, since a question may compare two of either."""
+
+    def __init__(self, hidden: int, trait_width: int, feature_width: int, counts: bool) -> None:
+        super().__init__()
+        self.counts = counts
+        self.attend = nn.Linear(2 * hidden, 5, bias=False)
+        nn.init.normal_(self.attend.weight[3:], std=0.005)
+        self.pick_slope, self.pick_bias = (nn.Parameter(torch.tensor(start)) for start in (1.0, 1.5))
+        self.project_question = nn.Linear(2 * hidden, 2 * hidden)
+        self.project_objects = nn.Linear(trait_width + feature_width, hidden)
+        self.project_counts = nn.Sequential(nn.Linear(3, hidden), nn.ReLU())
+        self.mlp = nn.Sequential(nn.Linear(5 * hidden, 4 * hidden), nn.ReLU())
+
+    def forward(
+        self, fit: Tensor, traits: Tensor, states: Tensor, no_word: Tensor, no_object: Tensor, batch: VQABatch
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Returns `[Q, 4 * hidden]`, the words that it read `[Q, L, 4]`, and their objects `[Q, N, 4]`."""
+        whole, for_objects, for_sets = self.attend(states).split([1, 2, 2], dim=2)
+        gate, question = self.project_question(((whole + no_word).softmax(dim=1).mT @ states)[:, 0]).chunk(
+            2, 1
+        )
+
+        naming = (for_objects + no_word).softmax(dim=1)
+        named = (fit @ naming + no_object).softmax(dim=1)
+        values = batch.regions.pad(self.project_objects(torch.cat([traits, batch.features], dim=1)))[0]
+        first, second = (named.mT @ values * (1 + gate[:, None])).unbind(dim=1)
+
+        # Both sets would settle on the first noun. So their scores are bounded, and each leans to one end.
+        is_word = no_word == 0
+        place = (2 * is_word.cumsum(dim=1) - 1).to(fit.dtype) / is_word.sum(dim=1, keepdim=True) - 1
+        counting = (4.5 * (for_sets / 3).tanh() + torch.cat([-place, place], dim=2) + no_word).softmax(dim=1)
+        scores = self.pick_slope * fit + self.pick_bias + no_object
+        sets = (scores.sigmoid() if self.counts else scores.softmax(dim=1)) @ counting
+        m, n = sets.sum(dim=1).unbind(dim=1)
+        counts = torch.stack([m + n - (sets[..., 0] * sets[..., 1]).sum(dim=1), m - n, (m - n).abs()], dim=1)
+
+        parts = first, second, (first - second).abs(), self.project_counts(counts), question
+        return (
+            self.mlp(torch.cat(parts, dim=1)),
+            torch.cat([naming, counting], 2),
+            torch.cat([named, sets], 2),
+        )
+
+
+def _record(
+    steps: list[_Step],
+    describes: Tensor,
+    relates: Tensor,
+    asked: Tensor,
+    picked: Tensor,
+    pairs: Tensor | None,
+) -> None:
+    """Every word works at every step. This follows back the words that the answer came from."""
+    assert pairs is not None
+    used = asked[:, 2:].amax(dim=1)
+    shown: list[tuple[str, Tensor, Tensor, Tensor | None]] = [
+        ("answer", describes @ used, picked[:, 2:].amax(dim=1), None)
+    ]
+    for level, (sent, alpha) in reversed(list(enumerate(steps, 1))):
+        used = (relates @ used).clamp(max=1)
+        shown.append((str(level), describes @ used, sent @ used, (alpha * sent[pairs[0]]) @ used))
+    for level_name, words, objects, edges in reversed(shown):
+        record_attention("step", words.clamp(max=1), "words", level=level_name)
+        record_attention("step", objects.clamp(max=1), "regions", level=level_name)
+        if edges is not None:
+            record_attention("step", edges, "regions", edge_index=pairs, level=level_name)

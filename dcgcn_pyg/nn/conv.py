@@ -19,7 +19,7 @@ from torch_geometric.utils import is_torch_sparse_tensor, softmax
 from torch_geometric.utils.sparse import set_sparse_value
 
 from dcgcn_pyg.nn import fused
-from dcgcn_pyg.nn.edges import check_edges, check_types, edge_list, sized
+from dcgcn_pyg.nn.edges import check_edges, check_index, edge_list, passing_options, sized
 from dcgcn_pyg.nn.linear import Linear
 
 if TYPE_CHECKING:
@@ -44,7 +44,8 @@ class DCGCNConv(MessagePassing):
             + \mathbf{W}_\mathrm{edge} \mathbf{e}_{ij} + \mathbf{r}_{t(ij)}) \right)
 
         \mathbf{x}'_i = \mathrm{out\_act} \left(
-            \mathbf{x}_i + \sum_j \alpha_{ij} (\mathbf{W}_\mathrm{value} \mathbf{x}_j + \mathbf{m}_{t(ij)}) \right)
+            \mathbf{x}_i
+            + \sum_j \alpha_{ij} (\mathbf{W}_\mathrm{value} \mathbf{x}_j + \mathbf{m}_{t(ij)}) \right)
 
     No self-loops are added: the residual carries the node itself.
 
@@ -57,7 +58,7 @@ class DCGCNConv(MessagePassing):
         residual: Whether to add :math:`\mathbf{x}_i`, through `lin_root` where the widths differ.
         dropout: The probability of dropping an attention weight in training.
         edge_dim: The width of edge features, or -1 to take it from the first input.
-        num_relations: The number of edge types. Each has the vectors :math:`\mathbf{r}` and :math:`\mathbf{m}`.
+        num_relations: The number of edge types. Each has an :math:`\mathbf{r}` and an :math:`\mathbf{m}`.
         bias: Whether `lin_target` and `lin_value` have a bias.
         backend: `"scatter"` is plain message passing. `"fused"` is one kernel that holds no tensor of edges
             by channels, and raises where it does not apply. `"auto"` takes it where it is proven faster.
@@ -87,7 +88,7 @@ class DCGCNConv(MessagePassing):
         backend: str = "auto",
         **kwargs: Any,
     ) -> None:
-        super().__init__(**{"aggr": "add", "node_dim": 0, **kwargs})
+        super().__init__(**passing_options(kwargs))
         source_width, target_width = (
             in_channels if isinstance(in_channels, tuple | list) else [in_channels] * 2
         )
@@ -112,6 +113,8 @@ class DCGCNConv(MessagePassing):
             getattr(type(self), step) is not getattr(DCGCNConv, step)
             for step in ("edge_update", "message", "aggregate", "update")
         )
+        if backend == "fused" and not fused.sums_at_targets(self):
+            raise ValueError('the fused kernel has only the default aggregation and flow: use backend="auto"')
 
         def linear(width: int, bias: bool = False) -> Linear:
             return Linear(
@@ -250,7 +253,8 @@ class DCGCNConv(MessagePassing):
             rows, columns = columns, rows
         check_edges(edge_index, rows, columns)
         if edge_type is not None:
-            check_types(edge_type, edge_index.size(1), self.relations.size(1))
+            types = self.relations.size(1)
+            check_index("edge_type", edge_type, edge_index.size(1), types, f"num_relations={types}")
         if isinstance(edge_index, EdgeIndex) and not torch.compiler.is_compiling():
             return sized(edge_index, rows, columns)
         return edge_index.as_tensor() if isinstance(edge_index, EdgeIndex) else edge_index

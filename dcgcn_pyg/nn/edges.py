@@ -1,4 +1,6 @@
-"""The forms in which PyG passes a graph, brought to one."""
+"""The forms in which PyG passes a graph and its options, checked and brought to one."""
+
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -43,17 +45,27 @@ def sized(edge_index: EdgeIndex, rows: int, columns: int) -> EdgeIndex:
     )
 
 
-def check_types(edge_type: Tensor, count: int, num_relations: int) -> None:
-    """Raise unless `edge_type` is `count` integers below `num_relations`."""
-    if edge_type.shape != (count,) or edge_type.dtype not in (torch.int32, torch.int64):
-        raise ValueError(
-            f"edge_type must be [{count}] of int64 or int32, not {edge_type.dtype} {edge_type.shape}"
-        )
-    if not torch.compiler.is_compiling() and _can_read(edge_type):
-        lowest, highest = map(int, edge_type.aminmax())
-        if lowest < 0 or highest >= num_relations:
-            found = lowest if lowest < 0 else highest
-            raise IndexError(f"edge_type holds {found}, out of range for num_relations={num_relations}")
+def check_index(name: str, index: Tensor, count: int, bound: int, bounded_by: str) -> None:
+    """Raise unless `index` is `count` integers below `bound`."""
+    if index.shape != (count,) or index.dtype not in (torch.int32, torch.int64):
+        raise ValueError(f"{name} must be [{count}] of int64 or int32, not {index.dtype} {index.shape}")
+    if not torch.compiler.is_compiling() and _can_read(index):
+        lowest, highest = map(int, index.aminmax())
+        if lowest < 0 or highest >= bound:
+            raise IndexError(
+                f"{name} holds {lowest if lowest < 0 else highest}, out of range for {bounded_by}"
+            )
+
+
+def passing_options(given: dict[str, Any]) -> dict[str, Any]:
+    """`MessagePassing`'s arguments, for a layer whose messages are `[edges, heads, channels]`."""
+    if given.get("node_dim", 0) not in (0, -2):  # Both name the rows of `[nodes, channels]`.
+        raise ValueError(f"x is [nodes, channels], so node_dim must be 0 or -2, not {given['node_dim']}")
+    aggr, mode = given.get("aggr", "add"), (given.get("aggr_kwargs") or {}).get("mode", "cat")
+    if aggr is None or (isinstance(aggr, list | tuple) and len(aggr) > 1 and mode == "cat"):
+        raise ValueError("aggr must keep the messages' width: name one, or several with a mode such as 'sum'")
+    # Decomposing saves memory and changes no value. It would cut the heads' channels, so it is left off.
+    return given | {"aggr": aggr, "node_dim": 0, "decomposed_layers": 1}
 
 
 def _can_read(index: Tensor) -> bool:

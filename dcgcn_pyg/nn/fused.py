@@ -33,6 +33,10 @@ def takes_kernel(conv: MessagePassing, value: Tensor, edge_attr: Tensor | None) 
     return not obstacle and narrow and value.device.type in PROVEN_DEVICES
 
 
+def sums_at_targets(conv: MessagePassing) -> bool:
+    return conv.aggr in ("add", "sum") and conv.flow == "source_to_target"
+
+
 def _obstacle(conv: MessagePassing, value: Tensor) -> str | None:
     if value.device.type not in ops.KERNELS:
         return f"a {value.device.type} device"
@@ -42,7 +46,7 @@ def _obstacle(conv: MessagePassing, value: Tensor) -> str | None:
         return "float64 on a GPU"
     if type(conv.act) not in (nn.ReLU, nn.LeakyReLU):
         return "an activation other than ReLU or LeakyReLU"
-    if conv.aggr not in ("add", "sum") or conv.flow != "source_to_target":
+    if not sums_at_targets(conv):
         return "another aggregation or flow than the default"
     if conv.overrides_a_step:
         return "a subclass that overrides a step of message passing"

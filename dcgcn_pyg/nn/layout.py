@@ -41,6 +41,11 @@ class Layout:
         """`[R]`: each row's sample, as PyG's pooling takes it."""
         return to_device(np.arange(len(self.counts)).repeat(self.counts), self.device)
 
+    @cached_property
+    def positions(self) -> Tensor:
+        """`[R]`: each row's place within its sample."""
+        return to_device(row_ranges(np.zeros_like(self.counts), self.counts), self.device)
+
     def pad(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """`[R, C]` to `[samples, longest, C]` padded with zeros, and a mask `[samples, longest]`."""
         (padded,), (mask,) = self._whole.zero_pad(x), self._whole.masks

@@ -1,6 +1,6 @@
 """Muon (Jordan et al., 2024): a matrix steps along its momentum, with all singular values made about equal.
 
-torch's own works in bfloat16, which most CPUs only emulate, and leaves the other weights to a second optimiser.
+torch's own works in bfloat16, which most CPUs only emulate, and needs a second optimiser for the rest.
 """
 
 from collections import defaultdict

@@ -117,9 +117,10 @@ def main(argv: list[str] | None = None) -> None:
     publish(
         args.out,
         "At the size of GQA",
-        f"Written by `python -m experiments.full_size.scene_graphs`. The data is random, in GQA's layouts, with "
-        f"{OBJECTS} objects and {OBJECTS * RELATIONS_AN_OBJECT} relations a graph on average, and {distinct:,} "
-        "distinct question texts. Memory is the peak of anonymous and shared memory over a command's processes.",
+        "Written by `python -m experiments.full_size.scene_graphs`. The data is random, in GQA's layouts, "
+        f"with {OBJECTS} objects and {OBJECTS * RELATIONS_AN_OBJECT} relations a graph on average, and "
+        f"{distinct:,} distinct question texts. Memory is the peak of anonymous and shared memory over a "
+        "command's processes.",
         markdown_table(["command", "records", "file", "seconds", "CPU seconds", "memory"], table),
     )
 

@@ -10,6 +10,7 @@ from dcgcn_preprocess.errors import InputError
 from dcgcn_pyg.cli.command import add_plugin, clean_exit, new_parser, start_torch
 from dcgcn_pyg.data.table import QuestionTable
 from dcgcn_pyg.evaluation.accuracy import Results
+from dcgcn_pyg.evaluation.summary import field_values
 from dcgcn_pyg.evaluation.wups import wordnet_similarity
 from experiments.reporting import publish
 from experiments.studies import report
@@ -28,13 +29,14 @@ def run_study(args: argparse.Namespace, flags: list[str]) -> None:
     if not table.answers.counts.any():
         raise InputError(args.cache, f"split {args.split!r} has no answers", "Choose another --split.")
     ids, images, results = table.question_ids.tolist(), table.texts[table.images].tolist(), {}
+    fields = field_values(Cache(args.cache).split(args.split), [*study.by, *args.by], args.cache)
     references = list(table.references())
     for row in study.rows:
         seeds = range(args.seeds if row.is_headline else args.other_seeds)
         answers = [bench.answers(row.settings, seed) for seed in seeds]
         results[row] = [Results(ids, images, [given[str(id)] for id in ids], references) for given in answers]
 
-    found, page = report.outcomes(results, similarity), args.out or args.runs / f"{args.study}.md"
+    found, page = report.outcomes(results, similarity, fields), args.out or args.runs / f"{args.study}.md"
     published = f" The published column is {study.published_on}: only its differences compare with ours."
     publish(
         page,
@@ -62,6 +64,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     )
     parser.add_argument("--other-seeds", type=int, default=1, metavar="N", help="for the rest (default: 1)")
     parser.add_argument("--wups", type=Path, metavar="DIR", help="WordNet's folder, to report WUPS too")
+    parser.add_argument("--by", action="append", default=[], metavar="FIELD", help="more columns; repeatable")
     parser.add_argument("--data", metavar="TEXT", help="what the page calls the scored questions")
     parser.add_argument("--out", type=Path, metavar="PAGE.md", help="default: in the folder of runs")
     add_plugin(parser)

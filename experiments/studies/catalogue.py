@@ -15,6 +15,7 @@ class Study(NamedTuple):
     published_on: str | None
     shared_settings: str
     rows: tuple[Row, ...]
+    by: tuple[str, ...] = ()  # fields of the questions, each value of which gets a column
 
 
 _ONE_BLOCK = "image_layers=1 question_layers=1 alignment_levels=1 batch_size=32"
@@ -26,6 +27,12 @@ _MODELS = (
     Row("Bottom-Up and Top-Down", "model=butd", is_headline=True),
 )
 _BASELINES = tuple(Row(name, f"model={name.lower()}", is_headline=True) for name in ("MCAN", "ReGAT", "BAN"))
+# The controls get `guided`'s width and recipe, so that they differ from it in the model alone.
+_GUIDED_RECIPE = (
+    "hidden=64 word_width=64 heads=4 dropout=0 optimizer=muon lr=8e-3 weight_decay=0.05 batch_size=128 "
+    "max_gradient_norm=1 schedule=plateau curriculum=0.5"
+)
+_ON_RELATIONS = f"{_GUIDED_RECIPE} image_graph=relations gated_graphs=true question_layers=1"
 _DROPPED = {
     "det": 66.50,
     "case": 66.42,
@@ -95,6 +102,24 @@ STUDIES = {
         "",
         tuple(Row(name, f"conv={name.lower()}", is_headline=True) for name in ("DCGCN", "GATv2", "GINE")),
     ),
+    "scene-graphs": Study(
+        "What the scene graph is worth",
+        None,
+        "max_words=48",
+        (
+            Row("Guided", "model=guided"),
+            Row("Guided, softmax for sums", "model=guided weighting=softmax"),
+            Row("Guided, relations without labels", "model=guided max_relations=0"),
+            Row("Guided, no relations", "model=guided image_graph=none"),
+            *(
+                Row(f"DC-GCN with {name}", f"{_ON_RELATIONS} conv={name}")
+                for name in ("dcgcn", "gatv2", "gine")
+            ),
+            Row("MCAN, which reads no relations", f"{_GUIDED_RECIPE} model=mcan"),
+            Row("Question only", f"{_GUIDED_RECIPE} question_only=true image_graph=none question_layers=0"),
+        ),
+        by=("relational",),
+    ),
     "coattention-main": Study(
         "Hierarchical Co-Attention",
         "open-ended accuracy on VQA v1 (Lu et al., 2016)",
@@ -119,6 +144,12 @@ STUDIES = {
             Row("Uniform at the phrase level", "uniform_levels=phrase", -0.3),
             Row("Uniform at the question level", "uniform_levels=question", -1.7),
         ),
+    ),
+    "guided": Study(
+        "guided against the question alone",
+        None,
+        "",
+        (_MODELS[0], Row("Guided", "model=guided", is_headline=True)),
     ),
     "models": Study("The models against the question alone", None, "", (*_MODELS, *_BASELINES)),
     "models-and-plus": Study(

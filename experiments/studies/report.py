@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from dcgcn_pyg.evaluation.accuracy import Results, accuracy_report, mean_scores
 from dcgcn_pyg.evaluation.significance import Estimate, estimate, scored_images
+from dcgcn_pyg.evaluation.summary import Fields
 from dcgcn_pyg.evaluation.wups import THRESHOLDS, Similarity, wups_report
 from experiments.reporting import markdown_table
 from experiments.studies.catalogue import Row
@@ -17,11 +18,13 @@ class Outcome(NamedTuple):
     row: Row
     by_seed: np.ndarray
     accuracy: Estimate
-    details: dict[str, float]  # each answer type's accuracy, then WUPS
+    details: dict[str, float]  # accuracy by answer type and by the study's fields, then WUPS
     change: Estimate  # from the first row
 
 
-def outcomes(results: dict[Row, list[Results]], similarity: Similarity | None) -> list[Outcome]:
+def outcomes(
+    results: dict[Row, list[Results]], similarity: Similarity | None, fields: Fields | None = None
+) -> list[Outcome]:
     """A question's score is its mean over the row's seeds."""
     first = next(iter(results.values()))
     rows, image_ids = scored_images(first[0])
@@ -29,7 +32,12 @@ def outcomes(results: dict[Row, list[Results]], similarity: Similarity | None) -
     for row, seeds in results.items():
         scores = 100 * np.stack([mean_scores([seed], "2021")[rows] for seed in seeds])
         wups = wups_report(seeds, similarity) if similarity else {}
-        details = accuracy_report(seeds)["by_answer_type"]
+        summary = accuracy_report(seeds, fields=fields)
+        details = summary["by_answer_type"] | {
+            f"{name}: {value}" if len(values) == 2 else value: score
+            for name, values in summary.get("by", {}).items()
+            for value, score in values.items()
+        }
         details |= {f"WUPS {level}": wups[f"wups_{level}"] for level in THRESHOLDS if wups}
         mean = scores.mean(axis=0)
         found.append(

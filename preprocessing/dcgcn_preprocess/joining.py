@@ -27,7 +27,7 @@ def joined(detected: Regions, described: Regions) -> Regions:
     sources, targets, iou = overlaps(np.concatenate([detected.boxes, boxes]))
     across = ((sources < regions) & (targets >= regions)).nonzero()[0]
 
-    place_of, nearest, taken = np.full(len(boxes), -1), {}, set()
+    place_of, nearest, taken = np.full(len(boxes), -1), dict[int, int](), set()
     for edge in across[(-iou[across]).argsort(kind="stable")]:
         region, item = int(sources[edge]), int(targets[edge]) - regions
         nearest.setdefault(item, detected.features[region])

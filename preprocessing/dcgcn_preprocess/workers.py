@@ -6,6 +6,7 @@ import signal
 import threading
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from typing import Any
 
 
@@ -18,7 +19,7 @@ def worker_pool(
 ) -> ProcessPoolExecutor:
     """Each worker first calls `start(*arguments)`."""
     return ProcessPoolExecutor(
-        workers, multiprocessing.get_context(start_method), _start, (start, *arguments)
+        workers, multiprocessing.get_context(start_method), partial(_start, start, *arguments)
     )
 
 

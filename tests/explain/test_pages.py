@@ -154,3 +154,17 @@ def test_the_report(browser, tiny_cache, tmp_path, model):
         6,
     ]
     assert find(browser, "#curves img")
+
+
+def test_a_scene_s_labels_stay_text(browser, scene_cache, tmp_path):
+    trained(scene_cache, tmp_path / "run", model="guided", steps=2, epochs=1)
+    scene = {
+        "objects": [{"name": HOSTILE, "attributes": [HOSTILE]}, {"name": "cup"}],
+        "relations": [[0, HOSTILE, 1]],
+    }
+    shown = Predictor.load(tmp_path / "run").explain(scene, "What is on the cup?")
+    assert {"scene", "step-1", "step-2", "step-answer"} < set(shown.figure_names)
+    shown.save(tmp_path / "page.html")
+    visit(browser, tmp_path / "page.html")
+    assert "{{7*7}}" in find(browser, "body")[0].get_attribute("textContent")
+    assert not find(browser, "img[onerror]")

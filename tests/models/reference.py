@@ -6,7 +6,7 @@ from itertools import permutations
 
 import torch
 
-from dcgcn_pyg.data.batch import DEPENDS, OVERLAPS
+from dcgcn_pyg.data.batch import DEPENDS, DESCRIBES, MATCHES, OVERLAPS, RELATES
 from tests.nn.reference import dense_layer
 
 
@@ -34,6 +34,8 @@ def dense_dcgcn(weights, settings, data):
     def edges(kind, graph):
         if graph == "pruned":
             return data[kind].edge_index
+        if graph == "relations":
+            return torch.cat([data[RELATES].edge_index, data[RELATES].edge_index.flip(0)], dim=1)
         if graph == "none":
             return torch.empty(2, 0, dtype=torch.long)
         return (
@@ -42,7 +44,7 @@ def dense_dcgcn(weights, settings, data):
             .T
         )
 
-    def channel(name, x, edges, layers, edge_attr=None):
+    def channel(name, x, edges, layers, edge_attr=None, edge_type=None):
         for layer in range(layers):
             prefix = f"{name}.{layer}."
             own = {
@@ -54,7 +56,7 @@ def dense_dcgcn(weights, settings, data):
             elif settings.gated_graphs:
                 summed, _ = dense_layer(inner, x, x, edges, edge_attr, residual=False, relu=False)
             else:
-                x, _ = dense_layer(own, x, x, edges, edge_attr)
+                x, _ = dense_layer(own, x, x, edges, edge_attr, edge_type=edge_type)
                 continue
             x = (
                 norm(f"{prefix}norm", x + own["gate"] * summed)
@@ -100,7 +102,11 @@ def dense_dcgcn(weights, settings, data):
             mapped = linear("relatedness.mlp.2", linear("relatedness.mlp.0", v).relu())
             columns.append((mapped @ mapped.T)[i, j, None] / 8)
         edge_attr = torch.cat(columns, dim=1) if columns else None
-        v = channel("image_gcn", v, torch.stack([i, j]), settings.image_layers, edge_attr)
+        types = None
+        if settings.image_graph == "relations":
+            types = torch.cat([data[RELATES].edge_type, data[RELATES].edge_type + settings.num_relations])
+            edge_attr = data[RELATES].edge_attr.repeat(2, 1)
+        v = channel("image_gcn", v, torch.stack([i, j]), settings.image_layers, edge_attr, types)
         aligned = q if literal and levels else v
         for level in levels:
             name = f"alignment.region_levels.{level}"
@@ -333,9 +339,9 @@ def dot_product(query, key, value):
     return (query @ key.T / query.size(1) ** 0.5).softmax(dim=1) @ value
 
 
-def lstm(weights, inputs, layer=0):
+def lstm(weights, inputs, layer=0, name="lstm"):
     w_in, w_hidden, *biases = (
-        weights[f"lstm.{kind}_{side}h_l{layer}"] for kind in ("weight", "bias") for side in "ih"
+        weights[f"{name}.{kind}_{side}h_l{layer}"] for kind in ("weight", "bias") for side in "ih"
     )
     hidden = cell = inputs.new_zeros(w_hidden.size(1))
     states = []
@@ -346,3 +352,72 @@ def lstm(weights, inputs, layer=0):
         hidden = leave.sigmoid() * cell.tanh()
         states.append(hidden)
     return torch.stack(states)
+
+
+def dense_guided(weights, settings, data):
+    """Logits `[answers]`, with a matrix of all pairs of regions for each word."""
+    linear, tokens, features = partial(affine, weights), data["word"].token, standardized(weights, data)
+    table, count = weights["embedding.weight"], len(features)
+    ahead = lstm(weights, table[tokens], name="ahead")
+    states = torch.cat([ahead, lstm(weights, table[tokens].flip(0), name="back").flip(0)], dim=1)
+    states, places = normalized(weights, "norm", states), torch.arange(len(tokens))
+
+    def links(name):
+        query, key, bias = linear(f"{name}.project", states).split([16, 16, 1], dim=1)
+        return (
+            key @ query.T / 4 + bias + 4 * weights[f"{name}.by_distance"][places[:, None] - places + 32]
+        ).sigmoid()
+
+    box, unit = (
+        data["region"].box.double() / torch.tensor([64, 48, 64, 48]),
+        table / table.norm(dim=1, keepdim=True).clamp(min=1e-12),
+    )
+    area = ((box[:, 2] - box[:, 0]) * (box[:, 3] - box[:, 1]))[:, None]
+    objects = linear("project_looks", torch.cat([features, 2 * box - 1, area], dim=1)) / math.sqrt(
+        settings.word_width
+    )
+    objects = (
+        objects
+        + (torch.arange(count)[:, None] == data[DESCRIBES].edge_index[1]).double() @ unit[data["label"].token]
+    )
+    match = objects @ unit[tokens].T
+    for word, region in data[MATCHES].edge_index.T:
+        match[region, word] += 1
+    bears = (weights["match_slope"] * match + weights["match_bias"]).sigmoid().log()
+    fit = own = bears @ links("describes")
+
+    related = data[RELATES]
+    types, attr = (
+        torch.zeros(count, count, size).double()
+        for size in (settings.num_relations, settings.edge_attr_width)
+    )
+    for edge, (source, target) in enumerate(related.edge_index.T):
+        types[target, source, related.edge_type[edge]] += 1
+        attr[target, source] += related.edge_attr[edge, : settings.edge_attr_width]
+    keys = linear("conv.lin_key", 4 * objects).view(count, 4, 8)
+    alike, is_joined = (
+        torch.einsum("ick,jck->ijk", keys, keys) / 4,
+        (types + types.transpose(0, 1)).any(dim=2, keepdim=True),
+    )
+    pairs = torch.cat([is_joined, alike, types, types.transpose(0, 1), attr, attr.transpose(0, 1)], dim=2)
+    odds = is_joined * (pairs @ linear("conv.lin_steer", states).T).exp()
+    alpha = odds / (
+        1 + odds if settings.weighting == "sigmoid" else odds.sum(dim=1, keepdim=True).clamp(min=1e-100)
+    )
+    for _ in range(settings.steps):
+        fit = own + ((alpha * (fit + bears).softmax(dim=0)).sum(dim=1) + 1e-3).log() @ links("relates")
+
+    scores = linear("readout.attend", states)
+    gate, question = linear("readout.project_question", scores[:, 0].softmax(dim=0) @ states).chunk(2)
+    values = linear("readout.project_objects", torch.cat([4 * objects, features], dim=1)) * (1 + gate)
+    first, second = ((fit @ scores[:, k].softmax(dim=0)).softmax(dim=0) @ values for k in (1, 2))
+    picks = weights["readout.pick_slope"] * fit + weights["readout.pick_bias"]
+    picks = picks.sigmoid() if settings.weighting == "sigmoid" else picks.softmax(dim=0)
+    lean = (2 * places.double() + 1) / len(tokens) - 1
+    a, b = (
+        picks @ (4.5 * (scores[:, k] / 3).tanh() + sign * lean).softmax(dim=0)
+        for k, sign in ((3, -1), (4, 1))
+    )
+    counts = torch.stack([(1 - (1 - a) * (1 - b)).sum(), (a - b).sum(), (a - b).sum().abs()])
+    parts = first, second, (first - second).abs(), linear("readout.project_counts.0", counts).relu(), question
+    return linear("classifier", linear("readout.mlp.0", torch.cat(parts)).relu())

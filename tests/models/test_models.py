@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch_geometric.data import Batch, HeteroData
 
-from dcgcn_pyg import DCGCN, spatial_classes
-from dcgcn_pyg.data.batch import DEPENDS, OVERLAPS, VQABatch
+from dcgcn_pyg import DCGCN, Layout, spatial_classes
+from dcgcn_pyg.data.batch import DEPENDS, DESCRIBES, MATCHES, OVERLAPS, RELATES, VQABatch
 from dcgcn_pyg.models import MODELS, model_class
 from dcgcn_pyg.models.base import build_model
 from dcgcn_pyg.models.settings import settings_of
@@ -33,6 +33,7 @@ TINY = {
     "mcan": {"hidden": 8, "word_width": 5, "layers": 2, "heads": 2},
     "regat": {"hidden": 8, "word_width": 5, "answer_hidden": 7, "heads": 2},
     "ban": {"hidden": 8, "word_width": 5, "answer_hidden": 7, "glimpses": 2},
+    "guided": {"hidden": 4, "word_width": 5, "steps": 2, "num_relations": 3},
 }
 MAIN_FORMS = [
     {},
@@ -46,10 +47,13 @@ MAIN_FORMS = [
     {"name": "regat"},
     {"name": "regat", "relations": "spatial", "layer_norm": True},
     {"name": "ban"},
+    {"name": "guided"},
 ]
 VARIANTS = [
     *MAIN_FORMS,
     {"backend": "scatter"},
+    {"image_graph": "relations", "num_relations": 3, "edge_attr_width": 2},
+    {"name": "guided", "weighting": "softmax", "edge_attr_width": 2},
     {"conv": "gatv2"},
     {"conv": "gatv2", "spatial_classes": True, "gated_graphs": True},
     {"conv": "gine", "spatial_classes": True},
@@ -100,6 +104,15 @@ def sample(words, regions):
     data[OVERLAPS].edge_index = random_edges(regions, regions, 2 * (regions - 1))
     data["word"].update({"token": torch.randint(1, WORDS, (words,)), "num_nodes": words})
     data[DEPENDS].edge_index = random_edges(words, words, 2 * (words - 1))
+    data["label"].update({"token": torch.randint(1, WORDS, (regions + 1,)), "num_nodes": regions + 1})
+    data[DESCRIBES].edge_index = torch.stack(
+        [torch.arange(regions + 1), torch.randint(regions, (regions + 1,))]
+    )
+    data[MATCHES].edge_index = random_edges(words, regions, 1)
+    data[RELATES].edge_index = random_edges(regions, regions, regions + 1)
+    data[RELATES].update(
+        {"edge_type": torch.randint(3, (regions + 1,)), "edge_attr": torch.randn(regions + 1, 2).double()}
+    )
     return data
 
 
@@ -152,9 +165,13 @@ def test_questions_that_share_an_image_get_the_logits_of_their_own_copy(variant)
     samples = [sample(1 + number % 5, 1) for number in range(40)]
     for data, image in zip(samples, image_of_question, strict=True):
         data["region"].update(images[image]["region"].to_dict())
-        data[OVERLAPS].edge_index = images[image][OVERLAPS].edge_index
+        for kind in (OVERLAPS, RELATES):
+            data[kind].update(images[image][kind].to_dict())
     copied, once = (VQABatch.from_pyg(Batch.from_data_list(part)) for part in (samples, images))
-    regions = {name: getattr(once, name) for name in ("features", "boxes", "region_edges", "region_counts")}
+    regions = {
+        name: getattr(once, name)
+        for name in ("features", "boxes", "region_edges", "region_counts", "relations")
+    }
     shared = replace(copied, image_of_question=image_of_question, **regions)
     torch.testing.assert_close(model(shared), model(copied))
 
@@ -212,3 +229,14 @@ def test_a_gpu_follows_the_equations_without_making_the_host_wait(variant):
         model(batch).sum().backward()
     finally:
         torch.cuda.set_sync_debug_mode("default")
+
+
+@pytest.mark.parametrize("batch_first", [False, True])
+def test_long_questions_get_the_states_that_they_would_alone(batch_first):
+    lstm, counts = (
+        torch.nn.LSTM(3, 4, batch_first=batch_first).double(),
+        np.random.default_rng(0).integers(1, 40, 50),
+    )
+    layout, x = Layout(counts, torch.device("cpu"), "words"), torch.randn(counts.sum(), 3).double()
+    alone = torch.cat([lstm(own.flip(0))[0] for own in x.split(counts.tolist())])
+    torch.testing.assert_close(layout.recur(lstm, layout.reverse(x)), alone)

@@ -86,3 +86,40 @@ def randomised(conv):
             if name.endswith("bias"):
                 value.normal_()
     return conv
+
+
+def dense_guided_layer(
+    weights,
+    x,
+    edge_index,
+    instruction,
+    batch,
+    *,
+    weighting,
+    traits=None,
+    edge_type=None,
+    edge_attr=None,
+    label_edge=None,
+):
+    """Each edge as a whole vector, and one-hot matrices to gather and sum. Returns output and alpha."""
+
+    def linear(name, rows):
+        return rows @ weights[f"{name}.weight"].T + weights[f"{name}.bias"]
+
+    def one_hot(index, size):
+        return (index[:, None] == torch.arange(size)).double()
+
+    edges, steer = edge_index.size(1), linear("lin_steer", instruction)
+    sources, targets = (one_hot(ends, len(x)) for ends in edge_index)
+    labelled = one_hot(torch.arange(edges) if label_edge is None else label_edge, edges).T
+    before, after = [torch.ones(edges, 1)], [] if edge_attr is None else [labelled @ edge_attr]
+    if traits is not None:
+        keys = linear("lin_key", traits)
+        before.append(sum((sources @ part) * (targets @ part) for part in keys.chunk(4, dim=1)) / 4)
+    if edge_type is not None:
+        before.append(
+            labelled @ one_hot(edge_type, steer.size(2) - sum(each.size(1) for each in before + after))
+        )
+    score = torch.einsum("ek,esk->es", torch.cat(before + after, dim=1).double(), steer[batch[edge_index[1]]])
+    alpha = score.exp() / (1 + score.exp() if weighting == "sigmoid" else targets @ targets.T @ score.exp())
+    return torch.einsum("ei,es,ej,js...->is...", targets, alpha, sources, x), alpha

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from dcgcn_preprocess.cache.reader import Cache
-from experiments.full_size import generated
+from experiments.full_size import generated, scene_graphs
 from experiments.full_size.processes import measure
 from experiments.full_size.stages import DECODERS, Workbench
 
@@ -52,3 +52,8 @@ def test_a_cache_stays_within_15_percent_of_its_features(tmp_path, regions):
     with Workbench(tmp_path / "bench") as bench:
         bench.add_images(range(100), generated.encoded_rows([regions]))
         assert 1 < bench.footprint().over_features <= 1.15
+
+
+def test_gqa_s_layouts_go_through_the_commands(tmp_path):
+    scene_graphs.main(["--fraction=0.0002", f"--out={tmp_path / 'page.md'}"])
+    assert "| `questions` | 200 |" in (tmp_path / "page.md").read_text()

@@ -9,6 +9,8 @@ import torch
 
 from dcgcn_preprocess.cache.encoding import QuestionRecord
 from dcgcn_pyg.data.table import QuestionTable
+from dcgcn_pyg.training.muon import Muon
+from dcgcn_pyg.training.step import Stepper, plateau
 from tests import mishaps
 from tests.commands import in_process, logged, scored, train_arguments, trained, weights
 
@@ -35,15 +37,16 @@ def test_each_model_learns_from_the_image(tiny_cache, tmp_path, settings, precis
     assert scored(tmp_path, "--cache", tiny_cache, "--split", "val")["accuracy"] > 90
 
 
-@pytest.mark.parametrize("model", ["hiecoatt", "butd"])
+@pytest.mark.parametrize("model", ["hiecoatt", "butd", "guided"])
 def test_the_papers_optimisers_resume_exactly(tiny_cache, tmp_path, model):
-    arguments = partial(train_arguments, tiny_cache, model=model, preset="paper", answer_hidden=8)
+    own = {"epochs": 3, "curriculum": "0.5"} if model == "guided" else {"answer_hidden": 8}
+    arguments = partial(train_arguments, tiny_cache, model=model, preset="paper", **own)
     assert in_process(arguments(tmp_path / "whole")).status == 0
     assert in_process(arguments(tmp_path / "cut"), partial(mishaps.signal_at_step, 2, SIGTERM)).status == 143
     assert in_process(arguments(tmp_path / "cut", "--resume")).status == 0
     assert logged(tmp_path / "cut") == logged(tmp_path / "whole")
     moments = {name.partition("/")[2] for name in weights(tmp_path / "cut", "state")}
-    assert {"hiecoatt": "square_avg", "butd": "exp_inf"}[model] in moments
+    assert {"hiecoatt": "square_avg", "butd": "exp_inf", "guided": "exp_avg"}[model] in moments
 
 
 def test_training_stops_after_its_patience_and_stays_stopped(tiny_cache, tmp_path, monkeypatch):
@@ -94,3 +97,33 @@ def test_the_consensus_is_the_given_one_or_the_commonest_or_the_first():
     records = [QuestionRecord(0, "1", "?", answers, consensus) for answers, consensus in given]
     table = QuestionTable.read(records, 14).take(np.arange(5)[::-1]).with_consensus_alone()
     assert [reference.answers for reference in table.references()] == [["d"], [], ["c"], ["b"], ["b"]]
+
+
+@pytest.mark.parametrize("shape", [(6, 20), (20, 6)], ids=str)
+def test_muon_steps_as_torch_s_does(shape):
+    ours, theirs = (torch.ones(shape, requires_grad=True) for _ in range(2))
+    optimizers = (
+        Muon([{"params": [ours], "weight_decay": 0.1, "orthogonal": True}], 0.1, (0.9, 0.99)),
+        torch.optim.Muon([theirs], 0.1, weight_decay=0.1, adjust_lr_fn="match_rms_adamw"),
+    )
+    for gradient in torch.randn(3, *shape):
+        ours.grad, theirs.grad = gradient.clone(), gradient.clone()
+        for optimizer in optimizers:
+            optimizer.step()
+    assert (ours - theirs).norm() < 0.03 * (theirs - 1).norm()  # torch's is in bfloat16.
+
+
+def test_the_plateau():
+    assert [plateau(step, 10_000) for step in (0, 99, 199, 6_000, 8_000)] == [0.005, 0.5, 1, 1, 0.5]
+
+
+def test_a_curriculum_starts_with_the_shortest_and_ends_with_all(tiny_cache, tmp_path, monkeypatch):
+    seen, step = [], Stepper.step
+    monkeypatch.setattr(Stepper, "step", lambda *given: seen.append(given[3]) or step(*given))
+    trained(tiny_cache, tmp_path, batch_size=64, epochs=3, curriculum="0.33,0.66,0.1")
+    # An image's questions have 5 words, then 21, then 1 or 2.
+    assert [np.bincount(rows % 3, minlength=3).tolist() for rows in seen] == [
+        [0, 0, 11],
+        [11, 0, 11],
+        [11, 11, 11],
+    ]

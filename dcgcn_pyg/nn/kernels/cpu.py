@@ -65,7 +65,7 @@ def _array(tensor: Tensor) -> np.ndarray:
 def _shared(operands: Operands) -> tuple[Any, ...]:
     """Half precision is widened here, node by node: CPUs have no arithmetic for it that numba can use."""
     wide = accumulator_dtype(operands.value)
-    *arrays, relations, keep = (_array(tensor.to(wide)) for tensor in operands[: DIFFERENTIABLE + 1])
+    *arrays, relations, keep = (_array(tensor.to(wide)) for tensor in operands.tensors[: DIFFERENTIABLE + 1])
     types = _array(operands.edge_type)
     if types.size and not 0 <= types.min() <= types.max() < relations.shape[1]:
         raise IndexError("edge_type names a relation that does not exist")

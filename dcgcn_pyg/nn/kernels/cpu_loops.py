@@ -143,7 +143,7 @@ def _add_gated_to_target(
     out: ndarray, own: ndarray, table: ndarray, rows: Four, h: int, on: Four, slope: float, kinds: Four,
     vectors: Any, d_vectors: ndarray, shares: Four, incoming: ndarray,
 ) -> None:  # fmt: skip
-    """As `_add_gated`, and adds to the gradients of the types' vectors. `d_vectors[0]` is left for `_finish`."""
+    """As `_add_gated`, and adds to the types' gradients. `d_vectors[0]` is left for `_finish`."""
     if vectors is None:
         _add_gated(out, own, table, rows, h, on, slope, kinds, vectors)
         return

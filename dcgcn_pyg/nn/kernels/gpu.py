@@ -114,7 +114,7 @@ def backward(
 
 
 def _contiguous(operands: Operands) -> list[Tensor]:
-    return [tensor.contiguous() for tensor in operands[:-1]]
+    return [tensor.contiguous() for tensor in operands.tensors]
 
 
 def _launch(program: Any, operands: Operands, nodes: int, *arguments: object) -> None:

@@ -25,6 +25,10 @@ class Operands(NamedTuple):
     target_order: Tensor  # [E]
     slope: float  # of the activation below zero: 0 is ReLU
 
+    @property
+    def tensors(self) -> tuple[Tensor, ...]:
+        return self[:-1]
+
     def check_shapes(self) -> None:
         edges, (heads, channels) = self.edge_index.size(1), self.att.shape
         if not (

@@ -69,7 +69,7 @@ def attend_backward(
     )
     return [
         gradient.to(tensor.dtype)
-        for gradient, tensor in zip(gradients, operands[:DIFFERENTIABLE], strict=True)
+        for gradient, tensor in zip(gradients, operands.tensors[:DIFFERENTIABLE], strict=True)
     ]
 
 

@@ -80,7 +80,7 @@ def _refuse_folder(error: OSError) -> None:
 def _sources_in(path: Path) -> Sources:
     if not is_folder(path) and not is_archive(path):
         return _named_file(path)
-    found, scene_files = Sources([], []), []
+    found, scene_files = Sources([], []), list[Path]()
     for file in walk(path) if path.is_dir() else [path]:
         members = archive_members(file) if is_archive(file) else [file]
         found.photos.extend(filter(is_photo, members))

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.limits import MAX_QUESTION_CHARACTERS, MAX_QUESTION_WORDS
-from dcgcn_preprocess.parsing import load_parser
+from dcgcn_preprocess.parsing import load_parser, parallel
 
 TREES = {
     "What color is the umpire's shirt?":
@@ -149,3 +149,13 @@ def test_unknown_parser_lists_the_choices():
 def test_importing_loads_no_parser():
     code = "import sys, dcgcn_preprocess.parsing; print({'spacy', 'torch', 'nltk'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_workers_give_the_same_trees_and_errors_in_order(monkeypatch):
+    texts, parser = ["What is it?", "?!", "Is the man's hat red?", "How many?"], load_parser("spacy")
+    alone = list(map(str, parallel.encoded_trees(parser, "spacy", texts)))
+    monkeypatch.setattr(parallel, "TEXTS_PER_WORKER", 1)
+    monkeypatch.setattr(parallel, "usable_cores", lambda: 2)
+    monkeypatch.setattr(parser, "batch_size", 1)
+    monkeypatch.setattr(parser, "parse", None)
+    assert list(map(str, parallel.encoded_trees(parser, "spacy", texts))) == alone

@@ -1,4 +1,4 @@
-"""Region features and scene graphs. A format is a pattern for a file's first bytes, and a function that reads it."""
+"""Region features and scene graphs. A format is a pattern for a file's first bytes, and its reader."""
 
 import re
 from collections.abc import Callable, Iterator

@@ -85,7 +85,7 @@ def _npz_scene(archive: zipfile.ZipFile, keys: set[str], path: Path, regions: in
     with np.errstate(all="ignore"):
         return Scene(
             [""] * regions if names is None else names,
-            names and array("attributes", "SU", 2) or (),
+            (names and array("attributes", "SU", 2)) or (),
             names and array("scores", "f", 1),
             edges,
             [""] * edges.shape[1] if relations is None else relations,

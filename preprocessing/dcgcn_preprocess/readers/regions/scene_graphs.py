@@ -125,9 +125,9 @@ def _regions(
         corners = np.array(boxes, np.float32).reshape(-1, 4)
     check_boxes(corners, place)
     is_sized = size != (None, None)
-    sides = size if is_sized else map(math.ceil, corners[:, 2:].max(axis=0, initial=1).tolist())
+    width, height = size if is_sized else map(math.ceil, corners[:, 2:].max(axis=0, initial=1).tolist())
     features = np.empty((len(corners), 0), np.float16)
-    return Regions(image_id, features, corners, image_size(*sides, place=place), place, scene, is_sized)
+    return Regions(image_id, features, corners, image_size(width, height, place), place, scene, is_sized)
 
 
 def _edges(triples: Sequence[tuple[Any, str, Any]], ids: Sequence[Any], place: str) -> dict[str, Any]:
