@@ -21,7 +21,10 @@ HEAVY = {"spacy", "lmdb", "transformers"}
 # Imports go down this list. `dcgcn_pyg` itself stands for the public names.
 LAYERS = [
     "experiments",
-    *(f"dcgcn_pyg{name}" for name in (".demo", ".cli", "", ".api", ".explain", ".training", ".runs")),
+    *(
+        f"dcgcn_pyg{name}"
+        for name in (".demo", ".doctor", ".cli", "", ".api", ".explain", ".training", ".runs")
+    ),
     *(f"dcgcn_pyg.{name}" for name in ("evaluation", "models", "data", "plugins", "nn")),
     "dcgcn_preprocess",
 ]

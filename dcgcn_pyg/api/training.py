@@ -1,7 +1,9 @@
 """`train`: starting or resuming a run, or one for each of several seeds."""
 
-from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
+import math
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from importlib.util import find_spec
 from os import PathLike, fspath
@@ -12,6 +14,7 @@ from typing import Any
 import torch
 
 from dcgcn_preprocess.cache.reader import Cache
+from dcgcn_preprocess.devices import using
 from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.files import is_unused, sole_writer
 from dcgcn_preprocess.progress import Reporter
@@ -32,13 +35,17 @@ from dcgcn_pyg.runs.folder import (
     seed_folders,
 )
 from dcgcn_pyg.training.distributed import World, current_world
+from dcgcn_pyg.training.fast_paths import chosen_paths
 from dcgcn_pyg.training.fine_tuning import inherited_settings, take_weights, with_words_of
 from dcgcn_pyg.training.initialization import first_model, new_model
 from dcgcn_pyg.training.loop import Callback, Trainer
 from dcgcn_pyg.training.objective import DebiasedObjective, Objective
 from dcgcn_pyg.training.settings import Override, from_file, last_value, new_config, resolved, resumed_config
 from dcgcn_pyg.training.splits import TrainingData, read_training_data
-from dcgcn_pyg.training.step import Stepper
+from dcgcn_pyg.training.step import Stepper, can_replay
+
+LEAST_BATCH_A_GPU = 128  # An estimate, from the launches in a step.
+_NO_MEMORY = re.compile("CPUAllocator|out of memory|ALLOC_FAILED")
 
 
 def train(
@@ -79,16 +86,7 @@ def train(
     reporter = Reporter(verbose and world.is_main, warnings=world.is_main)
     with reporter, torch.inference_mode(False), torch.enable_grad():
         for run, chosen in runs.items():
-            try:
-                best = _train(opened, run, chosen, resume, callbacks, world, reporter).best()
-            except (RuntimeError, MemoryError) as error:
-                # torch has a class for this on a GPU, and only a wording on a CPU.
-                if not (
-                    isinstance(error, torch.OutOfMemoryError | MemoryError) or "CPUAllocator" in str(error)
-                ):
-                    raise
-                remedy = "Choose a smaller model, or cut each batch into parts, as with --set accumulate=4."
-                raise InputError(run, "training ran out of memory", remedy) from error
+            best = _train(opened, run, chosen, resume, callbacks, world, reporter).best()
             assert best is not None
             accuracies += [] if best.val_accuracy is None else [best.val_accuracy]
             accuracy = "" if best.val_accuracy is None else f", with accuracy {best.val_accuracy:.2f}"
@@ -134,7 +132,8 @@ def _train(
         if config.system.tensorboard and not find_spec("tensorboard"):
             raise InputError("--tensorboard", "needs TensorBoard", "Install it: pip install tensorboard.")
         device = world.device(config.system.device)
-        stack.enter_context(torch.random.fork_rng([]))
+        for context in (torch.random.fork_rng([]), using(device), _advice_on_memory(out, config, world)):
+            stack.enter_context(context)
         data = read_training_data(cache, config, reporter, earlier.vocabulary if earlier else None)
         if earlier:
             earlier.require_its_features(data.images)
@@ -153,10 +152,14 @@ def _train(
             if config.optim.learned_mixin
             else Objective(model)
         )
-        stepper = Stepper(objective, config, device, world)
+        replays = can_replay(model, config, device, world)
+        paths = world.on_main(lambda: chosen_paths(config, replays, device, reporter))
+        stepper = Stepper(objective, config, device, world, paths)
         if device.type == "cuda" and torch.cuda.is_initialized():  # Each step seeds its generator too.
             stack.enter_context(torch.random.fork_rng([device]))
         _introduce(run, data, stepper, f"{world.size} x " * (world.size > 1) + device.type, reporter)
+        if world.size > 1:
+            _advise_on_ranks(config.optim.batch_size, world.size, device, reporter)
 
         system, part_size = config.system, min(stepper.part_size, len(data.train))
         loader = stack.enter_context(
@@ -167,6 +170,34 @@ def _train(
             trainer.resume(world.on_main(lambda: _last_checkpoint(run, reporter)))
         world.on_main(run.write_description)
         return trainer.train(callbacks)
+
+
+@contextmanager
+def _advice_on_memory(run: Path, config: Config, world: World) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        # torch has a class for its own allocations on a GPU, and only wordings for the rest.
+        if not (isinstance(error, torch.OutOfMemoryError | MemoryError) or _NO_MEMORY.search(str(error))):
+            raise
+        size, parts = config.optim.batch_size, config.system.accumulate
+        at_once = math.ceil(size / world.size / parts)
+        remedy = (
+            f"Keep batch_size={size} and add --set accumulate={2 * parts} --resume, which takes "
+            f"{math.ceil(at_once / 2)} at a time for the same update. Or choose a smaller model."
+        )
+        problem = f"training ran out of memory with {at_once} questions at a time, and any checkpoint is kept"
+        raise InputError(run, problem, remedy if at_once > 1 else "Choose a smaller model.") from error
+
+
+def _advise_on_ranks(batch_size: int, ranks: int, device: torch.device, reporter: Reporter) -> None:
+    each = math.ceil(batch_size / ranks)
+    reporter.note(f"each of the {ranks} ranks takes {each} of a batch's {batch_size} questions")
+    if device.type == "cuda" and each < LEAST_BATCH_A_GPU:
+        reporter.warn(
+            f"with {each} questions a GPU, launching takes longer than computing, so one GPU may be faster: "
+            f"try --set batch_size={LEAST_BATCH_A_GPU * ranks}"
+        )
 
 
 def _settings(

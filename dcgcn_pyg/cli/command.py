@@ -42,7 +42,7 @@ def new_parser(name: str, description: str, *examples: str) -> argparse.Argument
 
 def add_device(parser: Any) -> None:
     parser.add_argument(
-        "--device", choices=["auto", "cpu", "cuda"], default="auto", help="default: a GPU if any"
+        "--device", metavar="auto|cpu|cuda[:N]|mps", default="auto", help="default: a CUDA GPU if any"
     )
 
 

@@ -122,9 +122,7 @@ def dataset(args: argparse.Namespace) -> None:
     from dcgcn_preprocess.readers.downloads import find_download
 
     options, download = _image_options(args), find_download(args.root)
-    say(
-        f"found: {len(download.feature_files):,} files of features or scenes and {len(download.photos):,} photos"
-    )
+    say(f"found: {len(download.feature_files):,} feature or scene files and {len(download.photos):,} photos")
     for split in download.splits:
         say(f"found: {split.name}, in {split.questions}")
     for sentence in download.missing:

@@ -28,7 +28,7 @@ FLAGS = {
     "init": ("RUN", "start from this run's weights, also with new words and answers"),
     "epochs": ("N", "stretches the whole schedule"),
     "seed": ("N", "default: 0"),
-    "device": ("auto|cpu|cuda", "default: a GPU if any"),
+    "device": ("auto|cpu|cuda[:N]|mps", "default: a CUDA GPU if any"),
     "precision": ("auto|fp32|bf16|fp16", "default: mixed on a GPU, fp32 on a CPU"),
 }
 

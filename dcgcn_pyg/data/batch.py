@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import chain
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch_geometric.data import HeteroData
 
 from dcgcn_preprocess.tree import EDGE_TYPES, edge_type
-from dcgcn_pyg.nn.layout import Layout, row_ranges, to_device
+from dcgcn_pyg.nn.layout import Layout, StaticLayout, row_ranges, to_device
 
 DEFAULT_GRAPH = "pruned"
 OVERLAPS = ("region", "overlaps", "region")
@@ -26,6 +26,15 @@ class Edges(NamedTuple):
     edge_index: Tensor | None  # [2, E]
     edge_type: Tensor | None = None  # [E]
     edge_attr: Tensor | None = None  # [E, k]
+
+
+class StaticSizes(NamedTuple):
+    """Of a batch that was padded to a static shape."""
+
+    counts: Tensor  # [2, questions]: words, then regions
+    is_real: Tensor  # [questions]
+    most_words: int
+    most_regions: int
 
 
 @dataclass(kw_only=True, eq=False)
@@ -55,6 +64,7 @@ class VQABatch:
     relations: Edges | None = None  # the scenes' own, until the image graph is chosen
     region_pairs: Tensor | None = None  # [2, P]: from `paired`
     pair_of_edge: Tensor | None = None  # [2 * E]
+    static: StaticSizes | None = None
     # Sizes stay on the host, so that nothing waits for a GPU to learn them.
     word_counts: np.ndarray  # [questions]
     region_counts: np.ndarray  # [images]
@@ -120,11 +130,17 @@ class VQABatch:
 
     @cached_property
     def words(self) -> Layout:
+        if self.static:
+            return StaticLayout(self.word_counts, self.static.counts[0], self.static.most_words, "words")
         return Layout(self.word_counts, self.tokens.device, "words")
 
     @cached_property
     def images(self) -> Layout:
         """Of the rows of `features` and `boxes`."""
+        if self.static:
+            return StaticLayout(
+                self.region_counts, self.static.counts[1], self.static.most_regions, "regions"
+            )
         return Layout(self.region_counts, self.tokens.device, "regions")
 
     @cached_property
@@ -190,14 +206,21 @@ class VQABatch:
     def to(self, device: torch.device | str) -> "VQABatch":
         # A copy to the host must be over before anyone reads it.
         to_gpu = torch.device(device).type == "cuda"
-        return self._with_tensors(lambda tensor: tensor.to(device, non_blocking=to_gpu))
+        return self.with_tensors(lambda tensor: tensor.to(device, non_blocking=to_gpu))
 
     def pin_memory(self) -> "VQABatch":
-        return self._with_tensors(Tensor.pin_memory)
+        return self.with_tensors(Tensor.pin_memory)
 
-    def _with_tensors(self, change: Callable[[Tensor], Tensor]) -> "VQABatch":
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        tensors: dict = {name: change(value) for name, value in values.items() if isinstance(value, Tensor)}
-        if self.relations:
-            tensors["relations"] = Edges(*(None if each is None else change(each) for each in self.relations))
-        return replace(self, **tensors)
+    def tensors(self) -> dict[str, Tensor]:
+        found = {field.name: getattr(self, field.name) for field in fields(self)}
+        for part in filter(None, (self.relations, self.static)):
+            found |= part._asdict()
+        return {name: value for name, value in found.items() if isinstance(value, Tensor)}
+
+    def with_tensors(self, change: Callable[[Tensor], Tensor]) -> "VQABatch":
+        def changed(value: Any) -> Any:
+            if isinstance(value, Edges | StaticSizes):
+                return value._make(map(changed, value))
+            return change(value) if isinstance(value, Tensor) else value
+
+        return replace(self, **{field.name: changed(getattr(self, field.name)) for field in fields(self)})

@@ -39,6 +39,7 @@ class VQAModel(nn.Module):
     reads_labels = True
     reads_pairs = False
     _image_graph = DEFAULT_GRAPH
+    _can_replay = False  # Its step reads nothing from the host, so a CUDA graph can hold it.
     feature_mean: Tensor
     feature_scale: Tensor
 

@@ -75,7 +75,7 @@ class DCGCN(VQAModel):
             raise InputError(
                 "model.dependency_labels", "a complete question graph has none", "Change either."
             )
-        self._image_graph = image_graph
+        self._image_graph, self._can_replay = image_graph, conv == "dcgcn" and question_graph == "pruned"
         channel = partial(GraphChannel, conv=conv, channels=hidden, backend=backend, gated=gated_graphs)
 
         self.embedding = nn.Embedding(num_words, word_width, padding_idx=0)  # Unknown words get zeros.

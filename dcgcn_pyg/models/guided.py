@@ -46,7 +46,7 @@ class _Step(NamedTuple):
 class Guided(VQAModel):
     """Words name objects. Each step sends those along the relations that the words ask for."""
 
-    has_softmax = reads_pairs = True
+    has_softmax = reads_pairs = _can_replay = True
     presets: ClassVar = {
         "paper": _RECIPE | {"lr": 2e-3, "epochs": 10},
         "small": _RECIPE | {"hidden": 64, "word_width": 64, "dropout": 0.0},

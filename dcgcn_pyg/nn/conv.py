@@ -72,6 +72,8 @@ class DCGCNConv(MessagePassing):
           `(edge_index, alpha)`, with alpha `[E, heads]` in the caller's order.
     """
 
+    trusts_gpu_kernel = False  # Training sets it, once the kernel has passed its check on the GPU at hand.
+
     def __init__(
         self,
         in_channels: int | tuple[int, int],

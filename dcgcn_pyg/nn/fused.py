@@ -11,8 +11,6 @@ from dcgcn_pyg.nn.kernels import ops
 from dcgcn_pyg.nn.kernels.operands import accumulator_dtype
 from dcgcn_pyg.nn.linear import needs_standard_operators
 
-# Where the kernel has passed its tests on real hardware and measured faster. `make gpu` decides for CUDA.
-PROVEN_DEVICES = ("cpu",)
 # The kernel projects edge features edge by edge. Wider ones are faster as one matrix product.
 WIDEST_AUTO_EDGE_DIM = 64
 HAS_TRITON = find_spec("triton") is not None
@@ -30,7 +28,7 @@ def takes_kernel(conv: MessagePassing, value: Tensor, edge_attr: Tensor | None) 
             )
         return True
     narrow = edge_attr is None or edge_attr.size(1) <= WIDEST_AUTO_EDGE_DIM
-    return not obstacle and narrow and value.device.type in PROVEN_DEVICES
+    return not obstacle and narrow and (value.is_cpu or conv.trusts_gpu_kernel)
 
 
 def sums_at_targets(conv: MessagePassing) -> bool:

@@ -2,26 +2,35 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 from torch.nn.utils.rnn import PackedSequence
 from torch_geometric.utils import softmax
 
+from dcgcn_pyg.nn.padding import Padding
 from dcgcn_pyg.nn.recorder import Side, current_recording, record_attention
 
 SAMPLES_PER_CPU_GROUP = 16
 # On a CPU, the backward pass over a packed sequence takes time quadratic in its length.
 LONGEST_PACKED, RECURRENT_GROUPS = 16, 4
+# Not cuDNN's, which plans again for each new shape. Flash attention takes no mask.
+_GPU_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
     """Without waiting for the device."""
     tensor = torch.from_numpy(array)
-    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+    if device.type != "cuda":
+        return tensor.to(device)
+    if torch.cuda.is_current_stream_capturing():
+        raise RuntimeError("a CUDA graph would replay this batch's indices for every batch")
+    return tensor.pin_memory().to(device, non_blocking=True)
 
 
 def row_ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -49,7 +58,7 @@ class Layout:
     def pad(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """`[R, C]` to `[samples, longest, C]` padded with zeros, and a mask `[samples, longest]`."""
         (padded,), (mask,) = self._whole.zero_pad(x), self._whole.masks
-        return padded, padded.new_ones(padded.shape[:2], dtype=torch.bool) if mask is None else mask[:, 0, 0]
+        return padded, padded.new_ones(padded.shape[:2], dtype=torch.bool) if mask is None else mask
 
     def pack(self, padded: Tensor) -> Tensor:
         """`[samples, longest, C]` back to `[R, C]`."""
@@ -76,9 +85,11 @@ class Layout:
         """
         queries, keys = self.paddings_with(over)
         results = []
-        for *parts, mask in zip(queries.pad(query), keys.pad(key), keys.pad(value), keys.masks, strict=True):
+        groups = queries.pad(query), keys.pad(key), keys.pad(value), keys.biases(key.dtype)
+        for *parts, bias in zip(*groups, strict=True):
             q, k, v = (part.unflatten(2, (heads, -1)).transpose(1, 2) for part in parts)
-            results.append(scaled_dot_product_attention(q, k, v, mask).transpose(1, 2).flatten(2))
+            with sdpa_kernel(_GPU_ATTENTION) if q.is_cuda else nullcontext():
+                results.append(scaled_dot_product_attention(q, k, v, bias).transpose(1, 2).flatten(2))
             if record and current_recording():
                 # The fused call keeps its weights to itself. One question has no padding to mask.
                 weights = (q @ k.mT / q.size(3) ** 0.5).softmax(dim=3)
@@ -87,20 +98,14 @@ class Layout:
 
     def recur(self, rnn: nn.RNNBase, x: Tensor) -> Tensor:
         """Run an LSTM or a GRU over each sample's rows `[R, C]`. Returns each row's output."""
-        x = x.to(next(rnn.parameters()).dtype)
         if x.is_cpu and self.counts.max() > LONGEST_PACKED and not rnn.bidirectional:
-            padding = self._by_length
-            with torch.autocast("cpu", enabled=False):
-                if rnn.batch_first:
-                    return padding.pack([rnn(part)[0] for part in padding.pad(x)])
-                return padding.pack([rnn(part.transpose(0, 1))[0].transpose(0, 1) for part in padding.pad(x)])
+            return _recur_padded(rnn, x, self._by_length)
         longest_first = (-self.counts).argsort(kind="stable")
         steps = np.arange(self.counts.max())[:, None]
         running = steps < self.counts[longest_first]
         by_step = (self.starts[longest_first] + steps)[running]
-        rows = x.index_select(0, to_device(by_step, x.device))
-        # Under autocast, torch gives questions of one length to oneDNN in bfloat16, even on a CPU without it.
-        with torch.autocast("cpu", enabled=False):
+        rows = x.to(next(rnn.parameters()).dtype).index_select(0, to_device(by_step, x.device))
+        with _in_its_own_precision(x):
             states = rnn(PackedSequence(rows, torch.from_numpy(running.sum(axis=1))))[0].data
         return states.index_select(0, to_device(by_step.argsort(), x.device))
 
@@ -120,22 +125,22 @@ class Layout:
         edges = np.stack([sources, np.arange(len(sizes)).repeat(sizes)])
         return to_device(edges.compress(edges[0] != edges[1], axis=1), self.device)
 
-    def paddings_with(self, other: "Layout") -> tuple["Padding", "Padding"]:
+    def paddings_with(self, other: "Layout") -> tuple[Padding, Padding]:
         """This layout's and the other's, in the same groups. Regions vary more, so they decide the groups."""
         leader = self if self.side == "regions" else other
         for layout in (self, other):
             if leader.side not in layout._paddings:
-                layout._paddings[leader.side] = Padding(layout, leader._similar_lengths)
+                layout._paddings[leader.side] = layout._padding(leader._similar_lengths)
         return self._paddings[leader.side], other._paddings[leader.side]
 
     @cached_property
-    def _whole(self) -> "Padding":
-        return Padding(self, [np.arange(len(self.counts))])
+    def _whole(self) -> Padding:
+        return self._padding([np.arange(len(self.counts))])
 
     @cached_property
-    def _by_length(self) -> "Padding":
+    def _by_length(self) -> Padding:
         groups = min(RECURRENT_GROUPS, math.ceil(len(self.counts) / SAMPLES_PER_CPU_GROUP))
-        return Padding(self, np.array_split(self.counts.argsort(kind="stable"), groups))
+        return self._padding(np.array_split(self.counts.argsort(kind="stable"), groups))
 
     @cached_property
     def _similar_lengths(self) -> list[np.ndarray]:
@@ -145,40 +150,70 @@ class Layout:
             return [np.arange(len(counts))]
         return np.array_split(counts.argsort(kind="stable"), max(1, len(counts) // SAMPLES_PER_CPU_GROUP))
 
-
-class Padding:
-    """A layout's rows as one padded tensor for each group of samples."""
-
-    def __init__(self, layout: Layout, groups: Sequence[np.ndarray]) -> None:
-        row_of_slot, is_real, device = [], [], layout.device
+    def _padding(self, groups: Sequence[np.ndarray]) -> Padding:
+        row_of_slot, is_real = [], []
         for group in groups:
-            positions, lengths = np.arange(layout.counts[group].max()), layout.counts[group, None]
-            # A padding slot repeats the sample's last row, and is masked.
-            row_of_slot.append(layout.starts[group, None] + np.minimum(positions, lengths - 1))
+            positions, lengths = np.arange(self.counts[group].max()), self.counts[group, None]
+            row_of_slot.append(self.starts[group, None] + np.minimum(positions, lengths - 1))
             is_real.append(positions < lengths)
-        self._shapes = [rows.shape for rows in row_of_slot]
-        self.masks = [None if real.all() else to_device(real[:, None, None], device) for real in is_real]
-
+        shapes = [rows.shape for rows in row_of_slot]
+        masks = [None if real.all() else to_device(real, self.device) for real in is_real]
         rows, real = np.concatenate(row_of_slot, axis=None), np.concatenate(is_real, axis=None)
-        self._in_order = np.array_equal(rows, np.arange(layout.counts.sum()))
-        self._row_of_slot = to_device(rows, device)
-        self._slot_of_row = to_device(real.nonzero()[0][rows[real].argsort()], device)
+        if np.array_equal(rows, np.arange(self.counts.sum())):
+            return Padding(shapes, masks, None, None)
+        slots = real.nonzero()[0][rows[real].argsort()]
+        return Padding(shapes, masks, to_device(rows, self.device), to_device(slots, self.device))
 
-    def pad(self, x: Tensor) -> list[Tensor]:
-        """`[R, C]` to `[samples, longest, C]` for each group."""
-        slots = x if self._in_order else x.index_select(0, self._row_of_slot)
-        sizes = [samples * longest for samples, longest in self._shapes]
-        parts = slots.split(sizes) if sizes[1:] else [slots]
-        return [part.unflatten(0, shape) for part, shape in zip(parts, self._shapes, strict=True)]
 
-    def zero_pad(self, x: Tensor) -> list[Tensor]:
-        """As `pad`, for a use that has no mask."""
-        return [
-            part if mask is None else part * mask.view(*part.shape[:2], *[1] * (x.dim() - 1))
-            for part, mask in zip(self.pad(x), self.masks, strict=True)
-        ]
+class StaticLayout(Layout):
+    """A layout whose indices are worked out on the device, with shapes that do not depend on the samples.
 
-    def pack(self, padded: Sequence[Tensor]) -> Tensor:
-        """The inverse of `pad`."""
-        slots = torch.cat([part.flatten(0, 1) for part in padded]) if padded[1:] else padded[0].flatten(0, 1)
-        return slots if self._in_order else slots.index_select(0, self._slot_of_row)
+    Only a blank sample may have more than `longest` rows. Its further rows share its last slot.
+    """
+
+    def __init__(self, counts: np.ndarray, on_device: Tensor, longest: int, side: Side) -> None:
+        super().__init__(counts, on_device.device, side)
+        self._counts, self._starts, self._longest = on_device, on_device.cumsum(0) - on_device, longest
+        self._rows = torch.arange(int(counts.sum()), device=self.device)
+
+    @cached_property
+    def batch(self) -> Tensor:
+        return torch.repeat_interleave(self._counts, output_size=len(self._rows))
+
+    @cached_property
+    def positions(self) -> Tensor:
+        return (self._rows - self._starts[self.batch]).clamp(max=self._longest - 1)
+
+    def recur(self, rnn: nn.RNNBase, x: Tensor) -> Tensor:
+        return super().recur(rnn, x) if rnn.bidirectional else _recur_padded(rnn, x, self._whole)
+
+    def reverse(self, x: Tensor) -> Tensor:
+        return x.index_select(0, (2 * self._starts + self._counts - 1)[self.batch] - self._rows)
+
+    def last(self, x: Tensor) -> Tensor:
+        return x.index_select(0, self._starts + self._counts - 1)
+
+    def paddings_with(self, other: Layout) -> tuple[Padding, Padding]:
+        return self._whole, other._whole
+
+    @cached_property
+    def _whole(self) -> Padding:
+        places, counts = torch.arange(self._longest, device=self.device), self._counts[:, None]
+        rows = self._starts[:, None] + places.minimum(counts - 1)
+        return Padding(
+            [rows.shape], [places < counts], rows.flatten(), self.batch * self._longest + self.positions
+        )
+
+
+def _recur_padded(rnn: nn.RNNBase, x: Tensor, padding: Padding) -> Tensor:
+    time = int(rnn.batch_first)
+    with _in_its_own_precision(x):
+        parts = padding.pad(x.to(next(rnn.parameters()).dtype))
+        return padding.pack([rnn(part.transpose(1, time))[0].transpose(1, time) for part in parts])
+
+
+def _in_its_own_precision(x: Tensor) -> torch.autocast:
+    """For a recurrent layer. Under any autocast, cuDNN takes float16, whose small gradients bfloat16 training
+    does not scale up. oneDNN takes bfloat16, even on a CPU without it.
+    """
+    return torch.autocast(x.device.type, enabled=False)

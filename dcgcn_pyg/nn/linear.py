@@ -12,8 +12,9 @@ from torch.nn import functional
 ONEDNN_IS_FASTER = (
     torch.backends.mkldnn.is_available()
     and torch.backends.cpu.get_cpu_capability() == "AVX512"
-    and "AMD" in torch.cpu.get_capabilities()["cpu_name"]
+    and "AMD" in getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "")
 )
+_is_exporting = getattr(torch.compiler, "is_exporting", torch.compiler.is_compiling)  # torch 2.6 has none.
 SMALLEST_PRODUCT = 2**22  # multiply-adds; below this, oneDNN's set-up outweighs its gain
 
 
@@ -70,7 +71,7 @@ def needs_standard_operators() -> bool:
     """Tracing and export must give a portable graph, and `torch.func` and forward mode need rules we lack."""
     return (
         torch.jit.is_tracing()
-        or torch.compiler.is_exporting()
+        or _is_exporting()
         or torch._C._are_functorch_transforms_active()
         or forward_ad._current_level >= 0
     )

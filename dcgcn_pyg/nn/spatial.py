@@ -17,7 +17,8 @@ def spatial_classes(source: Tensor, target: Tensor) -> Tensor:
     (low_i, high_i), (low_j, high_j) = source.split(2, dim=-1), target.split(2, dim=-1)
     shared = (high_i.minimum(high_j) - low_i.maximum(low_j)).clamp(min=0).prod(dim=-1)
     union = (high_i - low_i).prod(dim=-1) + (high_j - low_j).prod(dim=-1) - shared
-    right, down = (low_j + high_j - low_i - high_i).double().unbind(dim=-1)
+    widest = torch.float32 if source.is_mps else torch.float64
+    right, down = (low_j + high_j - low_i - high_i).to(widest).unbind(dim=-1)
     classes = 3 + (torch.atan2(down, right) / (math.pi / 4)).floor().long() % 8
     classes = classes.masked_fill((2 * shared >= union) & (shared > 0), 2)
     classes = classes.masked_fill(((low_j <= low_i) & (high_i <= high_j)).all(dim=-1), 1)

@@ -9,6 +9,7 @@ from dcgcn_pyg.data.vocabulary import MAX_RELATIONS
 from dcgcn_pyg.models.settings import NonNegativeInt, PositiveInt, Probability
 
 NO_SPLIT = "none"
+DEVICE_NAMES = "auto|cpu|mps|cuda|cuda:[0-9]+"
 
 
 class DataSettings(Struct, forbid_unknown_fields=True, kw_only=True):
@@ -64,10 +65,11 @@ class OptimSettings(Struct, forbid_unknown_fields=True, kw_only=True):
 class SystemSettings(Struct, forbid_unknown_fields=True, kw_only=True):
     """How the work is done, not what is learned: a resumed run may change these."""
 
-    device: Literal["auto", "cpu", "cuda"] = "auto"
+    device: Annotated[str, Meta(pattern=f"^({DEVICE_NAMES})$")] = "auto"
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     accumulate: PositiveInt = 1
     compile: bool = False
+    static_shapes: bool | None = None  # By default, where CUDA graphs are used.
     workers: Annotated[int, Meta(ge=0, le=64)] | None = None
     start_method: Literal["fork", "forkserver", "spawn"] = "spawn"
     checkpoint_seconds: NonNegativeInt = 600

@@ -61,6 +61,8 @@ class World:
         device = choose_device(name)
         if device.type != "cuda" or self.size == 1:
             return device
+        if device.index is not None:
+            raise InputError(f"--device {name}", "would put every rank on one GPU", "Give --device cuda.")
         index, count = int(os.environ.get("LOCAL_RANK", 0)), torch.cuda.device_count()
         if index >= count:
             raise InputError(

@@ -54,6 +54,10 @@ class Trainer:
         self._world, self._reporter, self._signal = world, reporter, 0
         self._model, self._optim = stepper.model, run.config.optim
         self._batcher = run.batcher(data.train, self._model, training=True)
+        self._shapes = None
+        if stepper.has_static_shapes:
+            questions = min(stepper.part_size, len(data.train))
+            self._shapes = loader.static_shapes(self._batcher, data.train.words.counts, questions)
         shares = [*self._optim.curriculum[: self._optim.epochs - 1], *[1] * self._optim.epochs]
         self._questions = [math.ceil(share * len(data.train)) for share in shares[: self._optim.epochs]]
         steps = (math.ceil(questions / self._optim.batch_size) for questions in self._questions)
@@ -116,7 +120,7 @@ class Trainer:
             order = order[np.sort(self._data.train.words.counts[order].argsort(kind="stable")[:questions])]
         steps = [order[start : start + size] for start in range(position.batches * size, len(order), size)]
         batches = self._loader.batches(
-            self._batcher, (part for rows in steps for part in self._stepper.parts(rows))
+            self._batcher, (part for rows in steps for part in self._stepper.parts(rows)), self._shapes
         )
         steps_per_log = GPU_STEPS_PER_LOG if self._loader.device.type == "cuda" else 1
         losses, logged_at = [], time.perf_counter()

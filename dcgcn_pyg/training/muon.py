@@ -19,8 +19,10 @@ ADAM_STEP_SIZE = 0.2  # as a root mean square, so that one rate serves both (Liu
 class Muon(torch.optim.AdamW):
     """Groups with `orthogonal=True` hold matrices. AdamW steps the other groups."""
 
-    def __init__(self, groups: list[dict[str, Any]], lr: float, betas: tuple[float, float]) -> None:
-        super().__init__(groups, lr, betas, fused=True)
+    def __init__(
+        self, groups: list[dict[str, Any]], lr: float, betas: tuple[float, float], **options: Any
+    ) -> None:
+        super().__init__(groups, lr, betas, fused=True, **options)
         self._step_supports_amp_scaling = False  # The gradients must arrive unscaled.
 
     @torch.no_grad()
@@ -38,8 +40,8 @@ class Muon(torch.optim.AdamW):
             for shape, pairs in by_shape.items():
                 weights, directions = map(list, zip(*pairs, strict=True))
                 torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
-                size = group["lr"] * ADAM_STEP_SIZE * max(shape) ** 0.5
-                torch._foreach_add_(weights, orthogonalized(torch.stack(directions)).unbind(), alpha=-size)
+                size = group["lr"] * ADAM_STEP_SIZE * max(shape) ** 0.5  # The rate may be a tensor.
+                torch._foreach_sub_(weights, (size * orthogonalized(torch.stack(directions))).unbind())
         super().step()
 
 

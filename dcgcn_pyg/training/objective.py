@@ -1,11 +1,13 @@
 """What training minimises."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.func import functional_call
 from torch.nn import functional
 
 from dcgcn_preprocess.errors import InputError
@@ -15,6 +17,7 @@ from dcgcn_pyg.data.table import QuestionTable
 from dcgcn_pyg.data.vocabulary import Vocabulary
 from dcgcn_pyg.models.base import VQAModel
 from dcgcn_pyg.nn.layout import to_device
+from dcgcn_pyg.nn.linear import Linear
 
 MOST_KINDS = 200  # A rarer kind's prior would be little more than its questions' own answers.
 
@@ -25,10 +28,25 @@ class Objective(nn.Module):
     def __init__(self, model: VQAModel) -> None:
         super().__init__()
         self.model = model
+        self.rounded_dtype: torch.dtype | None = None  # That of autocast, to round all weights to at once.
 
     def forward(self, batch: VQABatch, rows: np.ndarray) -> Tensor:
         """A loss for each question of the batch, which holds these rows of the training table."""
-        return self._losses(self.model(batch), batch)
+        return self._losses(self._logits(batch), batch)
+
+    def _logits(self, batch: VQABatch) -> Tensor:
+        if not self.rounded_dtype:
+            return self.model(batch)
+        weights = {
+            f"{name}.{own}": weight
+            for name, layer in self.model.named_modules()
+            if type(layer) is Linear
+            for own, weight in layer.named_parameters()
+        }
+        rounded = _Rounded.apply(self.rounded_dtype, *weights.values()) if weights else ()
+        return functional_call(
+            self.model, dict(zip(weights, rounded, strict=True)), (batch,), tie_weights=False
+        )
 
     def _losses(self, logits: Tensor, batch: VQABatch) -> Tensor:
         assert batch.target is not None
@@ -39,6 +57,27 @@ class Objective(nn.Module):
                 place, f"returned shape {list(losses.shape)}", "Return a loss for each question."
             )
         return losses
+
+
+class _Rounded(torch.autograd.Function):
+    """Autocast takes a launch to round each weight, and another for its gradient. This takes two in all."""
+
+    @staticmethod
+    def forward(ctx: Any, dtype: torch.dtype, *weights: Tensor) -> tuple[Tensor, ...]:
+        ctx.set_materialize_grads(False)
+        ctx.dtype = weights[0].dtype
+        return tuple(_converted(weights, dtype))
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+        widened = iter(_converted([each for each in gradients if each is not None], ctx.dtype))
+        return None, *(None if each is None else next(widened) for each in gradients)
+
+
+def _converted(tensors: Sequence[Tensor], dtype: torch.dtype) -> list[Tensor]:
+    copies = [torch.empty_like(tensor, dtype=dtype) for tensor in tensors]
+    torch._foreach_copy_(copies, list(tensors))
+    return copies
 
 
 class LearnedMixin(nn.Module):
@@ -78,8 +117,9 @@ class DebiasedObjective(Objective):
         model: Any = self.model
         seen: list[Tensor] = []
         with model.classifier.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
-            logits = model(batch)
-        term, entropy = model.mixin(seen[-1], self.priors[to_device(self._kind_of_row[rows], logits.device)])
+            logits = self._logits(batch)
+        kinds = np.resize(self._kind_of_row[rows], batch.num_questions)  # Blank questions take any.
+        term, entropy = model.mixin(seen[-1], self.priors[to_device(kinds, logits.device)])
         return self._losses(logits + term, batch) + self._penalty * entropy
 
 

@@ -2,8 +2,9 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import nullcontext
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,11 +13,15 @@ from torch import Tensor
 from dcgcn_preprocess.devices import has_bfloat16
 from dcgcn_preprocess.errors import InputError
 from dcgcn_pyg.data.batch import VQABatch
+from dcgcn_pyg.models import MODELS
 from dcgcn_pyg.models.base import VQAModel
+from dcgcn_pyg.nn.conv import DCGCNConv
 from dcgcn_pyg.runs.config import Config, OptimSettings
 from dcgcn_pyg.training.distributed import World
+from dcgcn_pyg.training.fast_paths import GRAPHS, KERNEL, PRECISION
 from dcgcn_pyg.training.muon import Muon
 from dcgcn_pyg.training.objective import Objective
+from dcgcn_pyg.training.replay import Replayer
 
 PAPER_EPOCHS = 20
 WARM_UP_SHARE, DECAY_SHARE = 0.1, 0.4
@@ -47,12 +52,12 @@ _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 class Precision:
-    """Weights, softmax, the loss and a CPU's LSTM stay in float32."""
+    """Weights, softmax, the loss and recurrent layers stay in float32."""
 
     def __init__(self, name: str, device: torch.device) -> None:
         on_gpu = device.type == "cuda"
-        if name == "auto":
-            name = ("bf16" if has_bfloat16(device) else "fp16") if on_gpu else "fp32"
+        if name == "mixed":
+            name = "fp16" if on_gpu and not has_bfloat16(device) else "bf16"
         if name == "fp16" and not on_gpu:
             raise InputError("--precision fp16", "needs a GPU", "On a CPU, use fp32 or bf16.")
         self.name, self._device = name, device
@@ -63,7 +68,7 @@ class Precision:
         return torch.autocast(self._device.type, _DTYPES[self.name], enabled=self.name != "fp32")
 
 
-def _optimizer(model: VQAModel, settings: OptimSettings) -> torch.optim.Optimizer:
+def _optimizer(model: VQAModel, settings: OptimSettings, **options: Any) -> torch.optim.Optimizer:
     """Weight decay spares biases and norms, which have fewer than two dimensions."""
     groups = defaultdict(list)
     # Rows that stand for words or answers are seldom all in a batch, so Muon leaves them to AdamW.
@@ -77,29 +82,62 @@ def _optimizer(model: VQAModel, settings: OptimSettings) -> torch.optim.Optimize
         for (decays, is_orthogonal), chosen in groups.items()
     ]
     if settings.optimizer == "muon":
-        return Muon(weights, settings.lr, settings.betas)
+        return Muon(weights, settings.lr, settings.betas, **options)
     if settings.optimizer == "rmsprop":
         return torch.optim.RMSprop(weights, settings.lr, alpha=settings.betas[1], foreach=True)
     if settings.optimizer == "adamax":
         return torch.optim.Adamax(weights, settings.lr, settings.betas, foreach=True)
     kind = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
-    return kind(weights, settings.lr, settings.betas, fused=True)
+    return kind(weights, settings.lr, settings.betas, fused=True, **options)
+
+
+def can_replay(model: VQAModel, config: Config, device: torch.device, world: World) -> bool:
+    """Whether a step is one fixed sequence of launches. Under loss scaling, Muon waits for the GPU."""
+    optim, system = config.optim, config.system
+    is_scaled = (
+        system.precision != "fp32"
+        and Precision(system.precision.replace("auto", "mixed"), device).name == "fp16"
+    )
+    return (
+        model._can_replay
+        and config.model["name"] in MODELS.built_in
+        and optim.optimizer in ("adam", "adamw", *["muon"] * (not is_scaled))
+        and world.size == system.accumulate == 1
+        and not (optim.learned_mixin or system.compile)
+    )
 
 
 class Stepper:
     """A batch is cut into `system.accumulate` parts for each rank. The update is the whole batch's."""
 
-    def __init__(self, objective: Objective, config: Config, device: torch.device, world: World) -> None:
-        self.model, self._config, self._device, self._world = (
-            objective.to(device).model,
-            config,
-            device,
-            world,
+    def __init__(
+        self,
+        objective: Objective,
+        config: Config,
+        device: torch.device,
+        world: World,
+        paths: Collection[str] = (),
+    ) -> None:
+        """`paths` are the fast paths to take where the settings leave it open."""
+        self.objective, self.model, system = objective.to(device), objective.model, config.system
+        self._config, self._device, self._world = config, device, world
+        self.part_size = math.ceil(config.optim.batch_size / world.size / system.accumulate)
+        by_default = "mixed" if PRECISION in paths else "fp32"
+        self.precision = Precision(by_default if system.precision == "auto" else system.precision, device)
+        # Rounded together, gradients arrive together, and ranks could no longer exchange them along the way.
+        if device.type == "cuda" and self.precision.name != "fp32" and world.size == 1 and not system.compile:
+            objective.rounded_dtype = _DTYPES[self.precision.name]
+        for layer in self.model.modules():
+            if isinstance(layer, DCGCNConv):
+                layer.trusts_gpu_kernel = KERNEL in paths
+        self.has_static_shapes = GRAPHS in paths or bool(system.static_shapes)
+        self._replay = Replayer(self._update_from) if GRAPHS in paths else None
+        # A graph would freeze a number, but reads a tensor anew.
+        self._rate = torch.zeros((), device=device) if self._replay else None
+        self.optimizer = _optimizer(
+            self.model, config.optim, **({"capturable": device.type == "cuda"} if self._replay else {})
         )
-        self.part_size = math.ceil(config.optim.batch_size / world.size / config.system.accumulate)
-        self.precision = Precision(config.system.precision, device)
-        self.optimizer = _optimizer(self.model, config.optim)
-        if config.system.compile:
+        if system.compile:
             self.model.compile_parts()
         self._network = world.synchronized(objective, device)
 
@@ -117,29 +155,51 @@ class Stepper:
     ) -> Tensor:
         """Takes the batches of `parts(rows)`, and returns the sum of their losses."""
         self._seed_dropout(number)
+        for group in self.optimizer.param_groups:
+            group["lr"] = learning_rate if self._rate is None else self._rate
+        if self._replay and self._rate is not None:
+            self._rate.fill_(learning_rate)
+            return self._replay(next(batches))
         parts, has_own_rows = self.parts(rows), self._world.rank < len(rows)
-        scaler, loss_sum = self.precision.scaler, torch.zeros((), device=self._device)
+        loss_sum = torch.zeros((), device=self._device)
         for part in parts:
-            batch = next(batches)
             # The ranks average their gradients once, with the last part.
             with getattr(self._network, "no_sync", nullcontext)() if part is not parts[-1] else nullcontext():
-                with self.precision.autocast():
-                    loss = self._network(batch, part).sum() * has_own_rows
-                scaler.scale(loss * (self._world.size / len(rows))).backward()
-            loss_sum += loss.detach()
-        for group in self.optimizer.param_groups:
-            group["lr"] = learning_rate
+                loss = self._backward(next(batches), part, has_own_rows * self._world.size / len(rows))
+            loss_sum += loss * has_own_rows
+        self._update()
+        return loss_sum
+
+    def _update_from(self, batch: VQABatch) -> Tensor:
+        """A whole step that reads nothing from the host, not even how many of the questions are real."""
+        questions = batch.static.is_real.sum() if batch.static else batch.num_questions
+        loss = self._backward(batch, np.empty(0), 1 / questions)
+        self._update()
+        return loss
+
+    def _backward(self, batch: VQABatch, rows: np.ndarray, share: Tensor | float) -> Tensor:
+        with self.precision.autocast():
+            losses = self._network(batch, rows)
+        loss = (losses * batch.static.is_real if batch.static else losses).sum()
+        self.precision.scaler.scale(loss * share).backward()
+        return loss.detach()
+
+    def _update(self) -> None:
+        scaler = self.precision.scaler
         if largest := self._config.optim.max_gradient_norm:
             scaler.unscale_(self.optimizer)
-            torch.nn.utils.clip_grad_norm_(self.model.parameters(), largest, foreach=True)
+            torch.nn.utils.clip_grad_norm_(
+                self.model.parameters(), largest, foreach=self._device.type != "mps"
+            )
         scaler.step(self.optimizer)
         scaler.update()
         self.optimizer.zero_grad()
-        return loss_sum
 
     def _seed_dropout(self, step: int) -> None:
         """From the step's number, so that a resumed run needs no generator's state."""
         seed = int(np.random.SeedSequence([self._config.seed, step, self._world.rank]).generate_state(1)[0])
         torch.default_generator.manual_seed(seed)
         if self._device.type == "cuda":
-            torch.cuda.manual_seed(seed)
+            torch.cuda.manual_seed(seed)  # A CUDA graph reads it again before each replay.
+        elif self._device.type == "mps":
+            torch.mps.manual_seed(seed)

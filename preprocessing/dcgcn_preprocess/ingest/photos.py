@@ -1,7 +1,8 @@
 """Photos, through an extractor, into a feature set."""
 
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +21,9 @@ from dcgcn_preprocess.ingest.feature_set import FeatureSetUpdate, ImageCounts
 from dcgcn_preprocess.readers.files import open_binary
 from dcgcn_preprocess.readers.photos import read_photo
 from dcgcn_preprocess.records import Regions, check_regions
+from dcgcn_preprocess.workers import usable_cores
+
+MOST_DECODERS = 8
 
 
 class _Photo(NamedTuple):
@@ -91,15 +95,32 @@ def _batches_of_one_shape(
 ) -> Iterator[list[_Resized]]:
     """Nothing is padded, so a photo's regions do not depend on the photos beside it."""
     by_shape: defaultdict[tuple[int, int], list[_Resized]] = defaultdict(list)
-    for photo in photos:
+    for decoding in _decoded_ahead(photos, extractor):
         try:
-            upright = read_photo(photo.path)
+            resized = decoding.result()
         except InputError as error:
             job.reject(error)
             continue
-        pixels = extractor.resized(upright)
-        shape = pixels.size
-        by_shape[shape].append(_Resized(photo, upright.size, pixels))
+        shape = resized.pixels.size
+        by_shape[shape].append(resized)
         if len(by_shape[shape]) == extractor.batch_size:
             yield by_shape.pop(shape)
     yield from by_shape.values()
+
+
+def _decoded_ahead(photos: Iterable[_Photo], extractor: Extractor) -> Iterator[Future[_Resized]]:
+    """In order. Pillow lets go of the interpreter, so threads decode while the extractor runs."""
+
+    def decode(photo: _Photo) -> _Resized:
+        upright = read_photo(photo.path)
+        return _Resized(photo, upright.size, extractor.resized(upright))
+
+    pool, ahead = ThreadPoolExecutor(min(usable_cores(), MOST_DECODERS)), deque[Future[_Resized]]()
+    try:
+        for photo in photos:
+            ahead.append(pool.submit(decode, photo))
+            if len(ahead) > 2 * extractor.batch_size:
+                yield ahead.popleft()
+        yield from ahead
+    finally:
+        pool.shutdown(cancel_futures=True)
