@@ -21,8 +21,6 @@ test-install: $(VENV)/.installed-dev
 	$(BIN)/pytest -m install tests/test_install.py
 
 gpu: $(VENV)/.installed-dev
-	$(BIN)/python -c "import torch, sys; sys.exit(None if torch.cuda.is_available() else 'torch finds no GPU')"
-	$(BIN)/pytest -m gpu
 	$(BIN)/python -m experiments.gpu_speed
 
 $(BIN)/python:

@@ -1,11 +1,15 @@
-"""The layer and `paper` on a GPU, on generated data, with no download. `make gpu` runs it after the tests."""
+"""The GPU's tests, the doctor's checks and the benchmarks, on generated data. `make gpu` runs it."""
 
 import argparse
+import subprocess
+import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import torch
 
+from dcgcn_preprocess.progress import Reporter
+from dcgcn_pyg import doctor
 from experiments import layer_speed
 from experiments.boxes import Boxes, add_boxes_flag
 from experiments.generated_cache import adaptive_counts, build_cache
@@ -13,7 +17,17 @@ from experiments.reporting import RESULTS, markdown_table, publish
 from experiments.training_speed import train
 
 IMAGES = 4_000
-RUNS = (("auto", 64), ("auto", 256), ("auto", 1024), ("fused", 256), ("fused", 1024))  # back end, batch size
+PLAIN, EAGER = "backend=scatter static_shapes=false", "static_shapes=false"
+# Settings, and the batch size.
+RUNS = (
+    (PLAIN, 64),
+    (EAGER, 64),
+    ("", 64),
+    ("", 256),
+    ("", 1024),
+    (f"model=guided {EAGER}", 128),
+    ("model=guided", 128),
+)
 STEPS = 40  # of the largest batch, in an epoch
 
 
@@ -30,20 +44,27 @@ def report(
         cache = build_cache(
             Path(folder), boxes, adaptive_counts(images), steps * max(size for _, size in runs)
         )
-        for backend, size in runs:
+        for settings, size in runs:
             pace = train(
                 cache,
                 f"--device={device.type}",
-                f"--set=backend={backend}",
+                *(f"--set={pair}" for pair in settings.split()),
                 f"--set=batch_size={size}",
                 *flags,
             )
-            rows.append([backend, size, f"{pace.questions_per_second:,.0f}", f"{pace.data_wait_share:.0%}"])
+            rows.append(
+                [
+                    settings or "the defaults",
+                    size,
+                    f"{pace.questions_per_second:,.0f}",
+                    f"{pace.data_wait_share:.0%}",
+                ]
+            )
     return [
         f"The layer in float32, forward and backward, on graphs from {boxes.description}:",
         layer,
         "`dcgcn-train --preset paper` in its default precision, on synthetic features, 32 regions an image:",
-        markdown_table(["back end", "batch", "questions a second", "waiting for data"], rows),
+        markdown_table(["settings", "batch", "questions a second", "waiting for data"], rows),
     ]
 
 
@@ -53,7 +74,16 @@ def main() -> None:
     boxes = Boxes(parser.parse_args().boxes)
     if not torch.cuda.is_available():
         parser.error("torch finds no GPU")
-    publish(RESULTS / "gpu_speed.md", "On a GPU", *report(boxes, torch.device("cuda"), IMAGES, RUNS, STEPS))
+    tests = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", "-m", "gpu", "--tb=line"], capture_output=True, text=True
+    )
+    with Reporter(True) as reporter:
+        sections = [f"The tests:\n\n```\n{tests.stdout.strip()}\n```", doctor.report("cuda", reporter)]
+    try:
+        sections += report(boxes, torch.device("cuda"), IMAGES, RUNS, STEPS)
+    finally:
+        publish(RESULTS / "gpu_speed.md", "On a GPU", *sections)
+    sys.exit(tests.returncode)
 
 
 if __name__ == "__main__":

@@ -22,11 +22,12 @@ NEVER = -1e4  # A score for padding that is still finite in float16.
 LEAST_HEARD = 1e-3
 LABEL_SCALE = 4  # Gives the sum of a few unit vectors channels of about 1.
 GEOMETRY = 5
+LEAN = 2.0
 _RECIPE = {
     "max_words": 48,
     "standardize": True,
     "optimizer": "muon",
-    "epochs": 6,
+    "epochs": 5,
     "lr": 8e-3,
     "weight_decay": 0.05,
     "batch_size": 128,
@@ -198,7 +199,7 @@ class Readout(nn.Module):
         super().__init__()
         self.counts = counts
         self.attend = nn.Linear(2 * hidden, 5, bias=False)
-        nn.init.normal_(self.attend.weight[3:], std=0.005)
+        nn.init.normal_(self.attend.weight[1:], std=0.005)
         self.pick_slope, self.pick_bias = (nn.Parameter(torch.tensor(start)) for start in (1.0, 1.5))
         self.project_question = nn.Linear(2 * hidden, 2 * hidden)
         self.project_objects = nn.Linear(trait_width + feature_width, hidden)
@@ -209,31 +210,35 @@ class Readout(nn.Module):
         self, fit: Tensor, traits: Tensor, states: Tensor, no_word: Tensor, no_object: Tensor, batch: VQABatch
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Returns `[Q, 4 * hidden]`, the words that it read `[Q, L, 4]`, and their objects `[Q, N, 4]`."""
-        whole, for_objects, for_sets = self.attend(states).split([1, 2, 2], dim=2)
+        whole, choices = self.attend(states).split([1, 4], dim=2)
         gate, question = self.project_question(((whole + no_word).softmax(dim=1).mT @ states)[:, 0]).chunk(
             2, 1
         )
+        asked = _chosen_words(choices, no_word)
 
-        naming = (for_objects + no_word).softmax(dim=1)
-        named = (fit @ naming + no_object).softmax(dim=1)
+        named = (fit + no_object).softmax(dim=1) @ asked[..., :2]
         values = batch.regions.pad(self.project_objects(torch.cat([traits, batch.features], dim=1)))[0]
         first, second = (named.mT @ values * (1 + gate[:, None])).unbind(dim=1)
 
-        # Both sets would settle on the first noun. So their scores are bounded, and each leans to one end.
-        is_word = no_word == 0
-        place = (2 * is_word.cumsum(dim=1) - 1).to(fit.dtype) / is_word.sum(dim=1, keepdim=True) - 1
-        counting = (4.5 * (for_sets / 3).tanh() + torch.cat([-place, place], dim=2) + no_word).softmax(dim=1)
         scores = self.pick_slope * fit + self.pick_bias + no_object
-        sets = (scores.sigmoid() if self.counts else scores.softmax(dim=1)) @ counting
+        sets = (scores.sigmoid() if self.counts else scores.softmax(dim=1)) @ asked[..., 2:]
         m, n = sets.sum(dim=1).unbind(dim=1)
         counts = torch.stack([m + n - (sets[..., 0] * sets[..., 1]).sum(dim=1), m - n, (m - n).abs()], dim=1)
 
         parts = first, second, (first - second).abs(), self.project_counts(counts), question
-        return (
-            self.mlp(torch.cat(parts, dim=1)),
-            torch.cat([naming, counting], 2),
-            torch.cat([named, sets], 2),
-        )
+        return self.mlp(torch.cat(parts, dim=1)), asked, torch.cat([named, sets], dim=2)
+
+
+def _chosen_words(choices: Tensor, no_word: Tensor) -> Tensor:
+    """`[Q, L, 4]`, as two pairs. Most questions have one subject, on which a whole pair would settle.
+
+    So their scores are bounded, and each leans to one end of the question.
+    """
+    is_word = no_word == 0
+    place = (2 * is_word.cumsum(dim=1) - 1).to(choices.dtype) / is_word.sum(dim=1, keepdim=True) - 1
+    return (4.5 * (choices / 3).tanh() + LEAN * torch.cat([-place, place] * 2, dim=2) + no_word).softmax(
+        dim=1
+    )
 
 
 def _record(

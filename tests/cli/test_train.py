@@ -6,7 +6,8 @@ import torch
 
 from dcgcn_preprocess.cache.reader import Cache
 from dcgcn_pyg.cli.preprocess import main as preprocess
-from tests.commands import call, logged, scored, trained, try_training, weights
+from dcgcn_pyg.training.step import Stepper
+from tests.commands import STEPS_PER_EPOCH, call, logged, scored, trained, try_training, weights
 from tests.preprocessing.commands import error_of, files_of, question_file
 from tests.tiny_corpus import IMAGES
 
@@ -168,3 +169,20 @@ def test_a_wrong_command_is_one_error_and_the_right_one_then_runs(tiny_cache, ru
 
 def test_a_model_too_large_for_memory_is_a_message(tiny_cache, run):
     assert "ran out of memory" in error_of(try_training(tiny_cache, run, word_width=2**45))
+
+
+def test_a_full_gpu_names_the_parts_to_resume_with(tiny_cache, run, monkeypatch):
+    def step(stepper, number, *arguments):
+        if number > STEPS_PER_EPOCH and stepper.part_size > 4:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return real_step(stepper, number, *arguments)
+
+    real_step = Stepper.step
+    monkeypatch.setattr(Stepper, "step", step)
+    assert "Keep batch_size=8 and add --set accumulate=2 --resume" in error_of(try_training(tiny_cache, run))
+    assert "resuming at epoch 2" in trained(tiny_cache, run, "--resume", accumulate=2)
+
+
+@pytest.mark.parametrize("device", ["gpu", "cuda:x", "cuda:99"])
+def test_a_wrong_device_is_one_error(tiny_cache, run, device):
+    assert "device" in error_of(try_training(tiny_cache, run, device=device))

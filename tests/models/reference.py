@@ -410,14 +410,12 @@ def dense_guided(weights, settings, data):
     scores = linear("readout.attend", states)
     gate, question = linear("readout.project_question", scores[:, 0].softmax(dim=0) @ states).chunk(2)
     values = linear("readout.project_objects", torch.cat([4 * objects, features], dim=1)) * (1 + gate)
-    first, second = ((fit @ scores[:, k].softmax(dim=0)).softmax(dim=0) @ values for k in (1, 2))
+    lean = 2 * ((2 * places.double() + 1) / len(tokens) - 1)
+    asked = [(4.5 * (scores[:, k] / 3).tanh() + (-1) ** k * lean).softmax(dim=0) for k in range(1, 5)]
+    first, second = (fit.softmax(dim=0) @ words @ values for words in asked[:2])
     picks = weights["readout.pick_slope"] * fit + weights["readout.pick_bias"]
     picks = picks.sigmoid() if settings.weighting == "sigmoid" else picks.softmax(dim=0)
-    lean = (2 * places.double() + 1) / len(tokens) - 1
-    a, b = (
-        picks @ (4.5 * (scores[:, k] / 3).tanh() + sign * lean).softmax(dim=0)
-        for k, sign in ((3, -1), (4, 1))
-    )
+    a, b = (picks @ words for words in asked[2:])
     counts = torch.stack([(1 - (1 - a) * (1 - b)).sum(), (a - b).sum(), (a - b).sum().abs()])
     parts = first, second, (first - second).abs(), linear("readout.project_counts.0", counts).relu(), question
     return linear("classifier", linear("readout.mlp.0", torch.cat(parts)).relu())

@@ -20,7 +20,7 @@ FASTER = """print('{"plain_seconds": 2, "fast_seconds": 1}')"""
 
 @pytest.fixture
 def choose(monkeypatch, tmp_path):
-    """With this program as each trial, on a GPU that has only a name. Returns the paths, and what was said."""
+    """With this program as each trial, on a GPU that has only a name: the paths, and what was said."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr(fast_paths, "device_name", lambda device: "some GPU")
 
