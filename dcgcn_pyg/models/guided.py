@@ -23,13 +23,14 @@ LEAST_HEARD = 1e-3
 LABEL_SCALE = 4  # Gives the sum of a few unit vectors channels of about 1.
 GEOMETRY = 5
 LEAN = 2.0
+USES = slice(0, 1), slice(1, 3), slice(3, 5), slice(5, 7)  # of the readout's choices
 _RECIPE = {
     "max_words": 48,
     "standardize": True,
     "optimizer": "muon",
     "epochs": 5,
     "lr": 8e-3,
-    "weight_decay": 0.05,
+    "weight_decay": 0.3,
     "batch_size": 128,
     "max_gradient_norm": 1.0,
     "schedule": "plateau",
@@ -113,10 +114,25 @@ class Guided(VQAModel):
             fit = own_fit + (regions.pad(heard)[0] + LEAST_HEARD).log() @ relates
             steps.append(_Step(sent, alpha))
 
-        summary, asked, picked = self.readout(fit, traits, states, no_word, no_object, batch)
+        question, asked, picked = self.readout(fit, states, no_word, no_object)
+        values = regions.pad(self.readout.project_objects(torch.cat([traits, batch.features], dim=1)))[0]
         if current_recording():
-            _record(steps, describes[0], relates[0], asked[0], picked[0], pairs)
-        return self.classifier(self.dropout(summary))
+            use = self._deciding_use(question, picked, values)
+            _record(steps, describes[0], relates[0], asked[0, :, use], picked[0, :, use], pairs)
+        return self.classifier(self.dropout(self.readout.summary(question, picked, values)))
+
+    def _deciding_use(self, question: Tensor, picked: Tensor, values: Tensor) -> slice:
+        """For one question: the use whose objects move the answer most, if removed or swapped."""
+        trials = picked.repeat(len(USES), 2, 1, 1)
+        for own, use in zip(trials, USES, strict=True):
+            own[0, :, use] = 0
+            others = 1 - own[1, :, use.start]
+            own[1, :, use.start] = others / others.sum().clamp(min=1) if use.start < 3 else others
+        trials = torch.cat([picked, trials.flatten(0, 1)])
+        scores = self.classifier(
+            self.readout.summary(question.expand(len(trials), -1), trials, values)
+        ).softmax(1)
+        return USES[int((scores[1:] - scores[0]).abs().view(len(USES), -1).sum(dim=1).argmax())]
 
     def _read(self, batch: VQABatch) -> Tensor:
         """`[W, 2 * hidden]`. In training some labels' words look unknown, as a new label's will."""
@@ -193,52 +209,49 @@ class WordLinks(nn.Module):
 
 
 class Readout(nn.Module):
-    """Looks at two objects and counts two sets, since a question may compare two of either."""
+    """Chooses words for four uses: an object to describe, two to compare, two sets to unite, two to compare.
+
+    Each use has its own choices. If shared, a pair would settle on the one subject of most questions.
+    """
+
+    leanings: Tensor
 
     def __init__(self, hidden: int, trait_width: int, feature_width: int, counts: bool) -> None:
         super().__init__()
         self.counts = counts
-        self.attend = nn.Linear(2 * hidden, 5, bias=False)
+        # The first of a pair leans to the question's start, and the second to its end.
+        self.register_buffer("leanings", LEAN * torch.tensor([0.0, -1, 1, -1, 1, -1, 1]), persistent=False)
+        self.attend = nn.Linear(2 * hidden, 1 + len(self.leanings), bias=False)
         nn.init.normal_(self.attend.weight[1:], std=0.005)
         self.pick_slope, self.pick_bias = (nn.Parameter(torch.tensor(start)) for start in (1.0, 1.5))
         self.project_question = nn.Linear(2 * hidden, 2 * hidden)
         self.project_objects = nn.Linear(trait_width + feature_width, hidden)
         self.project_counts = nn.Sequential(nn.Linear(3, hidden), nn.ReLU())
-        self.mlp = nn.Sequential(nn.Linear(5 * hidden, 4 * hidden), nn.ReLU())
+        self.mlp = nn.Sequential(nn.Linear(4 * hidden, 4 * hidden), nn.ReLU())
 
     def forward(
-        self, fit: Tensor, traits: Tensor, states: Tensor, no_word: Tensor, no_object: Tensor, batch: VQABatch
+        self, fit: Tensor, states: Tensor, no_word: Tensor, no_object: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Returns `[Q, 4 * hidden]`, the words that it read `[Q, L, 4]`, and their objects `[Q, N, 4]`."""
-        whole, choices = self.attend(states).split([1, 4], dim=2)
-        gate, question = self.project_question(((whole + no_word).softmax(dim=1).mT @ states)[:, 0]).chunk(
-            2, 1
-        )
-        asked = _chosen_words(choices, no_word)
-
-        named = (fit + no_object).softmax(dim=1) @ asked[..., :2]
-        values = batch.regions.pad(self.project_objects(torch.cat([traits, batch.features], dim=1)))[0]
-        first, second = (named.mT @ values * (1 + gate[:, None])).unbind(dim=1)
-
+        """The question `[Q, 2 * hidden]`, the words chosen `[Q, L, 7]`, and their objects `[Q, N, 7]`."""
+        whole, choices = self.attend(states).split([1, len(self.leanings)], dim=2)
+        question = self.project_question(((whole + no_word).softmax(dim=1).mT @ states)[:, 0])
+        is_word = no_word == 0
+        place = (2 * is_word.cumsum(dim=1) - 1).to(fit.dtype) / is_word.sum(dim=1, keepdim=True) - 1
+        # The scores are bounded, so that an early choice can still change.
+        asked = (4.5 * (choices / 3).tanh() + place * self.leanings + no_word).softmax(dim=1)
+        named = (fit + no_object).softmax(dim=1) @ asked[..., :3]
         scores = self.pick_slope * fit + self.pick_bias + no_object
-        sets = (scores.sigmoid() if self.counts else scores.softmax(dim=1)) @ asked[..., 2:]
-        m, n = sets.sum(dim=1).unbind(dim=1)
-        counts = torch.stack([m + n - (sets[..., 0] * sets[..., 1]).sum(dim=1), m - n, (m - n).abs()], dim=1)
+        sets = (scores.sigmoid() if self.counts else scores.softmax(dim=1)) @ asked[..., 3:]
+        return question, asked, torch.cat([named, sets], dim=2)
 
-        parts = first, second, (first - second).abs(), self.project_counts(counts), question
-        return self.mlp(torch.cat(parts, dim=1)), asked, torch.cat([named, sets], dim=2)
-
-
-def _chosen_words(choices: Tensor, no_word: Tensor) -> Tensor:
-    """`[Q, L, 4]`, as two pairs. Most questions have one subject, on which a whole pair would settle.
-
-    So their scores are bounded, and each leans to one end of the question.
-    """
-    is_word = no_word == 0
-    place = (2 * is_word.cumsum(dim=1) - 1).to(choices.dtype) / is_word.sum(dim=1, keepdim=True) - 1
-    return (4.5 * (choices / 3).tanh() + LEAN * torch.cat([-place, place] * 2, dim=2) + no_word).softmax(
-        dim=1
-    )
+    def summary(self, question: Tensor, picked: Tensor, values: Tensor) -> Tensor:
+        """`[Q, 4 * hidden]`. `values` `[Q, N, hidden]` describe the objects."""
+        gate, question = question.chunk(2, dim=1)
+        subject, first, second = (picked[..., :3].mT @ values * (1 + gate[:, None])).unbind(dim=1)
+        either, other, more, fewer = picked[..., 3:].unbind(dim=2)
+        union, surplus = (either + other - either * other).sum(dim=1), (more - fewer).sum(dim=1)
+        counts = self.project_counts(torch.stack([union, surplus, surplus.abs()], dim=1))
+        return self.mlp(torch.cat([subject, (first - second).abs(), counts, question], dim=1))
 
 
 def _record(
@@ -251,9 +264,9 @@ def _record(
 ) -> None:
     """Every word works at every step. This follows back the words that the answer came from."""
     assert pairs is not None
-    used = asked[:, 2:].amax(dim=1)
+    used = asked.sum(dim=1)
     shown: list[tuple[str, Tensor, Tensor, Tensor | None]] = [
-        ("answer", describes @ used, picked[:, 2:].amax(dim=1), None)
+        ("answer", describes @ used, picked.amax(dim=1), None)
     ]
     for level, (sent, alpha) in reversed(list(enumerate(steps, 1))):
         used = (relates @ used).clamp(max=1)
@@ -262,4 +275,4 @@ def _record(
         record_attention("step", words.clamp(max=1), "words", level=level_name)
         record_attention("step", objects.clamp(max=1), "regions", level=level_name)
         if edges is not None:
-            record_attention("step", edges, "regions", edge_index=pairs, level=level_name)
+            record_attention("step", edges.clamp(max=1), "regions", edge_index=pairs, level=level_name)

@@ -122,7 +122,10 @@ class GuidedConv(MessagePassing):
             weighted_rows(table, rows, values, to.long(), len(each)) for to, rows, values in terms
         )
 
-        alpha = score.sigmoid() if self.weighting == "sigmoid" else softmax(score, target, num_nodes=len(x))
+        if self.weighting == "softmax":
+            alpha = softmax(score, target, num_nodes=len(x))
+        else:  # Early training opens every edge. The logarithm leaves an open one enough gradient to close.
+            alpha = torch.where(score > 0, score.relu().log1p(), score).sigmoid()
         out = self.propagate(edges, x=x, alpha=alpha)
         return (out, (edge_index, alpha)) if return_attention_weights else out
 

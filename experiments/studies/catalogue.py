@@ -29,7 +29,7 @@ _MODELS = (
 _BASELINES = tuple(Row(name, f"model={name.lower()}", is_headline=True) for name in ("MCAN", "ReGAT", "BAN"))
 # The controls get `guided`'s width and recipe, so that they differ from it in the model alone.
 _GUIDED_RECIPE = (
-    "hidden=64 word_width=64 heads=4 dropout=0 optimizer=muon lr=8e-3 weight_decay=0.05 batch_size=128 "
+    "hidden=64 word_width=64 heads=4 dropout=0 optimizer=muon lr=8e-3 weight_decay=0.3 batch_size=128 "
     "max_gradient_norm=1 schedule=plateau curriculum=0.5"
 )
 _ON_RELATIONS = f"{_GUIDED_RECIPE} image_graph=relations gated_graphs=true question_layers=1"

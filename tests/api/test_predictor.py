@@ -30,13 +30,14 @@ def test_a_moved_run_answers_as_evaluation_does(tiny_cache, tiny_run, tmp_path, 
     assert len(set(expected)) > 2
     moved = Predictor.load(shutil.copytree(tiny_run(model), tmp_path / "elsewhere"))
     for sample, answer in zip(VQADataset(tiny_cache, "val"), expected, strict=True):
-        ranked = moved.ask((sample["region"].x, sample["region"].box), sample.question)
+        arrays = sample["region"].x, sample["region"].box, sample.image_size
+        ranked = moved.ask(arrays, sample.question)
         assert ranked[0].answer == answer
         assert [score for _, score in ranked] == sorted((score for _, score in ranked), reverse=True)
         assert (
             moved.ask(tiny_cache.parent / "regions.tsv", sample.question, image_id=sample.image_id) == ranked
         )
-        assert moved.explain((sample["region"].x, sample["region"].box), sample.question).answers == ranked
+        assert moved.explain(arrays, sample.question).answers == ranked
 
 
 def test_softmax_scores_sum_to_one(tiny_run):

@@ -131,7 +131,7 @@ def test_help_has_an_example_and_fits_eighty_columns(tmp_path, monkeypatch, comm
         (["images", "f.tsv", "--size", "100"], "--size: 100 cannot be used"),
         (["images", "f.tsv", "--regions", "0"], "--regions: 0 cannot be used"),
         (["images", "f.tsv", "--extractor", "grid"], "f.tsv: holds features already"),
-        (["images", "q.jsonl"], "q.jsonl: is in no known format"),
+        (["images", "q.jsonl"], "q.jsonl: holds no scene graphs"),
         (["questions", "q.jsonl", "--split", "train+vg"], "--split: 'train+vg' cannot be a name"),
         (["questions", "q.jsonl", "--split", "none"], "--split: 'none' cannot be a name"),
         (["questions", "q.jsonl", "--split", "new", "--parser", "stanza"], "stanza: no such parser"),

@@ -38,7 +38,7 @@ def explained(monkeypatch, **variant):
         data[kind].edge_index = data[kind].edge_index.unique(dim=1)
     softmaxes, dense_layer = Softmaxes(), reference.dense_layer
 
-    def spied_layer(weights, x, _, edges, edge_attr):
+    def spied_layer(weights, x, _, edges, edge_attr, edge_type):
         before = len(softmaxes.found)
         out, alpha = dense_layer(weights, x, x, edges, edge_attr)
         del softmaxes.found[before:]
@@ -68,6 +68,9 @@ def test_attention_is_aligned_and_changes_no_logit(variant):
     assert len({one[:4] for one in attention}) == len(attention) > 0
     for one in attention:
         assert one.weights.shape == tuple(SIZES[side] for side in (one.rows, one.columns) if side)
+        if one.part == "step":  # These are gates, each from 0 to 1.
+            assert 0 <= one.weights.min() <= one.weights.max() <= 1
+            continue
         has_columns = 1 if one.edge_index is None else np.isin(range(len(one.weights)), one.edge_index[1])
         np.testing.assert_allclose(one.weights.sum(axis=None if one.part == "bilinear" else -1), has_columns)
 

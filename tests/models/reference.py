@@ -400,7 +400,8 @@ def dense_guided(weights, settings, data):
         (types + types.transpose(0, 1)).any(dim=2, keepdim=True),
     )
     pairs = torch.cat([is_joined, alike, types, types.transpose(0, 1), attr, attr.transpose(0, 1)], dim=2)
-    odds = is_joined * (pairs @ linear("conv.lin_steer", states).T).exp()
+    score = pairs @ linear("conv.lin_steer", states).T
+    odds = is_joined * torch.where((score > 0) & (settings.weighting == "sigmoid"), 1 + score, score.exp())
     alpha = odds / (
         1 + odds if settings.weighting == "sigmoid" else odds.sum(dim=1, keepdim=True).clamp(min=1e-100)
     )
@@ -411,11 +412,14 @@ def dense_guided(weights, settings, data):
     gate, question = linear("readout.project_question", scores[:, 0].softmax(dim=0) @ states).chunk(2)
     values = linear("readout.project_objects", torch.cat([4 * objects, features], dim=1)) * (1 + gate)
     lean = 2 * ((2 * places.double() + 1) / len(tokens) - 1)
-    asked = [(4.5 * (scores[:, k] / 3).tanh() + (-1) ** k * lean).softmax(dim=0) for k in range(1, 5)]
-    first, second = (fit.softmax(dim=0) @ words @ values for words in asked[:2])
+    asked = [
+        (4.5 * (scores[:, k] / 3).tanh() + (k > 1) * (-1) ** (k + 1) * lean).softmax(dim=0)
+        for k in range(1, 8)
+    ]
+    subject, first, second = (fit.softmax(dim=0) @ words @ values for words in asked[:3])
     picks = weights["readout.pick_slope"] * fit + weights["readout.pick_bias"]
     picks = picks.sigmoid() if settings.weighting == "sigmoid" else picks.softmax(dim=0)
-    a, b = (picks @ words for words in asked[2:])
-    counts = torch.stack([(1 - (1 - a) * (1 - b)).sum(), (a - b).sum(), (a - b).sum().abs()])
-    parts = first, second, (first - second).abs(), linear("readout.project_counts.0", counts).relu(), question
+    a, b, c, d = (picks @ words for words in asked[3:])
+    counts = torch.stack([(1 - (1 - a) * (1 - b)).sum(), (c - d).sum(), (c - d).sum().abs()])
+    parts = subject, (first - second).abs(), linear("readout.project_counts.0", counts).relu(), question
     return linear("classifier", linear("readout.mlp.0", torch.cat(parts)).relu())

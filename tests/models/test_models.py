@@ -91,8 +91,9 @@ def tiny_model(name="dcgcn", **variant):
     for key, weight in model.named_parameters():
         if "label_" in key:  # These start at zero, where wrong labels would pass.
             weight.data.normal_()
-    for buffer in model.buffers():
-        buffer.normal_()
+    for name, buffer in model.named_buffers():
+        if name in model.state_dict():
+            buffer.normal_()
     model.feature_scale.uniform_(0.5, 2)
     return model
 

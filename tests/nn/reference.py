@@ -121,5 +121,6 @@ def dense_guided_layer(
             labelled @ one_hot(edge_type, steer.size(2) - sum(each.size(1) for each in before + after))
         )
     score = torch.einsum("ek,esk->es", torch.cat(before + after, dim=1).double(), steer[batch[edge_index[1]]])
-    alpha = score.exp() / (1 + score.exp() if weighting == "sigmoid" else targets @ targets.T @ score.exp())
+    odds = torch.where(score > 0, 1 + score, score.exp()) if weighting == "sigmoid" else score.exp()
+    alpha = odds / (1 + odds if weighting == "sigmoid" else targets @ targets.T @ odds)
     return torch.einsum("ei,es,ej,js...->is...", targets, alpha, sources, x), alpha

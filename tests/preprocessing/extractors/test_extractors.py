@@ -119,7 +119,11 @@ def test_the_grid_is_the_plain_network_s_map_row_by_row(tmp_path, monkeypatch):
 def test_a_box_gets_what_siglip_s_head_makes_of_its_patches(monkeypatch):
     monkeypatch.setattr(base, "has_bfloat16", lambda device: False)
     extractor, photo = untrained("siglip", "cpu"), disc((224, 224), [10, 60, 100, 150])
-    extractor.detector.regions = lambda pixels: (None, torch.tensor([[[0, 0.5, 0.5, 1], [0, 0, 1, 1]]]))
+    extractor.detector.regions = lambda pixels: (
+        None,
+        torch.tensor([[[0, 0.5, 0.5, 1], [0, 0, 1, 1]]]),
+        [None],
+    )
     ((features, *_),) = extractor.extract([photo])
     with torch.no_grad():
         plain = extractor.load()(torch.tensor(np.asarray(photo) / 127.5 - 1).float().permute(2, 0, 1)[None])
@@ -135,7 +139,7 @@ def test_a_batch_on_the_device_matches_single_photos_in_float32(name, device, mo
     found = untrained(name, device).extract(photos)
     monkeypatch.setattr(base, "has_bfloat16", lambda device: False)
     reference = untrained(name, "cpu")
-    for photo, (features, boxes) in zip(photos, found, strict=True):
+    for photo, (features, boxes, _) in zip(photos, found, strict=True):
         ((expected_features, expected_boxes, _),) = reference.extract([photo])
         assert (features.shape, features.dtype) == ((4, 32), np.float32)
         assert_near(features, expected_features)
