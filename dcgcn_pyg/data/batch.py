@@ -213,14 +213,14 @@ class VQABatch:
 
     def tensors(self) -> dict[str, Tensor]:
         found = {field.name: getattr(self, field.name) for field in fields(self)}
-        for part in filter(None, (self.relations, self.static)):
-            found |= part._asdict()
+        for part in (self.relations, self.static):
+            found |= part._asdict() if part else {}
         return {name: value for name, value in found.items() if isinstance(value, Tensor)}
 
     def with_tensors(self, change: Callable[[Tensor], Tensor]) -> "VQABatch":
         def changed(value: Any) -> Any:
             if isinstance(value, Edges | StaticSizes):
-                return value._make(map(changed, value))
+                return type(value)(*map(changed, value))
             return change(value) if isinstance(value, Tensor) else value
 
         return replace(self, **{field.name: changed(getattr(self, field.name)) for field in fields(self)})

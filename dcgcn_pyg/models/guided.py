@@ -19,10 +19,10 @@ from dcgcn_pyg.nn.recorder import current_recording, record_attention
 
 LINK_WIDTH, FARTHEST_WORD = 16, 32
 NEVER = -1e4  # A score for padding that is still finite in float16.
-LEAST_HEARD = 1e-3
+LEAST_HEARD = 1e-3  # Keeps the log finite where nothing arrives.
 LABEL_SCALE = 4  # Gives the sum of a few unit vectors channels of about 1.
 GEOMETRY = 5
-LEAN = 2.0
+LEAN = 2.0  # The score that a choice gains at its end of the question.
 USES = slice(0, 1), slice(1, 3), slice(3, 5), slice(5, 7)  # of the readout's choices
 _RECIPE = {
     "max_words": 48,
@@ -129,9 +129,8 @@ class Guided(VQAModel):
             others = 1 - own[1, :, use.start]
             own[1, :, use.start] = others / others.sum().clamp(min=1) if use.start < 3 else others
         trials = torch.cat([picked, trials.flatten(0, 1)])
-        scores = self.classifier(
-            self.readout.summary(question.expand(len(trials), -1), trials, values)
-        ).softmax(1)
+        summaries = self.readout.summary(question.expand(len(trials), -1), trials, values)
+        scores = self.classifier(summaries).softmax(dim=1)
         return USES[int((scores[1:] - scores[0]).abs().view(len(USES), -1).sum(dim=1).argmax())]
 
     def _read(self, batch: VQABatch) -> Tensor:
@@ -145,6 +144,7 @@ class Guided(VQAModel):
         return self.dropout(self.norm(torch.cat([ahead, words.reverse(back)], dim=1)))
 
     def _unit_vectors(self, tokens: Tensor) -> Tensor:
+        """It scales the tokens' rows or the whole table, whichever is smaller."""
         if len(tokens) < self.embedding.num_embeddings:
             return functional.normalize(self.embedding(tokens), dim=1)
         return functional.embedding(tokens, functional.normalize(self.embedding.weight, dim=1), padding_idx=0)
@@ -160,11 +160,8 @@ class Guided(VQAModel):
 
     def _edge_labels(self, batch: VQABatch) -> dict[str, Tensor | None]:
         """An edge labels the pair that runs along it and, with a type of its own, the pair against it."""
-        labels, types, attr = (
-            {"label_edge": batch.pair_of_edge},
-            batch.region_edge_type,
-            batch.region_edge_attr,
-        )
+        labels = {"label_edge": batch.pair_of_edge}
+        types, attr = batch.region_edge_type, batch.region_edge_attr
         if self.conv.num_relations:
             types = batch.tokens[:0] if types is None else types
             labels["edge_type"] = torch.cat([types, types + self.conv.num_relations // 2])
@@ -176,9 +173,8 @@ class Guided(VQAModel):
 
 def _geometry(batch: VQABatch) -> Tensor:
     """`[R, 5]`: a box's corners, from -1 to 1, and its area. Zeros for a point or a missing box."""
-    boxes = (
-        batch.boxes.to(batch.features.dtype) / batch.image_sizes.clamp(min=1).repeat(1, 2)[batch.region_batch]
-    )
+    sizes = batch.image_sizes.clamp(min=1).repeat(1, 2)[batch.region_batch]
+    boxes = batch.boxes.to(batch.features.dtype) / sizes
     area = (boxes[:, 2:] - boxes[:, :2]).prod(dim=1, keepdim=True)
     return torch.cat([2 * boxes - 1, area], dim=1) * (area > 0)
 
@@ -193,12 +189,11 @@ class WordLinks(nn.Module):
         super().__init__()
         self.project = nn.Linear(width, 2 * LINK_WIDTH + 1)
         distances = torch.arange(-FARTHEST_WORD, FARTHEST_WORD + 1)
-        start = (-falloff * (distances - offset).abs() - bool(offset) * (1 + 3 * (distances == 0))).clamp(
-            min=-4
-        )
-        self.by_distance = nn.Parameter(
-            start / LINK_WIDTH**0.5
-        )  # Scaled up in use, so that it learns faster.
+        start = -falloff * (distances - offset).abs()
+        if offset:  # A relation is rarer than a description, and seldom leads from a word to itself.
+            start -= 1 + 3 * (distances == 0)
+        # It is scaled up in use, so that it learns faster.
+        self.by_distance = nn.Parameter(start.clamp(min=-4) / LINK_WIDTH**0.5)
 
     def forward(self, states: Tensor, no_word: Tensor) -> Tensor:
         query, key, bias = self.project(states).split(LINK_WIDTH, dim=2)
@@ -264,15 +259,15 @@ def _record(
 ) -> None:
     """Every word works at every step. This follows back the words that the answer came from."""
     assert pairs is not None
+
+    def show(level: str, words: Tensor, objects: Tensor) -> None:
+        record_attention("step", words.clamp(max=1), "words", level=level)
+        record_attention("step", objects.clamp(max=1), "regions", level=level)
+
     used = asked.sum(dim=1)
-    shown: list[tuple[str, Tensor, Tensor, Tensor | None]] = [
-        ("answer", describes @ used, picked.amax(dim=1), None)
-    ]
-    for level, (sent, alpha) in reversed(list(enumerate(steps, 1))):
-        used = (relates @ used).clamp(max=1)
-        shown.append((str(level), describes @ used, sent @ used, (alpha * sent[pairs[0]]) @ used))
-    for level_name, words, objects, edges in reversed(shown):
-        record_attention("step", words.clamp(max=1), "words", level=level_name)
-        record_attention("step", objects.clamp(max=1), "regions", level=level_name)
-        if edges is not None:
-            record_attention("step", edges.clamp(max=1), "regions", edge_index=pairs, level=level_name)
+    chain = [used := (relates @ used).clamp(max=1) for _ in steps]
+    for level, ((sent, alpha), used) in enumerate(zip(steps, reversed(chain), strict=True), 1):
+        show(str(level), describes @ used, sent @ used)
+        edges = ((alpha * sent[pairs[0]]) @ used).clamp(max=1)
+        record_attention("step", edges, "regions", edge_index=pairs, level=str(level))
+    show(str(len(steps) + 1), describes @ asked.sum(dim=1), picked.amax(dim=1))

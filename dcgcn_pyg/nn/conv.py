@@ -302,7 +302,7 @@ class DCGCNConv(MessagePassing):
             z = z + self.lin_edge(edge_attr).view_as(z)
         if edge_type is not None and self.relations is not None:
             z = z + self.relations[0].index_select(0, edge_type)
-        score = torch.einsum("ehc,hc->eh", self.act(z), self.att[0])
+        score = torch.einsum("ehc,hc->eh", self.act(z), self.att.squeeze(0))
         alpha = softmax(score.to(torch.promote_types(score.dtype, torch.float32)), index, ptr, dim_size)
         return functional.dropout(alpha.contiguous(), self.dropout, self.training)
 

@@ -96,7 +96,17 @@ def attend(
     slope = getattr(conv.act, "negative_slope", 0.0)
     graph = plain.new_empty(0) if edge_type is None else edge_type, plain, *by_target
     out, alpha = ops.attend(
-        target, source, value, conv.att[0], edge_attr, weight, relations, keep, *graph, slope, *by_source
+        target,
+        source,
+        value,
+        conv.att.squeeze(0),
+        edge_attr,
+        weight,
+        relations,
+        keep,
+        *graph,
+        slope,
+        *by_source,
     )
     return out, alpha * keep if dropping else alpha
 

@@ -206,10 +206,16 @@ class StaticLayout(Layout):
 
 
 def _recur_padded(rnn: nn.RNNBase, x: Tensor, padding: Padding) -> Tensor:
-    time = int(rnn.batch_first)
+    def through(part: Tensor) -> Tensor:
+        by_step = part.transpose(0, 1)
+        if part.is_cpu:
+            return rnn(part)[0] if rnn.batch_first else rnn(by_step)[0].transpose(0, 1)
+        # The same call into cuDNN as without padding.
+        steps = PackedSequence(by_step.flatten(0, 1), torch.full((len(by_step),), len(part)))
+        return rnn(steps)[0].data.unflatten(0, by_step.shape[:2]).transpose(0, 1)
+
     with _in_its_own_precision(x):
-        parts = padding.pad(x.to(next(rnn.parameters()).dtype))
-        return padding.pack([rnn(part.transpose(1, time))[0].transpose(1, time) for part in parts])
+        return padding.pack(list(map(through, padding.pad(x.to(next(rnn.parameters()).dtype)))))
 
 
 def _in_its_own_precision(x: Tensor) -> torch.autocast:

@@ -12,7 +12,7 @@ from torch.nn import functional
 ONEDNN_IS_FASTER = (
     torch.backends.mkldnn.is_available()
     and torch.backends.cpu.get_cpu_capability() == "AVX512"
-    and "AMD" in getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "")
+    and "AMD" in getattr(torch.cpu, "get_capabilities", dict[str, str])().get("cpu_name", "")
 )
 _is_exporting = getattr(torch.compiler, "is_exporting", torch.compiler.is_compiling)  # torch 2.6 has none.
 SMALLEST_PRODUCT = 2**22  # multiply-adds; below this, oneDNN's set-up outweighs its gain

@@ -94,10 +94,7 @@ def _optimizer(model: VQAModel, settings: OptimSettings, **options: Any) -> torc
 def can_replay(model: VQAModel, config: Config, device: torch.device, world: World) -> bool:
     """Whether a step is one fixed sequence of launches. Under loss scaling, Muon waits for the GPU."""
     optim, system = config.optim, config.system
-    is_scaled = (
-        system.precision != "fp32"
-        and Precision(system.precision.replace("auto", "mixed"), device).name == "fp16"
-    )
+    is_scaled = Precision(system.precision.replace("auto", "mixed"), device).name == "fp16"
     return (
         model._can_replay
         and config.model["name"] in MODELS.built_in
@@ -134,9 +131,8 @@ class Stepper:
         self._replay = Replayer(self._update_from) if GRAPHS in paths else None
         # A graph would freeze a number, but reads a tensor anew.
         self._rate = torch.zeros((), device=device) if self._replay else None
-        self.optimizer = _optimizer(
-            self.model, config.optim, **({"capturable": device.type == "cuda"} if self._replay else {})
-        )
+        options = {"capturable": device.type == "cuda"} if self._replay else {}
+        self.optimizer = _optimizer(self.model, config.optim, **options)
         if system.compile:
             self.model.compile_parts()
         self._network = world.synchronized(objective, device)

@@ -1,6 +1,7 @@
 """Joining a detector's regions and a scene graph of the same image, by the overlap of their boxes."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +28,7 @@ def joined(detected: Regions, described: Regions) -> Regions:
     sources, targets, iou = overlaps(np.concatenate([detected.boxes, boxes]))
     across = ((sources < regions) & (targets >= regions)).nonzero()[0]
 
-    place_of, nearest, taken = np.full(len(boxes), -1), dict[int, int](), set()
+    place_of, nearest, taken = np.full(len(boxes), -1), dict[Any, Any](), set()
     for edge in across[(-iou[across]).argsort(kind="stable")]:
         region, item = int(sources[edge]), int(targets[edge]) - regions
         nearest.setdefault(item, detected.features[region])

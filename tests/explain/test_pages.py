@@ -163,7 +163,7 @@ def test_a_scene_s_labels_stay_text(browser, scene_cache, tmp_path):
         "relations": [[0, HOSTILE, 1]],
     }
     shown = Predictor.load(tmp_path / "run").explain(scene, "What is on the cup?")
-    assert {"scene", "step-1", "step-2", "step-answer"} < set(shown.figure_names)
+    assert {"scene", "step-1", "step-2", "step-3"} < set(shown.figure_names)
     shown.save(tmp_path / "page.html")
     visit(browser, tmp_path / "page.html")
     assert "{{7*7}}" in find(browser, "body")[0].get_attribute("textContent")

@@ -12,6 +12,7 @@ from torch_geometric.data import Batch, HeteroData
 
 from dcgcn_pyg import DCGCN, Layout, spatial_classes
 from dcgcn_pyg.data.batch import DEPENDS, DESCRIBES, MATCHES, OVERLAPS, RELATES, VQABatch
+from dcgcn_pyg.data.graphs import with_image_graph
 from dcgcn_pyg.models import MODELS, model_class
 from dcgcn_pyg.models.base import build_model
 from dcgcn_pyg.models.settings import settings_of
@@ -222,7 +223,8 @@ def test_wrong_settings_are_named(wrong, message):
 def test_a_gpu_follows_the_equations_without_making_the_host_wait(variant):
     model, samples = tiny_model(**variant), [sample(4, 3), sample(1, 7), sample(6, 1)]
     true, gpu = by_the_equations(model, samples), torch.device("cuda")
-    batch = VQABatch.from_pyg(Batch.from_data_list(samples)).to(gpu)
+    batch = with_image_graph(VQABatch.from_pyg(Batch.from_data_list(samples)), model._image_graph)
+    batch = batch.paired().to(gpu)  # As the loader does, on the host.
     torch.testing.assert_close(model.to(gpu)(batch).cpu(), true)
     model.float().train()(batch).sum().backward()
     torch.cuda.set_sync_debug_mode("error")

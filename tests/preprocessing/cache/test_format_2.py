@@ -1,4 +1,4 @@
-"""Format 2 keeps a question file's other fields. Its fixture is never built again."""
+"""Format 2 keeps a question file's other fields, and scene graphs. Its fixtures are never built again."""
 
 import shutil
 from pathlib import Path
@@ -58,3 +58,17 @@ def test_a_repeated_column_hides_nothing(tmp_path):
         tmp_path / "cache", "questions", tmp_path / "q.csv", "--split=new"
     )
     assert Cache(tmp_path / "cache").split("new")[0].extra_fields == {"note": "a", "note 4": "b"}
+
+
+def test_the_fixture_of_scenes_reads_back():
+    cache = Cache(FIXTURES / "format-2" / "scenes")
+    assert (cache.manifest.format, list(find_damage(cache))) == (2, [])
+    images = cache.features("default").read(["kitchen", "empty"])
+    scene = images.scenes.unpacked()
+    assert (images.counts.tolist(), images.boxes.tolist()) == ([2, 0], [[10, 20, 60, 90], [0, 80, 640, 480]])
+    assert (scene.names, scene.attributes, scene.scores[0]) == (["café cup", "table"], [["red"], []], 0.5)
+    assert (scene.edge_index.tolist(), scene.relations, scene.edge_attr.tolist()) == (
+        [[0], [1]],
+        ["on"],
+        [[0.25]],
+    )
