@@ -115,6 +115,7 @@ STUDIES = {
                 Row(f"DC-GCN with {name}", f"{_ON_RELATIONS} conv={name}")
                 for name in ("dcgcn", "gatv2", "gine")
             ),
+            Row("DC-GCN with dcgcn, in its own small preset", "image_graph=relations"),
             Row("MCAN, which reads no relations", f"{_GUIDED_RECIPE} model=mcan"),
             Row("Question only", f"{_GUIDED_RECIPE} question_only=true image_graph=none question_layers=0"),
         ),
