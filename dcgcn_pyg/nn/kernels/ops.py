@@ -1,7 +1,10 @@
 """The kernels as `torch.library` operators, with their gradients and their shapes for `torch.compile`."""
 
+# torch 2.6 reads an operator's annotations, and knows only `typing.List`.
+# ruff: noqa: UP006, UP035
+
 from importlib import import_module
-from typing import Any
+from typing import Any, List
 
 import torch
 from torch import Tensor
@@ -60,7 +63,7 @@ def attend_backward(
     target_order: Tensor, slope: float,
     source_ptr: Tensor, source_order: Tensor, alpha: Tensor, d_out: Tensor, d_alpha: Tensor,
     needs_d_attr: bool,
-) -> list[Tensor]:  # fmt: skip
+) -> List[Tensor]:  # fmt: skip
     """The gradients of the first seven operands. That of `attr` has no columns unless it is needed."""
     graph = edge_type, edge_index, target_ptr, target_order
     operands = Operands(target, source, value, att, attr, weight, relations, keep, *graph, slope)
