@@ -99,6 +99,7 @@ def test_the_consensus_is_the_given_one_or_the_commonest_or_the_first():
     assert [reference.answers for reference in table.references()] == [["d"], [], ["c"], ["b"], ["b"]]
 
 
+@pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="needs torch 2.9's Muon to compare with")
 @pytest.mark.parametrize("shape", [(6, 20), (20, 6)], ids=str)
 def test_muon_steps_as_torch_s_does(shape):
     ours, theirs = (torch.ones(shape, requires_grad=True) for _ in range(2))

@@ -40,7 +40,8 @@ def assert_reads_as(paths, images):
     for regions, image in zip(found, images, strict=True):
         assert (regions.image_id, regions.size) == (str(image.number), (image.width, image.height))
         np.testing.assert_array_equal(regions.features, image.features, strict=True)
-        np.testing.assert_allclose(regions.boxes, image.boxes, rtol=1e-6, strict=True)
+        assert (regions.boxes.shape, regions.boxes.dtype) == (image.boxes.shape, image.boxes.dtype)
+        np.testing.assert_allclose(regions.boxes, image.boxes, rtol=1e-6)
 
 
 @pytest.mark.parametrize("name", WRITERS)
