@@ -68,7 +68,7 @@ def scene_graph(
         axes.add_patch(arrow).set_zorder(6)
         if text := label(", ".join(filter(None, relations.get((subject, target), ()))), 24):
             backing = {"facecolor": "white", "edgecolor": "none", "pad": 0.6, "alpha": 0.9}
-            x, y = (start + end) / 2
+            x, y = 0.6 * start + 0.4 * end  # Off the middle, where the edges of a circle all cross.
             axes.text(x, y, text, ha="center", va="center", size=6, color=INK, bbox=backing, zorder=7)
     if objects is None:
         total, count = (
