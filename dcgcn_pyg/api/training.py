@@ -42,7 +42,7 @@ from dcgcn_pyg.training.loop import Callback, Trainer
 from dcgcn_pyg.training.objective import DebiasedObjective, Objective
 from dcgcn_pyg.training.settings import Override, from_file, last_value, new_config, resolved, resumed_config
 from dcgcn_pyg.training.splits import TrainingData, read_training_data
-from dcgcn_pyg.training.step import Stepper, can_replay
+from dcgcn_pyg.training.step import Stepper, can_replay, questions_at_once
 
 LEAST_BATCH_A_GPU = 128  # An estimate, from the launches in a step.
 _NO_MEMORY = re.compile("CPUAllocator|out of memory|ALLOC_FAILED")
@@ -181,7 +181,7 @@ def _advice_on_memory(run: Path, config: Config, world: World) -> Iterator[None]
         if not (isinstance(error, torch.OutOfMemoryError | MemoryError) or _NO_MEMORY.search(str(error))):
             raise
         size, parts = config.optim.batch_size, config.system.accumulate
-        at_once = math.ceil(size / world.size / parts)
+        at_once = questions_at_once(config, world)
         remedy = (
             f"Keep batch_size={size} and add --set accumulate={2 * parts} --resume, which takes "
             f"{math.ceil(at_once / 2)} at a time for the same update. Or choose a smaller model."

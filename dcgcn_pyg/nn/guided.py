@@ -10,6 +10,7 @@ from torch_geometric.typing import OptTensor
 from torch_geometric.utils import softmax
 
 from dcgcn_pyg.nn.edges import check_edges, check_index, passing_options
+from dcgcn_pyg.nn.kernels.operands import accumulator_dtype
 from dcgcn_pyg.nn.sparse import weighted_rows
 
 WEIGHTINGS = ("sigmoid", "softmax")
@@ -103,7 +104,7 @@ class GuidedConv(MessagePassing):
 
         # A score is a sum of terms. Each is a number that describes the edge, times a row of this table.
         table = self.lin_steer(instruction).mT.flatten(0, 1)
-        table = table.to(torch.promote_types(table.dtype, torch.float32))
+        table = table.to(accumulator_dtype(table))
         first_row, each = batch.long()[target] * sum(self._terms), torch.arange(len(target), device=x.device)
         terms = [(each, first_row, self._likeness(traits, edges, table))]
         label_edge = each if label_edge is None else label_edge

@@ -65,10 +65,11 @@ def verdicts(
 ) -> dict[str, Verdict]:
     """In order, each path beside the `given` ones and those taken before it."""
     found: dict[str, Verdict] = {}
+    installed = versions(device)
     for path in paths:
         taken = sorted({*given, *(name for name, verdict in found.items() if verdict.is_taken)})
         trial = Trial(path, "dcgcn", ()) if path == KERNEL else Trial(path, model, tuple(taken))
-        file = _folder() / f"{xxh3_64_hexdigest(msgspec.json.encode([trial, versions(device)]))}.json"
+        file = _folder() / f"{xxh3_64_hexdigest(msgspec.json.encode([trial, installed]))}.json"
         with suppress(OSError, ValueError):
             if not afresh:
                 found[path] = msgspec.json.decode(file.read_bytes(), type=Verdict)

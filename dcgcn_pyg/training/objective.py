@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -35,18 +36,19 @@ class Objective(nn.Module):
         return self._losses(self._logits(batch), batch)
 
     def _logits(self, batch: VQABatch) -> Tensor:
-        if not self.rounded_dtype:
+        if not (self.rounded_dtype and (weights := self._linear_weights)):
             return self.model(batch)
-        weights = {
+        rounded = dict(zip(weights, _Rounded.apply(self.rounded_dtype, *weights.values()), strict=True))
+        return functional_call(self.model, rounded, (batch,), tie_weights=False)
+
+    @cached_property
+    def _linear_weights(self) -> dict[str, nn.Parameter]:
+        return {
             f"{name}.{own}": weight
             for name, layer in self.model.named_modules()
             if type(layer) is Linear
             for own, weight in layer.named_parameters()
         }
-        rounded = _Rounded.apply(self.rounded_dtype, *weights.values()) if weights else ()
-        return functional_call(
-            self.model, dict(zip(weights, rounded, strict=True)), (batch,), tie_weights=False
-        )
 
     def _losses(self, logits: Tensor, batch: VQABatch) -> Tensor:
         assert batch.target is not None

@@ -91,6 +91,11 @@ def _optimizer(model: VQAModel, settings: OptimSettings, **options: Any) -> torc
     return kind(weights, settings.lr, settings.betas, fused=True, **options)
 
 
+def questions_at_once(config: Config, world: World) -> int:
+    """The most that one rank takes in one part of a batch."""
+    return math.ceil(config.optim.batch_size / world.size / config.system.accumulate)
+
+
 def can_replay(model: VQAModel, config: Config, device: torch.device, world: World) -> bool:
     """Whether a step is one fixed sequence of launches. Under loss scaling, Muon waits for the GPU."""
     optim, system = config.optim, config.system
@@ -118,7 +123,7 @@ class Stepper:
         """`paths` are the fast paths to take where the settings leave it open."""
         self.objective, self.model, system = objective.to(device), objective.model, config.system
         self._config, self._device, self._world = config, device, world
-        self.part_size = math.ceil(config.optim.batch_size / world.size / system.accumulate)
+        self.part_size = questions_at_once(config, world)
         by_default = "mixed" if PRECISION in paths else "fp32"
         self.precision = Precision(by_default if system.precision == "auto" else system.precision, device)
         # Rounded together, gradients arrive together, and ranks could no longer exchange them along the way.

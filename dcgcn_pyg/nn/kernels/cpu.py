@@ -18,7 +18,7 @@ _launch_lock = threading.Lock()  # numba's fallback thread pool aborts if two th
 
 def group(index: Tensor, nodes: int) -> tuple[Tensor, Tensor]:
     ptr, order = index.new_zeros(nodes + 1), index.new_empty(len(index))
-    cpu_loops.group(_array(index), ptr.numpy(), order.numpy())
+    cpu_loops.group(as_array(index), ptr.numpy(), order.numpy())
     return ptr, order
 
 
@@ -43,30 +43,38 @@ def backward(
 ) -> tuple[Tensor, ...]:
     threads, shared = _threads(operands), _shared(operands)
     shares = alpha * operands.keep if operands.keep.size(1) else alpha
-    d_rows, d_shares = (_array(tensor.to(alpha.dtype)) for tensor in (d_out, d_alpha))
+    d_rows, d_shares = (as_array(tensor.to(alpha.dtype)) for tensor in (d_out, d_alpha))
     d_score, d_target, d_source, d_value = (alpha.new_empty(like.shape) for like in (alpha, *operands[:3]))
     d_att, d_weight = (alpha.new_zeros(threads, *tensor.shape) for tensor in (operands.att, operands.weight))
     d_attr = alpha.new_zeros(len(alpha), len(operands.weight) if needs_d_attr else 0)
     d_relations = alpha.new_zeros(threads, *operands.relations.shape)
 
-    results = map(_array, (d_score, d_target, d_att, d_attr, d_weight, d_relations))
-    arrays = *shared, *_by_target(operands), _array(alpha), _array(shares), d_rows, d_shares, *results
+    results = map(as_array, (d_score, d_target, d_att, d_attr, d_weight, d_relations))
+    arrays = *shared, *_by_target(operands), as_array(alpha), as_array(shares), d_rows, d_shares, *results
     _run(cpu_loops.backward_to_targets, operands.target_ptr, threads, arrays)
     by_source = _checked(operands.edge_index, 0, len(operands.target), source_ptr, source_order)
-    arrays = *shared, *by_source, _array(shares), d_rows, *map(_array, (d_score, d_source, d_value, d_att))
+    arrays = (
+        *shared,
+        *by_source,
+        as_array(shares),
+        d_rows,
+        *map(as_array, (d_score, d_source, d_value, d_att)),
+    )
     _run(cpu_loops.backward_to_sources, source_ptr, threads, arrays)
     return d_target, d_source, d_value, d_att.sum(dim=0), d_attr, d_weight.sum(dim=0), d_relations.sum(dim=0)
 
 
-def _array(tensor: Tensor) -> np.ndarray:
+def as_array(tensor: Tensor) -> np.ndarray:
     return tensor.detach().contiguous().numpy()
 
 
 def _shared(operands: Operands) -> tuple[Any, ...]:
     """Half precision is widened here, node by node: CPUs have no arithmetic for it that numba can use."""
     wide = accumulator_dtype(operands.value)
-    *arrays, relations, keep = (_array(tensor.to(wide)) for tensor in operands.tensors[: DIFFERENTIABLE + 1])
-    types = _array(operands.edge_type)
+    *arrays, relations, keep = (
+        as_array(tensor.to(wide)) for tensor in operands.tensors[: DIFFERENTIABLE + 1]
+    )
+    types = as_array(operands.edge_type)
     if types.size and not 0 <= types.min() <= types.max() < relations.shape[1]:
         raise IndexError("edge_type names a relation that does not exist")
     typed = (types, *relations) if relations.size else (None, None, None)
@@ -81,7 +89,11 @@ def _by_target(operands: Operands) -> tuple[np.ndarray, ...]:
 
 def _checked(edge_index: Tensor, row: int, others: int, ptr: Tensor, order: Tensor) -> tuple[np.ndarray, ...]:
     """Each edge's other end, and the grouping of the edges by `row`."""
-    own, other, grouping = _array(edge_index[row]), _array(edge_index[1 - row]), (_array(ptr), _array(order))
+    own, other, grouping = (
+        as_array(edge_index[row]),
+        as_array(edge_index[1 - row]),
+        (as_array(ptr), as_array(order)),
+    )
     if not cpu_loops.is_grouping(own, other, others, *grouping):
         raise IndexError("edge_index names a node that does not exist, or is not sorted as it claims")
     return other, *grouping
@@ -99,7 +111,7 @@ def _run(loop: Any, ptr: Tensor, threads: int, arrays: tuple[Any, ...]) -> None:
     if threads == 1:
         loop(0, nodes, 0, arrays)
         return
-    work = _array(ptr) + np.arange(nodes + 1)
+    work = as_array(ptr) + np.arange(nodes + 1)
     bounds = np.searchsorted(work, np.arange(threads + 1) * int(work[-1]) // threads)
     with _launch_lock:
         torch_threads = torch.get_num_threads()

@@ -6,6 +6,7 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
+from dcgcn_pyg.nn.kernels.cpu import as_array
 from dcgcn_pyg.nn.kernels.cpu_loops import compiled
 
 
@@ -14,7 +15,7 @@ class WeightedRows(torch.autograd.Function):
     def forward(ctx: Any, table: Tensor, first_row: Tensor, weights: Tensor, to: Tensor, size: int) -> Tensor:
         ctx.save_for_backward(table, first_row, weights, to)
         out = table.new_zeros(size, table.size(1))
-        _forward(*_arrays(table, first_row, weights, to, out))
+        _forward(*map(as_array, (table, first_row, weights, to, out)))
         return out
 
     @staticmethod
@@ -22,12 +23,8 @@ class WeightedRows(torch.autograd.Function):
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
         table, _, weights, _ = saved = ctx.saved_tensors
         d_table, d_weights = table.new_zeros(table.shape), weights.new_empty(weights.shape)
-        _backward(*_arrays(*saved, d_out, d_table, d_weights))
+        _backward(*map(as_array, (*saved, d_out, d_table, d_weights)))
         return d_table, None, d_weights, None, None
-
-
-def _arrays(*tensors: Tensor) -> list[ndarray]:
-    return [tensor.detach().contiguous().numpy() for tensor in tensors]
 
 
 @compiled(_nrt=False)
