@@ -6,23 +6,24 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from dcgcn_preprocess.cache.manifest import MANIFEST
 from dcgcn_preprocess.cache.reader import Cache
 from dcgcn_preprocess.devices import choose_device
 from dcgcn_preprocess.errors import InputError
-from dcgcn_preprocess.files import output_format, require_place_for, write_atomically
-from dcgcn_preprocess.image_ids import canonical_image_id
+from dcgcn_preprocess.files import output_format, require_apart, require_place_for, write_atomically
+from dcgcn_preprocess.image_index import ImageIndex
 from dcgcn_preprocess.progress import Reporter
-from dcgcn_preprocess.readers.photos import read_photo
+from dcgcn_preprocess.readers.photo_files import PhotoFile, photo_files
 from dcgcn_preprocess.readers.sources import find_sources
 from dcgcn_pyg.api.images import ImageInput
 from dcgcn_pyg.api.inference import TOP, Answered, Answerer, Questions
-from dcgcn_pyg.api.predictor import explain_answer
+from dcgcn_pyg.api.predictor import explain_answer, other_shape
 from dcgcn_pyg.evaluation.accuracy import RULES, Results, question_scores
-from dcgcn_pyg.evaluation.results import write_predictions, write_results
+from dcgcn_pyg.evaluation.results import joined_results, write_predictions, write_results
 from dcgcn_pyg.evaluation.summary import field_values, spread, summary
 from dcgcn_pyg.evaluation.wups import wordnet_similarity
 from dcgcn_pyg.explain.example import Example
-from dcgcn_pyg.runs.folder import Run, local_folder, seed_folders
+from dcgcn_pyg.runs.folder import FILES, Run, local_folder, seed_folders
 
 Place = str | PathLike[str]
 
@@ -85,16 +86,27 @@ def evaluate(
     for path, suffixes in ((predictions, ["csv", "jsonl"]), (report, ["html"])):
         if path:
             output_format(Path(path), suffixes)
-    ours, others = _Runs.open(run), _Runs.open(against) if against else _Runs([], [], False)
+    rival_file = Path(against) if isinstance(against, str | PathLike) and Path(against).is_file() else None
+    ours, others = (
+        _Runs.open(run),
+        _Runs.open(against) if against and not rival_file else _Runs([], [], False),
+    )
     if out or predictions:
         ours.require_one_answer(ensemble, "--out" if out else "--predictions")
     if report and ours.runs[1:]:
         raise InputError("--report", "draws one run", f"Name one, such as {ours.names[0]}.")
     similarity = wordnet_similarity(Path(wups)) if wups else None
     pictures = find_sources([Path(photos)]).photos if photos else []
+    opened = Cache(cache)
+    own_files = [each.folder / name for each in ours.runs + others.runs for name in FILES]
+    own_files += [
+        opened.folder / MANIFEST,
+        *(file for store in opened.stores.values() for file in store.path.parent.glob("*")),
+    ]
+    require_apart((out, predictions, report), (*own_files, rival_file, choices, *pictures))
 
     with Reporter(verbose) as reporter:
-        questions = Questions(Cache(cache), split, ours.runs + others.runs, reporter, choices)
+        questions = Questions(opened, split, ours.runs + others.runs, reporter, choices)
         fields = field_values(questions, [by] if isinstance(by, str) else by, questions.place)
         answerer = Answerer(questions, choose_device(device), reporter, features, multiple_choice, ensemble)
         for each in ours.runs * ours.is_group + others.runs * others.is_group:
@@ -102,14 +114,18 @@ def evaluate(
             if done < optim.epochs and not optim.patience:
                 reporter.warn(f"{each.folder} has finished only {done} of its {optim.epochs} epochs")
         answered = answerer.answer(ours.runs, TOP if predictions else 1)
-        rivals = [each.results for each in answerer.answer(others.runs, 1)] if against else []
+        rivals = [each.results for each in answerer.answer(others.runs, 1)] if others.runs else []
+    if rival_file:
+        rivals = [joined_results(rival_file, answered[0].results, questions.place, bool(questions.gqa))]
     results, scored = [each.results for each in answered], slice(-1 if ensemble else 0, None)
     found = summary(results[scored], rivals[scored], rule, fields, similarity, questions.gqa)
+    if answerer.cautions:
+        found["cautions"] = answerer.cautions
     if ours.is_group:
         found |= spread(ours.names, results[: len(ours.runs)], rule) | {"ensemble": ensemble}
 
     if out:
-        write_results(Path(out), results[-1].question_ids, results[-1].answers, bool(questions.gqa))
+        write_results(Path(out), results[-1])
         reporter.note(f"{out}: {len(results[-1].answers):,} answers")
         if split.endswith("test-dev"):
             reporter.warn("the VQA server wants the whole test split, also for a test-dev score")
@@ -178,15 +194,21 @@ def _page(run: Run, answerer: Answerer, results: Results, rule: str, photos: Seq
     from dcgcn_pyg.explain.report import report_page  # Imports matplotlib.
 
     model, images = run.best_model()[0], answerer.images_for(run)
-    photo_of = {canonical_image_id(path.name): path for path in photos}
+    index = ImageIndex(images.files())
 
     def examples(rows: set[int]) -> dict[int, Example]:
+        records = {row: record for row, record in enumerate(answerer.questions) if row in rows}
+        wanted, files = {record.image_id for record in records.values()}, dict[str, PhotoFile]()
+        for file in photo_files(photos):
+            fitting = index.fitting(file.name)
+            files |= dict.fromkeys(fitting.keys() & wanted if len(fitting) == 1 else (), file)
         found: dict[int, Example] = {}
-        for row, record in enumerate(answerer.questions):
-            if row in rows:
-                photo = read_photo(photo_of[record.image_id]) if record.image_id in photo_of else None
-                image = ImageInput(images.record(record.image_id), photo, record.image_id)
-                found[row] = explain_answer(run, model, image, record.text, record.tree, TOP)
+        for row, record in records.items():
+            photo = files[record.image_id].photo() if record.image_id in files else None
+            image = ImageInput(images.record(record.image_id), photo, record.image_id)
+            if warning := other_shape(image, run):
+                answerer.reporter.warn(warning)
+            found[row] = explain_answer(run, model, image, record.text, record.tree, TOP)
         return found
 
     return report_page(run, answerer.questions.name, results, rule, examples)

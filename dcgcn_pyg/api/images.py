@@ -1,5 +1,6 @@
 """From what a user has of an image to the regions that a run was trained to see."""
 
+from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Mapping
 from functools import cached_property
 from itertools import chain, islice
@@ -14,17 +15,21 @@ from xxhash import xxh3_64_intdigest
 
 from dcgcn_preprocess.cache.encoding import decode_image, encode_image, image_summary
 from dcgcn_preprocess.errors import InputError
-from dcgcn_preprocess.extractors import EXTRACTORS, load_extractor
+from dcgcn_preprocess.extractors import DISTINCT, EXTRACTORS, load_extractor
 from dcgcn_preprocess.extractors.base import Extractor
 from dcgcn_preprocess.image_graph import check_boxes
 from dcgcn_preprocess.image_ids import canonical_image_id
+from dcgcn_preprocess.image_index import ImageIndex
 from dcgcn_preprocess.joining import joined
+from dcgcn_preprocess.progress import Reporter
 from dcgcn_preprocess.readers.files import plain_name
+from dcgcn_preprocess.readers.photo_files import photo_files
 from dcgcn_preprocess.readers.photos import read_photo, upright_rgb
 from dcgcn_preprocess.readers.regions import read_regions
 from dcgcn_preprocess.readers.regions.scene_graphs import read_scene
 from dcgcn_preprocess.readers.sources import find_sources
-from dcgcn_preprocess.records import Regions, check_regions
+from dcgcn_preprocess.records import Regions, check_regions, odd_boxes
+from dcgcn_pyg.api.cautions import foreign_warning
 from dcgcn_pyg.data.graphs import RELATIONS
 from dcgcn_pyg.runs.folder import Run
 
@@ -43,6 +48,7 @@ class ImageLoader:
 
     def __init__(self, run: Run, device: str) -> None:
         self._run, self._recipe, self._device = run, run.origin.features, device
+        self._warned: set[str] = set()
         self._last: dict[Hashable, ImageInput] = {}
 
     def read(
@@ -101,35 +107,57 @@ class ImageLoader:
     def read_many(
         self, source: Path, wanted: Collection[str], asked_in: Path
     ) -> Iterator[tuple[str, ImageInput]]:
-        """Each of the `wanted` ids with its image, from a folder, an archive or one file."""
+        """Each of the `wanted` names with its image, from a folder, an archive, a table or one file."""
         found, takes_features = find_sources([source]), self._recipe.extractor == "file"
-        own_file: dict[str, Path] = {}
-        shared_files = []
-        for path in found.feature_files if takes_features else found.photos:
-            image_id = canonical_image_id(path.name.removesuffix(".gz"))
-            if takes_features and not plain_name(path).endswith((".npz", ".npy")):
-                if path.resolve() != asked_in.resolve():  # The questions may be a TSV too.
-                    shared_files.append(path)
-            elif image_id in wanted and own_file.setdefault(image_id, path) != path:
-                raise InputError(path, f"has the id of {own_file[image_id]}", "Rename or remove one of them.")
+        paths = [path for path in found.feature_files if takes_features]
+        own_files = {
+            str(path.absolute()).removesuffix(".gz"): path
+            for path in paths
+            if plain_name(path).endswith((".npz", ".npy"))
+        }
+        # The questions may be a TSV too.
+        shared_files = [
+            path
+            for path in paths
+            if not plain_name(path).endswith((".npz", ".npy")) and path.resolve() != asked_in.resolve()
+        ]
+        files = list(own_files) if takes_features else [file.name for file in photo_files(found.photos)]
+        index = ImageIndex((file, file) for file in files)
+        matched = index.join(wanted, [asked_in.parent, Path()])
+        for name in matched.ambiguous:
+            raise matched.ambiguity(name, asked_in)
+        if matched.elsewhere:
+            self.warn(matched.caution())
+        names_of = defaultdict[str, list[str]](list)
+        for name, image_id in matched.ids.items():
+            names_of[image_id].append(name)
 
-        missing = dict.fromkeys(image_id for image_id in wanted if image_id not in own_file)
+        missing = {image_id: names for image_id, names in names_of.items() if image_id not in index.ids}
         rows = chain.from_iterable(map(read_regions, shared_files))
         while missing and (row := next(rows, None)):
             if isinstance(row, InputError):
                 raise row
-            if row.image_id in missing:
-                del missing[row.image_id]
-                yield row.image_id, self._with_its_graph(self._checked(row, None, row.image_id))
+            for name in missing.pop(row.image_id, ()):
+                yield name, self._with_its_graph(self._checked(row, None, row.image_id))
         if missing:
             problem = (
                 f"lacks {len(missing):,} of the images of {asked_in}, such as {', '.join([*missing][:5])}"
             )
             kind = ("feature files" if self._recipe.width else "scenes") if takes_features else "photos"
-            remedy = f"Give their {kind} with --images."
-            raise InputError(source, problem, remedy)
-        for image_id, path in own_file.items():
-            yield image_id, self._with_its_graph(self._from_file(path, None))
+            raise InputError(source, problem, f"Give their {kind} with --images.")
+        for file, path in own_files.items():
+            for name in names_of.get(file, ()):
+                yield name, self._with_its_graph(self._from_file(path, None))
+        for photo in photo_files([] if takes_features else found.photos):
+            if names := names_of.pop(photo.name, []):
+                image = self._with_its_graph(self._from_photo(photo.photo(), Path(photo.place)))
+                yield from ((name, image) for name in names)
+
+    def warn(self, message: str) -> None:
+        """Once, however many questions give cause."""
+        if message not in self._warned:
+            self._warned.add(message)
+            Reporter().warn(message)
 
     def _from_file(self, path: Path, image_id: str | int | None) -> ImageInput:
         if path.is_dir():
@@ -165,7 +193,9 @@ class ImageLoader:
         """Made by this version's own code: a run's files never choose what is downloaded."""
         name, settings = self._recipe.extractor, self._recipe.settings
         if name in EXTRACTORS:
-            extractor = load_extractor(name, self._device, settings.get("size"), settings.get("regions"))
+            extractor = load_extractor(
+                name, self._device, settings.get("size"), settings.get("regions"), DISTINCT not in settings
+            )
             if extractor.recipe == self._recipe:
                 return extractor
         problem = f"was trained on regions from {self._recipe}, which this version cannot extract"
@@ -179,6 +209,10 @@ class ImageLoader:
                 raise InputError(regions.place, problem, "Give its photo or feature file after --join.")
             problem = f"the features are {width:,} wide, but {self._run.folder} was trained on {self._recipe}"
             raise InputError(regions.place, problem, "Give features that were made in the same way.")
+        if not photo and (oddity := odd_boxes(regions)):
+            self.warn(oddity)
+        if not photo and self._run.inputs and self._run.inputs.looks_foreign(regions.features):
+            self.warn(foreign_warning(self._run, "an image"))
         return ImageInput(memoryview(encode_image(regions)), photo, name)
 
 

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 from os import PathLike
 from typing import NamedTuple
@@ -13,16 +13,17 @@ import torch
 from torch import Tensor
 
 from dcgcn_preprocess.cache.encoding import QuestionRecord
-from dcgcn_preprocess.cache.reader import Cache, FeatureSet, Split
+from dcgcn_preprocess.cache.reader import Cache, FeatureSet
 from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.progress import Reporter
-from dcgcn_preprocess.readers.questions import GQA
-from dcgcn_pyg.data.answers import normalize
+from dcgcn_preprocess.records import GQA
+from dcgcn_pyg.api.cautions import cautions
+from dcgcn_pyg.data.answers import Form, plain
 from dcgcn_pyg.data.batching import rows_by_image
 from dcgcn_pyg.data.loader import Loader
 from dcgcn_pyg.data.table import QuestionTable
 from dcgcn_pyg.data.vocabulary import Vocabulary
-from dcgcn_pyg.evaluation.accuracy import Results
+from dcgcn_pyg.evaluation.accuracy import Results, as_choices
 from dcgcn_pyg.evaluation.gqa import gqa_metrics
 from dcgcn_pyg.explain.example import Answer
 from dcgcn_pyg.models.base import answer_scores
@@ -52,10 +53,12 @@ class Questions:
         if name == HOLDOUT and name not in cache.manifest.splits:
             self._hold_out(runs)
         else:
-            self._splits = [cache.split(name)]
-            for warning in dict.fromkeys(text for run in runs for text in _mismatches(run, self._splits[0])):
-                reporter.warn(warning)
-        self.gqa = gqa_metrics(all(split.entry.file_format == GQA for split in self._splits), self, choices)
+            self.splits = [cache.split(name)]
+            if name == HOLDOUT and any(run.config.data.holdout for run in runs):
+                reporter.warn(
+                    f"scoring the cache's own split {HOLDOUT!r}, not the images that the run held out"
+                )
+        self.gqa = gqa_metrics(all(split.metric == GQA for split in self.splits), self, choices)
 
     def _hold_out(self, runs: Sequence[Run]) -> None:
         first = runs[0].config.data
@@ -69,11 +72,11 @@ class Questions:
                 problem = f"held out other images than {runs[0].folder}"
                 raise InputError(run.folder, problem, "Compare runs with the same --train and --holdout.")
             run.require_its_splits(self.cache, settings.train_splits)
-        self._splits = main_splits([self.cache.split(name) for name in first.train_splits])
+        self.splits = main_splits([self.cache.split(name) for name in first.train_splits])
         self._held_out = held_out_images({record.image_id for record in self}, first.holdout)
 
     def __iter__(self) -> Iterator[QuestionRecord]:
-        records, held_out = chain(*self._splits), self._held_out
+        records, held_out = chain(*self.splits), self._held_out
         return records if held_out is None else (record for record in records if record.image_id in held_out)
 
     def choices(self) -> list[tuple[str, ...]]:
@@ -90,19 +93,6 @@ class Questions:
         return self._tables[cut]
 
 
-def _mismatches(run: Run, split: Split) -> Iterator[str]:
-    trained_on = [
-        origin for name, origin in run.origin.splits.items() if name in run.config.data.train_splits
-    ]
-    if any(origin.fingerprint == split.entry.fingerprint for origin in trained_on):
-        yield f"{run.folder} was trained on split {split.name!r}, so this score is no test of it"
-    parser, used = split.entry.parser["name"], sorted({origin.parser["name"] for origin in trained_on})
-    if parser not in used:
-        yield f"{parser} parsed this split, and {' and '.join(used)} the run's training questions"
-    if split.name == HOLDOUT and run.config.data.holdout:
-        yield f"scoring the cache's own split {HOLDOUT!r}, not the images that {run.folder} held out"
-
-
 class Answered(NamedTuple):
     ranking: Ranking
     results: Results
@@ -116,6 +106,7 @@ class Answerer:
     features: str | None
     multiple_choice: bool
     ensemble: bool
+    cautions: list[str] = field(default_factory=list)
 
     def images_for(self, run: Run) -> FeatureSet:
         images = self.questions.cache.features(self.features or run.config.data.features)
@@ -123,14 +114,24 @@ class Answerer:
         images.require(self.questions.table_for(run).image_ids(), f"split {self.questions.name!r}")
         return images
 
+    def check(self, run: Run) -> None:
+        """Warns of each caution once, also where several runs earn it."""
+        asked = self.questions
+        for caution in cautions(run, asked.cache, asked.splits, asked.table_for(run), self.images_for(run)):
+            if caution not in self.cautions:
+                self.cautions.append(caution)
+                self.reporter.warn(caution)
+
     def answer(self, runs: Sequence[Run], top: int) -> list[Answered]:
         """Each run's answers and, after them, those of an ensemble of several."""
         choices = self.questions.choices() if self.multiple_choice else None
+        for run in runs:
+            self.check(run)
         groups = [runs] if self.ensemble else [[run] for run in runs]
         rankings = [ranking for group in groups for ranking in self._together(group, top, choices)]
         table = self.questions.table_for(runs[0])
         ids, images = table.question_ids.tolist(), table.texts[table.images].tolist()
-        references = self.questions.gqa.references if self.questions.gqa else list(table.references())
+        references = as_choices(table.references()) if choices else list(table.references())
         return [
             Answered(ranking, Results(ids, images, [answers[0].answer for answers in ranking], references))
             for ranking in rankings
@@ -144,11 +145,12 @@ class Answerer:
         size, table = BATCH_SIZES[self.device.type], self.questions.table_for(runs[0])
         row_sets, vocabularies = rows_by_image(table.images, size), [run.vocabulary for run in runs]
         spellings = {
-            normalize(answer): answer for each in vocabularies[::-1] for answer in each.answers[::-1]
+            table.form(answer): answer for each in vocabularies[::-1] for answer in each.answers[::-1]
         }
         joint = Vocabulary([], list(spellings.values()))
         columns = [
-            torch.tensor(list(map(joint.answer_id, each.answers))).to(self.device) for each in vocabularies
+            torch.tensor([joint.answer_id(answer, table.form) for answer in each.answers]).to(self.device)
+            for each in vocabularies
         ]
         rankings: list[Ranking] = [[[]] * len(table) for _ in range(len(runs) + (len(runs) > 1))]
 
@@ -174,7 +176,9 @@ class Answerer:
                     outputs.append((mean, mean, joint))
                 offered = choices and [choices[row] for row in rows]
                 for ranking, output in zip(rankings, outputs, strict=True):
-                    for row, answers in zip(rows.tolist(), ranked(*output, top, offered), strict=True):
+                    for row, answers in zip(
+                        rows.tolist(), ranked(*output, top, offered, table.form), strict=True
+                    ):
                         ranking[row] = answers
                 advance(len(rows))
         return rankings
@@ -186,6 +190,7 @@ def ranked(
     vocabulary: Vocabulary,
     top: int,
     choices: Sequence[tuple[str, ...]] | None = None,
+    form: Form = plain,
 ) -> Ranking:
     """From `[questions, answers]`. Of equals the first wins, and choices that the run lacks come last."""
     if top < 1:
@@ -193,7 +198,7 @@ def ranked(
     if choices:
         ranking = []
         for offered, keys, values in zip(choices, logits.cpu().numpy(), scores.cpu().numpy(), strict=True):
-            ids = np.array([vocabulary.answer_id(choice) for choice in offered])
+            ids = np.array([vocabulary.answer_id(choice, form) for choice in offered])
             order = np.where(ids >= 0, -keys[ids], np.inf).argsort(kind="stable")[:top]
             ranking.append([Answer(offered[at], float(values[ids[at]] * (ids[at] >= 0))) for at in order])
         return ranking

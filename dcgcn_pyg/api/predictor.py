@@ -1,5 +1,6 @@
 """A run that answers questions."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
@@ -11,13 +12,16 @@ import numpy as np
 import torch
 from PIL import Image
 
-from dcgcn_preprocess.cache.encoding import QuestionRecord, pack_images
+from dcgcn_preprocess.cache.encoding import PackedImages, QuestionRecord, pack_images
 from dcgcn_preprocess.devices import choose_device
 from dcgcn_preprocess.errors import InputError
+from dcgcn_preprocess.image_index import ImageIndex, is_embedded
 from dcgcn_preprocess.parsing import Parser, load_parser
+from dcgcn_preprocess.parsing.language import FOREIGN_SHARE, looks_foreign
 from dcgcn_preprocess.progress import Reporter
 from dcgcn_preprocess.readers.photos import read_photo, upright_rgb
 from dcgcn_preprocess.readers.questions import read_questions
+from dcgcn_preprocess.readers.questions.source import ReadOptions
 from dcgcn_preprocess.scene import Scene
 from dcgcn_preprocess.tree import Tree
 from dcgcn_pyg.api.images import ImageInput, ImageLoader, Source
@@ -72,19 +76,26 @@ class Predictor:
         images: str | PathLike[str] | None = None,
         *,
         top: int = TOP,
+        field: Sequence[str] = (),
+        where: Sequence[str] = (),
+        images_in: str | PathLike[str] | None = None,
         verbose: bool = False,
     ) -> list[dict[str, Any]]:
         """Answer a file of questions, in any format that `dcgcn-preprocess` reads. Each image is read once.
 
-        `images` holds the photos or feature files, and defaults to the file's own folder. Returns a dict for
-        each question: `question_id`, `image_id`, `question`, `prediction`, `answers` and `unknown_words`.
+        `images` holds the photos or feature files, and defaults to the file's own folder. `field`, `where`
+        and `images_in` are as the flags. Returns a dict for each question:
+        `question_id`, `image_id`, `question`, `prediction`, `answers` and `unknown_words`.
         """
         path, asked, rows_of = Path(questions), [], defaultdict(list)
-        for row, question in enumerate(read_questions(path).questions):
+        file = read_questions(path, options=ReadOptions.parse(field, where, images_in))
+        for row, question in enumerate(file.questions):
             if isinstance(question, InputError):
                 raise question
             asked.append(question)
-            rows_of[question.image_id].append(row)
+            rows_of[question.image_name or question.image_id].append(row)
+        if (foreign := sum(looks_foreign(each.text) for each in asked)) > FOREIGN_SHARE * len(asked):
+            self._images.warn(f"{foreign:,} questions do not look like English: leave them out with --where")
         trees = []
         for question, tree in zip(asked, self._parser.parse(each.text for each in asked), strict=True):
             if isinstance(tree, InputError):
@@ -93,16 +104,18 @@ class Predictor:
 
         answers, size = {}, BATCH_SIZES[self._device.type]
         with Reporter(verbose) as reporter, reporter.bar("answering", len(asked)) as advance:
-            for image_id, image in self._images.read_many(Path(images or path.parent), rows_of, path):
+            beside = path if any(map(is_embedded, rows_of)) else path.parent
+            for image_id, image in self._images.read_many(Path(images or beside), rows_of, path):
                 for start in range(0, len(rows_of[image_id]), size):
                     rows = rows_of[image_id][start : start + size]
                     found = _answers(self._run, self._model, image, [trees[row] for row in rows], top)
                     answers.update(dict(zip(rows, found, strict=True)))
                     advance(len(rows))
+        ids = ImageIndex().join(rows_of).ids
         return [
             {
                 "question_id": question.question_id,
-                "image_id": question.image_id,
+                "image_id": ids[question.image_name or question.image_id],
                 "question": question.text,
                 "prediction": answers[row][0].answer,
                 "answers": [answer._asdict() for answer in answers[row]],
@@ -127,7 +140,10 @@ class Predictor:
             found = found._replace(
                 photo=upright_rgb(photo) if isinstance(photo, Image.Image) else read_photo(Path(photo))
             )
-        return explain_answer(self._run, self._model, found, question, tree, top)
+        shown = explain_answer(self._run, self._model, found, question, tree, top)
+        if warning := other_shape(found, self._run):
+            self._images.warn(warning)
+        return shown
 
     def unknown_words(self, question: str) -> list[str]:
         """The words that training never saw. They look alike to the model, unless a label has them too."""
@@ -140,6 +156,12 @@ class Predictor:
 
     @cached_property
     def _parser(self) -> Parser:
+        parser = self._load_parser()
+        if warning := self._run.other_parser(parser.description, "the question"):
+            self._images.warn(warning)
+        return parser
+
+    def _load_parser(self) -> Parser:
         if self._parser_spec:
             return load_parser(self._parser_spec)
         used = self._run.origin.splits[self._run.config.data.train_splits[0]].parser
@@ -160,7 +182,41 @@ class Predictor:
         (tree,) = self._parser.parse([" ".join(question.split())])
         if isinstance(tree, InputError):
             raise tree
+        if len(tree.words) > (most := self._run.config.data.max_words):
+            self._images.warn(f"the model reads only the first {most} words of a question: shorten it")
         return tree
+
+
+def _size_to_draw(image: ImageInput, regions: PackedImages) -> tuple[int, int]:
+    """A photo of the stored shape is a scaled copy.
+
+    With another, the stored size is wrong if the boxes fit the photo.
+    """
+    width, height = size = tuple(regions.sizes[0].tolist())
+    if not image.photo or math.isclose(width / height, image.photo.width / image.photo.height, rel_tol=0.03):
+        return width, height
+    fits = (regions.boxes[:, 2:] <= np.array(image.photo.size) + 1).all()
+    return image.photo.size if fits else size
+
+
+def other_shape(image: ImageInput, run: Run) -> str | None:
+    if not image.photo:
+        return None
+    regions = pack_images([image.record], run.origin.features.width)
+    (width, height), photo = regions.sizes[0].tolist(), image.photo
+    if math.isclose(width / height, photo.width / photo.height, rel_tol=0.03) or not regions.boxes.any():
+        return None
+    drawn = (
+        "in the photo's pixels"
+        if _size_to_draw(image, regions) == photo.size
+        else "on the photo stretched to that size"
+    )
+    return (
+        f"{image.name or 'the image'} is {width} x {height} by its features, "
+        f"but the photo is {photo.width} x {photo.height}, "
+        f"another shape. The boxes are drawn {drawn}. Check that it is the right photo, "
+        "and the size in the file"
+    )
 
 
 def explain_answer(
@@ -184,7 +240,7 @@ def explain_answer(
         unknown_words=_unknown_words(run, tree),
         boxes=boxes,
         scene=scene,
-        image_size=tuple(regions.sizes[0].tolist()),
+        image_size=_size_to_draw(image, regions),
         image_name=image.name,
         photo=image.photo,
         attention=attention,

@@ -18,6 +18,7 @@ from dcgcn_preprocess.devices import using
 from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.files import is_unused, sole_writer
 from dcgcn_preprocess.progress import Reporter
+from dcgcn_pyg.api.cautions import cut_short, foreign_features
 from dcgcn_pyg.data.batch import DEFAULT_GRAPH
 from dcgcn_pyg.data.graphs import RELATIONS, SPATIAL
 from dcgcn_pyg.data.loader import Loader
@@ -32,15 +33,26 @@ from dcgcn_pyg.runs.folder import (
     Run,
     has_progress,
     read_config,
+    read_origin,
     seed_folders,
 )
+from dcgcn_pyg.runs.inputs import Inputs
+from dcgcn_pyg.training.auto import with_auto_settled
 from dcgcn_pyg.training.distributed import World, current_world
 from dcgcn_pyg.training.fast_paths import chosen_paths
 from dcgcn_pyg.training.fine_tuning import inherited_settings, take_weights, with_words_of
 from dcgcn_pyg.training.initialization import first_model, new_model
 from dcgcn_pyg.training.loop import Callback, Trainer
 from dcgcn_pyg.training.objective import DebiasedObjective, Objective
-from dcgcn_pyg.training.settings import Override, from_file, last_value, new_config, resolved, resumed_config
+from dcgcn_pyg.training.settings import (
+    AUTO,
+    Override,
+    from_file,
+    last_value,
+    new_config,
+    resolved,
+    resumed_config,
+)
 from dcgcn_pyg.training.splits import TrainingData, read_training_data
 from dcgcn_pyg.training.step import Stepper, can_replay, questions_at_once
 
@@ -108,11 +120,22 @@ def _by_seed(out: Path, seeds: Iterable[int], overrides: list[Override]) -> dict
 
 def _require_room(out: Path, runs: Sequence[Path], resume: bool) -> None:
     """For every seed, before the first one trains. A run that ended before its first checkpoint is empty."""
-    if out not in runs and (out.is_file() or not (is_unused(out) or seed_folders(out))):
+    if out not in runs and (
+        out.is_file() or not (is_unused(out) or seed_folders(out)) or (out / CONFIG).exists()
+    ):
         raise InputError(out, "is neither a folder of seeds nor an empty folder", "Give --out a new folder.")
     for run in runs:
         if not (run / RECORD).exists() and (run.is_file() or not is_unused(run)):
             raise InputError(run, "is neither a run nor an empty folder", "Give --out a new folder.")
+        try:  # Other programs write files of these names too.
+            for name, read in ((RECORD, read_origin), (CONFIG, read_config)):
+                if (run / name).exists():
+                    read(run)
+        except InputError as error:
+            problem = f"is not from `dcgcn-train`, or {error.problem}"
+            raise InputError(
+                error.place, problem, "Give --out a new folder. Nothing in this one was changed."
+            ) from error
         if has_progress(run) and not resume:
             raise InputError(run, "already holds a run", "Add --resume to continue it, or give a new --out.")
 
@@ -138,11 +161,16 @@ def _train(
         if earlier:
             earlier.require_its_features(data.images)
             earlier.require_its_splits(cache, data.origin.splits)
+            used = data.train.image_ids() + (data.val.image_ids() if data.val else [])
+            if error := earlier.changed_images(data.images, used):
+                raise error
         source = Run.open(config.init) if config.init and not earlier else None
         if source:
             source.require_its_features(data.images)
             data = replace(data, vocabulary=with_words_of(source, data.vocabulary))
-        run = Run(out, data.origin, config, data.vocabulary)
+        inputs = (earlier and earlier.inputs) or Inputs.of(data.images, data.train)
+        run = Run(out, data.origin, config, data.vocabulary, inputs)
+        _warn_of_mismatches(run, source, data, reporter)
         chosen = resolved(overrides, config.model["name"])
         model = new_model(run, data) if earlier else first_model(run, data, chosen, reporter)
         if source:
@@ -170,6 +198,22 @@ def _train(
             trainer.resume(world.on_main(lambda: _last_checkpoint(run, reporter)))
         world.on_main(run.write_description)
         return trainer.train(callbacks)
+
+
+def _warn_of_mismatches(run: Run, source: Run | None, data: TrainingData, reporter: Reporter) -> None:
+    for name, split in run.origin.splits.items():
+        for each in (run, source) if source else (run,):
+            if warning := each.other_parser(split.parser, f"split {name!r}"):
+                reporter.warn(warning)
+    if source and (warning := foreign_features(source, data.images, data.train.image_ids())):
+        reporter.warn(warning)
+    if data.val and run.inputs and (shared := run.inputs.shared(data.images, data.val))[0]:
+        reporter.warn(
+            "training and validation share {:,} images and {:,} questions, so the accuracy is too high. "
+            "`dcgcn-preprocess split` divides by image".format(*shared)
+        )
+    if warning := cut_short(data.train, run):
+        reporter.warn(warning)
 
 
 @contextmanager
@@ -211,6 +255,9 @@ def _settings(
         return resumed_config(read_config(out), overrides, out), None
     if init := last_value(overrides, "init"):
         overrides = [*inherited_settings(Run.open(init)), *overrides]
+    if last_value(overrides, "preset") == AUTO:
+        overrides, sentence = with_auto_settled(cache, overrides)
+        reporter.note(sentence)
     config = new_config(overrides)
     if config.data.val is None:
         val = "val" if "val" in cache.manifest.splits and not config.data.holdout else NO_SPLIT

@@ -10,9 +10,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dcgcn_preprocess.errors import InputError
-from dcgcn_preprocess.files import output_format
+from dcgcn_preprocess.files import output_format, require_apart
 from dcgcn_preprocess.progress import say
-from dcgcn_pyg.cli.command import add_device, add_plugin, clean_exit, new_parser, print_table, start_torch
+from dcgcn_pyg.cli.command import (
+    add_device,
+    add_plugin,
+    add_reading,
+    clean_exit,
+    new_parser,
+    print_table,
+    start_torch,
+)
 
 if TYPE_CHECKING:
     from dcgcn_pyg.api.predictor import Predictor
@@ -36,6 +44,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("question", nargs="?", metavar="QUESTION", help="without one, it prompts for many")
     parser.add_argument("--questions", type=Path, metavar="FILE", help="answer all of these, as JSON Lines")
     parser.add_argument("--images", type=Path, metavar="FOLDER", help="theirs (default: the file's folder)")
+    add_reading(parser)
     parser.add_argument(
         "--explain", type=Path, metavar="OUT.html", help="a page, or a .png, .svg or .pdf figure"
     )
@@ -70,15 +79,18 @@ def main(argv: Sequence[str] | None = None) -> None:
         kind = output_format(args.explain, FORMATS) if args.explain else None
         if (args.figure and kind in (None, "html")) or (args.photo and not kind):
             parser.error("--photo needs --explain, and --figure needs it to end in .png, .svg or .pdf")
-        if args.explain and args.explain.resolve() in (
-            args.source.resolve(),
-            args.photo and args.photo.resolve(),
-            args.join and args.join.resolve(),
-        ):
-            raise InputError(args.explain, "is the photo itself", "Give --explain another name.")
+        require_apart([args.explain], [args.source, args.photo, args.join])
         predictor = Predictor.load(args.run, device=args.device, parser=args.parser)
         if args.questions:
-            for row in predictor.ask_file(args.questions, args.images, top=args.top, verbose=True):
+            for row in predictor.ask_file(
+                args.questions,
+                args.images,
+                top=args.top,
+                field=args.field,
+                where=args.where,
+                images_in=args.images_in,
+                verbose=True,
+            ):
                 print(json.dumps(row))
         elif args.question is None:
             _converse(predictor, args)

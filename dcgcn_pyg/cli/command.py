@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 from importlib.metadata import version
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
@@ -20,6 +20,9 @@ from rich.table import Table
 from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.progress import plain, say
 from dcgcn_pyg.plugins import load_plugin, raised_in_plugin
+
+if TYPE_CHECKING:
+    from dcgcn_preprocess.readers.questions.source import ReadOptions
 
 stdout = Console(markup=False, highlight=False, emoji=False)
 
@@ -49,6 +52,31 @@ def add_device(parser: Any) -> None:
 def add_plugin(parser: Any) -> None:
     description = "import your own models, layers and graphs; repeatable"
     parser.add_argument("--plugin", action="append", default=[], metavar="FILE|MODULE", help=description)
+
+
+def add_reading(parser: Any) -> None:
+    """The flags for reading a file of questions."""
+    parser.add_argument(
+        "--field", action="append", default=[], metavar="OURS=THEIRS", help="as in question=Frage; repeatable"
+    )
+    parser.add_argument(
+        "--where", action="append", default=[], metavar="FIELD=VALUE", help="keep only these rows; repeatable"
+    )
+    parser.add_argument("--images-in", metavar="FOLDER", help="where a name alone fits several images")
+
+
+def add_metric(parser: Any) -> None:
+    parser.add_argument(
+        "--metric",
+        choices=("vqa", "match", "any", "vizwiz"),
+        help="how to score (default: by the file's layout)",
+    )
+
+
+def read_options(args: argparse.Namespace) -> "ReadOptions":
+    from dcgcn_preprocess.readers.questions.source import ReadOptions
+
+    return ReadOptions.parse(args.field, args.where, args.images_in, args.metric)
 
 
 def print_json(document: object) -> None:

@@ -5,21 +5,34 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from dcgcn_preprocess.progress import say
+from dcgcn_preprocess.progress import Reporter, say
 from dcgcn_pyg.cli.command import (
     add_device,
+    add_metric,
     add_plugin,
+    add_reading,
     clean_exit,
     new_parser,
     print_json,
     print_table,
+    read_options,
     start_torch,
 )
-from dcgcn_pyg.evaluation.accuracy import RULES
+from dcgcn_pyg.evaluation.accuracy import METRICS, RULES
 
 NAME = "dcgcn-eval"
-_OF_GQA = ("binary", "open", "consistency", "validity", "plausibility", "distribution")
-_FOR_RUNS = ("features", "out", "predictions", "report", "photos", "multiple_choice", "ensemble")
+_FURTHER = (
+    "direct_answer",
+    "multiple_choice",
+    "binary",
+    "open",
+    "closed",
+    "consistency",
+    "validity",
+    "plausibility",
+    "distribution",
+)
+_FOR_RUNS = ("features", "out", "predictions", "report", "photos", "ensemble")
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -37,19 +50,21 @@ def build_parser() -> argparse.ArgumentParser:
     of_run.add_argument("--ensemble", action="store_true", help="answer by the runs' mean scores")
     of_run.add_argument("--features", metavar="NAME", help="default: the set that the run was trained on")
     of_run.add_argument(
-        "--out", type=Path, metavar="RESULTS.json", help="write answers for the VQA or GQA server"
+        "--out", type=Path, metavar="RESULTS.json", help="write answers as the data set's server takes them"
     )
     of_run.add_argument(
         "--predictions", type=Path, metavar="OUT.csv|.jsonl", help="write each answer and score"
     )
     of_run.add_argument("--report", type=Path, metavar="OUT.html", help="write curves, errors and a gallery")
     of_run.add_argument("--photos", type=Path, metavar="DIR", help="to draw in the gallery")
-    of_run.add_argument("--multiple-choice", action="store_true", help="answer from each question's choices")
     add_device(of_run)
     add_plugin(of_run)
     of_file = parser.add_argument_group("a results file")
     of_file.add_argument("--results", type=Path, metavar="RESULTS.json")
     of_file.add_argument("--annotations", type=Path, metavar="FILE", help="VQA's, or questions with answers")
+    add_reading(of_file)
+    add_metric(of_file)
+    parser.add_argument("--multiple-choice", action="store_true", help="answer from each question's choices")
     parser.add_argument("--rule", choices=RULES, default="2021", help="the official script's version (2021)")
     parser.add_argument("--wups", type=Path, metavar="WORDNET", help="add WUPS, from this folder of WordNet")
     parser.add_argument("--choices", type=Path, metavar="FILE", help="GQA's: add validity and plausibility")
@@ -73,20 +88,25 @@ def main(argv: Sequence[str] | None = None) -> None:
         parser.error("--photos is for the gallery of --report")
     if not scores_a_run and (not all(for_file) or any((*for_run, *run_options.values()))):
         parser.error("give either RUN with --cache and --split, or --results with --annotations")
+    if scores_a_run and (args.field or args.where or args.images_in or args.metric):
+        parser.error(
+            "--field, --where, --images-in and --metric are for --annotations or `dcgcn-preprocess questions`"
+        )
     with clean_exit():
+        options = {name: getattr(args, name) for name in ("by", "rule", "wups", "choices", "multiple_choice")}
         if scores_a_run:
             start_torch(args.plugin)
             from dcgcn_pyg.api.evaluation import evaluate
 
-            options = {
-                name: getattr(args, name) for name in ("against", "by", "rule", "wups", "choices", "device")
-            }
+            options |= {"against": args.against, "device": args.device}
             report = evaluate(args.run, args.cache, args.split, verbose=True, **options, **run_options)
         else:
             from dcgcn_pyg.evaluation.summary import score_files
 
             files = [Path(path) for path in (args.results, args.against) if path]
-            report = score_files(files, args.annotations, args.rule, args.by, args.wups, args.choices)
+            report = score_files(
+                files, args.annotations, read_options(args), Reporter(verbose=True), **options
+            )
         (print_json if args.json else _print_report)(report)
 
 
@@ -99,11 +119,14 @@ def _print_report(report: dict[str, Any]) -> None:
     for title, scores in (*types, *report.get("by", {}).items(), ("run", runs)):
         if scores:
             print_table([title, "accuracy"], [(name, f"{score:.2f}") for name, score in scores.items()])
-    print(f"accuracy {report['accuracy']:.2f} on {report['scored']:,} questions ({report['rule']} rule)")
+    rule = f", {report['rule']} rule" * (METRICS["vqa"] in report["metric"])
+    print(f"accuracy {report['accuracy']:.2f} on {report['scored']:,} questions ({report['metric']}{rule})")
     if report.get("std") is not None:
         kind = "ensemble" if report["ensemble"] else "mean"
         print(f"the {kind} of {len(report['runs'])} runs, whose standard deviation is {report['std']:.2f}")
-    if metrics := [f"{name} {report[name]:.2f}" for name in _OF_GQA if report.get(name) is not None]:
+    if metrics := [
+        f"{name.replace('_', ' ')} {report[name]:.2f}" for name in _FURTHER if report.get(name) is not None
+    ]:
         print(", ".join(metrics))
     if "set_accuracy" in report:
         scores = report["set_accuracy"], report["wups_0.9"], report["wups_0.0"]

@@ -12,10 +12,19 @@ from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.extractors import EXTRACTORS
 from dcgcn_preprocess.ingest import Job
 from dcgcn_preprocess.progress import Reporter, say
-from dcgcn_pyg.cli.command import add_device, clean_exit, help_options, new_parser, print_json, print_table
+from dcgcn_pyg.cli.command import (
+    add_device,
+    add_metric,
+    add_reading,
+    clean_exit,
+    help_options,
+    new_parser,
+    print_json,
+    print_table,
+    read_options,
+)
 
 if TYPE_CHECKING:
-    from dcgcn_preprocess.cache.manifest import SplitEntry
     from dcgcn_preprocess.cache.writer import CacheWriter
     from dcgcn_preprocess.ingest.images import ImageOptions
     from dcgcn_preprocess.ingest.questions import SplitSource
@@ -48,28 +57,42 @@ def build_parser() -> argparse.ArgumentParser:
 
     add_images = command(images, "trainval_36.tsv --cache cache")
     add_images.add_argument(
-        "sources", nargs="+", type=Path, metavar="SOURCE", help="files, folders or zip archives"
+        "sources", nargs="+", type=Path, metavar="SOURCE", help="files, folders, archives or Parquet tables"
     )
 
     add_images.add_argument("--join", metavar="SET", help="give scene graphs the features of this set")
 
     add_split = command(questions, "train.csv --split train --cache cache")
-    add_split.add_argument("file", type=Path, metavar="FILE", help="its format is recognised")
+    add_split.add_argument("files", nargs="+", type=Path, metavar="FILE", help="the format is recognised")
     add_split.add_argument("--split", required=True, metavar="NAME", help="the name to store them under")
     add_split.add_argument("--annotations", type=Path, metavar="FILE", help="VQA's file of answers")
     add_split.add_argument("--image-data", type=Path, metavar="FILE", help="Visual Genome's map to COCO ids")
     add_split.add_argument("--genome-photos", action="store_true", help="the cache holds Genome's own photos")
     add_split.add_argument("--allow-missing-images", action="store_true", help="their images will come later")
 
+    add_reading(add_split)
+    add_metric(add_split)
+
+    divide = command(split, "all --into train=0.8,val=0.1,test=0.1 --cache cache")
+    divide.add_argument("name", metavar="NAME", help="the split to divide")
+    divide.add_argument(
+        "--into", required=True, metavar="NAME=SHARE,...", help="the parts' shares of the images"
+    )
+    divide.add_argument("--replace", action="store_true", help="overwrite splits of those names")
+    divide.set_defaults(skip_bad=False)
+
     add_all = command(dataset, "downloads/vqa --cache cache")
     add_all.add_argument("root", type=Path, metavar="ROOT", help="the folder to search")
 
     for sub in (add_images, add_all):
         sub.add_argument("--features", default="default", metavar="NAME", help="the set (default: default)")
-        sub.add_argument("--extractor", choices=EXTRACTORS, help="for photos (default: siglip)")
+        sub.add_argument("--extractor", choices=EXTRACTORS, help="for photos (default: the set's, or siglip)")
         sub.add_argument("--size", type=int, metavar="PIXELS", help="a photo's side (default: 320, grid 448)")
         sub.add_argument(
-            "--regions", type=int, metavar="N", help="DETR's N - 1 best boxes and the photo (default 16)"
+            "--regions", type=int, metavar="N", help="with the whole photo (default: 16, tiles 14)"
+        )
+        sub.add_argument(
+            "--keep-duplicates", action="store_true", help="DETR's best boxes as they come, and no tiles"
         )
         add_device(sub)
     for sub in (add_split, add_all):
@@ -101,19 +124,32 @@ def questions(args: argparse.Namespace) -> None:
 
     source = SplitSource(
         args.split,
-        args.file,
+        args.files[0],
         args.annotations,
         args.image_data,
         args.genome_photos,
         args.parser,
         args.allow_missing_images,
+        args.files[1:],
+        read_options(args),
     )
     with _ingestion(args) as (writer, job):
         if args.parser == "spacy":
             import_spacy_without_torch()
-        entry = _add_split(writer, source, job)
-    if not entry.answered and entry.file_format in ("vqa", "vqa-cp"):
-        say("unless this is a test split, repeat the command with --annotations FILE --replace")
+        _add_split(writer, source, job)
+
+
+def split(args: argparse.Namespace) -> None:
+    """Divide a split by image, the same way every time."""
+    from dcgcn_preprocess.cache.reader import Cache
+    from dcgcn_preprocess.ingest.dividing import divide_split, parse_shares
+
+    shares = parse_shares(args.into)
+    Cache(args.cache)  # A mistyped folder must not become a new cache.
+    with _ingestion(args) as (writer, job):
+        parts = divide_split(writer, args.name, shares, job)
+    for name, entry in parts.items():
+        say(f"split {name!r}: {entry.questions:,} questions, {entry.answered:,} with answers")
 
 
 def dataset(args: argparse.Namespace) -> None:
@@ -229,7 +265,13 @@ def _image_options(args: argparse.Namespace) -> "ImageOptions":
     from dcgcn_preprocess.ingest.images import ImageOptions
 
     return ImageOptions(
-        args.features, args.extractor, args.device, args.size, args.regions, getattr(args, "join", None)
+        args.features,
+        args.extractor,
+        args.device,
+        args.size,
+        args.regions,
+        getattr(args, "join", None),
+        args.keep_duplicates,
     )
 
 
@@ -243,13 +285,12 @@ def _add_images(
     say(f"feature set {options.features!r}: {counts}")
 
 
-def _add_split(writer: "CacheWriter", source: "SplitSource", job: Job) -> "SplitEntry":
+def _add_split(writer: "CacheWriter", source: "SplitSource", job: Job) -> None:
     from dcgcn_preprocess.ingest.questions import add_split
 
     entry, changed = add_split(writer, source, job)
     state = "stored" if changed else "unchanged"
     say(f"split {source.name!r}: {entry.questions:,} questions {state}, {entry.answered:,} with answers")
-    return entry
 
 
 if __name__ == "__main__":

@@ -16,8 +16,9 @@ NAME = "dcgcn-train"
 FLAGS = {
     "model": ("NAME", f"{', '.join(MODELS.built_in)} or a plug-in's (default: dcgcn)"),
     "preset": (
-        "paper|small|plus",
-        "the published recipe (default), one for a CPU, or that with pretrained words",
+        "auto|paper|small|plus",
+        "chosen from the data; or the published recipe (default), one for a CPU, "
+        "or that with pretrained words",
     ),
     "features": ("NAME", "the cache's feature set"),
     "train": ("SPLIT[+SPLIT...]", "default: train"),
@@ -37,7 +38,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser = new_parser(
         NAME,
         "Train a model from a cache into a self-contained run folder.",
-        f"{NAME} --cache cache --out runs/first --preset small",
+        f"{NAME} --cache cache --out runs/first --preset auto",
         f"{NAME} --cache cache --out runs/wide --train train+vg --set model.hidden=1024 --resume",
     )
     listed = textwrap.fill(", ".join(COMMON_SETTINGS), 79, initial_indent="  ", subsequent_indent="  ")

@@ -1,9 +1,15 @@
-"""When two answers are the same and what an answer earns, by the official VQA rules, oddities included."""
+"""When two answers are the same, and what an answer earns.
+
+VQA's data gets the official rules, oddities included. They take `B+` for `B-`, so other data gets `plain`.
+"""
 
 import re
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from dcgcn_preprocess.records import AOKVQA, GQA, IS_DIFFICULT, MATCH, RIGHT_CHOICE, SOFT, VIZWIZ, VQA
 
 FULL_PANEL = 10
 _MARKS = ';/[]"{}()=+\\_-><@`,?!'
@@ -39,7 +45,39 @@ class Reference(NamedTuple):
     answers: Sequence[str]
     answer_type: str | None = None
     question_type: str | None = None
-    is_exact: bool = False  # Only the very same text is right, as in GQA.
+    metric: str = MATCH
+    scores: Sequence[float] = ()  # of soft labels
+    choices: Sequence[str] = ()  # A-OKVQA's, which also marks one as right
+    right_choice: str | None = None
+
+    @property
+    def is_scored(self) -> bool:
+        """An empty soft label says that no answer in its authors' list is right."""
+        return bool(self.answers) or self.metric == SOFT
+
+
+def reference_of(question: Any) -> Reference:
+    """For a question from a file or a cache, or an annotation."""
+    metric, fields = question.metric or MATCH, getattr(question, "extra_fields", None) or {}
+    types, answers = (question.answer_type, question.question_type), votes(question.answers, metric)
+    if metric == AOKVQA:
+        answers = () if fields.get(IS_DIFFICULT, "").lower() == "true" else answers
+        return Reference(answers, *types, metric, (), question.choices, fields.get(RIGHT_CHOICE))
+    if metric == GQA and fields.get("balanced") == "no":
+        answers = ()
+    return Reference(answers, *types, metric, getattr(question, "scores", ()))
+
+
+def is_official(metric: str | None, answers: int) -> bool:
+    """People also save their own data in VQA's layout, but with fewer answers."""
+    return metric in (VQA, VIZWIZ) and answers >= FULL_PANEL
+
+
+def votes(answers: Sequence[str], metric: str | None) -> Sequence[str]:
+    """A blank answer is none, except to the official scripts."""
+    if is_official(metric, len(answers)) or metric == SOFT or all(map(str.strip, answers)):
+        return answers
+    return tuple(filter(str.strip, answers))
 
 
 def credit(matches: int, answers: int) -> float:
@@ -70,3 +108,28 @@ def normalize(text: str) -> str:
     """Spaces, punctuation, then words: case, numbers, articles and contractions."""
     words = clean_punctuation(clean_spaces(text)).lower().split()
     return " ".join(_REPLACEMENTS.get(word, word) for word in words if word not in _ARTICLES)
+
+
+_WORDS = {word: str(value) for value, word in enumerate(_NUMBERS.split())}
+_TRUTH = {"true": "yes", "false": "no"}
+_CLOSING = re.compile(r"(?<=[^\W_])\.$|(?<=[^\W\d_])[!?]+$")
+_JOINT = re.compile(r"(?<=[^\W\d_])[-_](?=[^\W\d_])")
+_COMMA = re.compile(r"(?<=[^\W\d]) ?, ?| ?, ?(?=[^\W\d])")
+_WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9][0-9]*|[1-9][0-9]{0,2}(?:,[0-9]{3})+))(?:\.00?)?")
+# "A" is also a letter, as in "A positive" and "A or B".
+_ARTICLE = re.compile(
+    r"(?:the|an|a(?! (?:pos|neg|plus|minus|major|minor|flat|sharp|few|little|and\b))) (?=[^\W\d_][\w-]{2})"
+)
+
+
+@lru_cache(maxsize=2**18)
+def plain(text: str) -> str:
+    """Forgives case, spaces, a closing mark, a leading article, a word's hyphen and a number's spelling."""
+    text = " ".join(unicodedata.normalize("NFC", text).replace("\u2019", "'").casefold().split())
+    text = _COMMA.sub(", ", _CLOSING.sub("", text))
+    text = text[article.end() :] if (article := _ARTICLE.match(text)) else text
+    text = _JOINT.sub(" ", " ".join(_WORDS.get(word, word) for word in text.split()))
+    return number[1].replace(",", "") if (number := _WHOLE_NUMBER.fullmatch(text)) else _TRUTH.get(text, text)
+
+
+Form = Callable[[str], str]  # `normalize` or `plain`

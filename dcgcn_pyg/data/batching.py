@@ -1,11 +1,13 @@
 """Building a batch with a few array operations."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
 
 from dcgcn_preprocess.cache.encoding import PackedImages
+from dcgcn_preprocess.records import ANY
 from dcgcn_pyg.data.answers import credit
 from dcgcn_pyg.data.batch import DEFAULT_GRAPH, VQABatch
 from dcgcn_pyg.data.graphs import RELATIONS, with_image_graph
@@ -90,12 +92,17 @@ class Batcher:
 
 def soft_targets(table: QuestionTable, vocabulary: Vocabulary) -> tuple[Ragged, np.ndarray]:
     """Each question's answers that are in the vocabulary, and beside their `values` what each would score."""
-    answers, size = _looked_up(table, table.answers, vocabulary.answer_id), len(vocabulary.answers)
-    pairs, matches = np.unique(
-        (table.answers.row_of_value() * size + answers)[answers >= 0], return_counts=True
-    )
+    answers = _looked_up(table, table.answers, partial(vocabulary.answer_id, form=table.form))
+    is_known, size = answers >= 0, len(vocabulary.answers)
+    keys = (table.answers.row_of_value() * size + answers)[is_known]
+    pairs, matches = np.unique(keys, return_counts=True)
     rows, answers = np.divmod(pairs, size)
     scores = np.vectorize(credit, otypes=[np.float32])(matches, table.answers.counts[rows])
+    scores[table.texts[table.metrics[rows]] == ANY] = 1
+    if len(table.scores):
+        given = np.full(len(pairs), np.nan, np.float32)
+        np.fmax.at(given, pairs.searchsorted(keys), table.scores[table.answers.positions()][is_known])
+        scores = np.where(np.isnan(given), scores, given)
     return Ragged.of(answers, np.bincount(rows, minlength=len(table))), scores
 
 

@@ -12,9 +12,10 @@ from torch_geometric.transforms import BaseTransform
 from dcgcn_preprocess.cache.reader import Cache
 from dcgcn_preprocess.cache.scenes import encode_scene, pack_scenes
 from dcgcn_preprocess.question_graph import tree_graph
+from dcgcn_preprocess.records import ANY, MATCH, SOFT, VQA
 from dcgcn_preprocess.scene import Scene
 from dcgcn_preprocess.tree import ROOT, Tree
-from dcgcn_pyg.data.answers import credit
+from dcgcn_pyg.data.answers import credit, is_official, normalize, plain, votes
 from dcgcn_pyg.data.batch import DEPENDS, DESCRIBES, MATCHES, OVERLAPS, RELATES
 from dcgcn_pyg.data.scenes import label_tokens, relation_edges, tally_scenes, unknown_matches
 from dcgcn_pyg.data.table import QuestionTable
@@ -35,7 +36,8 @@ class VQADataset(Dataset):
         - `["region", "overlaps", "region"]`: `edge_index` `[2, E]` and `iou` `[E]`;
         - `["word"]`: `words`, uncut;
         - `["word", "depends", "word"]`: `edge_index`, and for each edge `relations` and `to_head`;
-        - `question_id`, `question`, `image_id`, `image_size` (width, height) and the raw `answers`.
+        - `question_id`, `question`, `image_id`, `image_size` (width, height) and the raw `answers`;
+        - their `metric` and, with soft labels, `answer_scores`.
 
     In a set with names or relations, it also has:
         - `["region"]`: `names` (a string a region), `attributes` (a list a region) and `score` `[n]`;
@@ -68,7 +70,10 @@ class VQADataset(Dataset):
             image_id=question.image_id,
             image_size=tuple(image.sizes[0].tolist()),
             answers=list(question.answers),
+            metric=question.metric or MATCH,
         )
+        if question.metric == SOFT:
+            sample.answer_scores = list(question.scores)
         sample["region"].x = torch.from_numpy(image.features).float()
         sample["region"].box = torch.from_numpy(image.boxes)
         sample[OVERLAPS].edge_index = torch.from_numpy(image.edge_index)
@@ -130,20 +135,27 @@ class Encode(BaseTransform):
                 images, [id for id in table.image_ids() if id in images.store_of]
             )
             words += labels
-        answers = choose_answers(table.tally(table.labels), max_answers)
+        answers = choose_answers(table.tally(table.labels), max_answers, table.form)
         return cls(choose_words(words), answers, max_words, choose_relations(relations, MAX_RELATIONS))
 
     def forward(self, data: HeteroData) -> HeteroData:
         if data["word"].num_nodes > self.max_words:
             _set_tree(data, _tree_of(data).pruned(self.max_words))
         data["word"].token = torch.tensor([self._vocabulary.word_id(word) for word in data["word"].words])
-        data.target = torch.zeros(1, len(self.answers))
-        for answer, matches in Counter(map(self._vocabulary.answer_id, data.answers)).items():
-            if answer >= 0:
-                data.target[0, answer] = credit(matches, len(data.answers))
+        data.target = self._target(data)
         if "names" in data["region"]:
             self._encode_scene(data)
         return data
+
+    def _target(self, data: HeteroData) -> torch.Tensor:
+        metric, target = getattr(data, "metric", VQA), torch.zeros(1, len(self.answers))
+        form = normalize if is_official(metric, len(data.answers)) else plain
+        ids = [self._vocabulary.answer_id(answer, form) for answer in votes(data.answers, metric)]
+        scores = [1 if metric == ANY else credit(ids.count(id), len(ids)) for id in ids]
+        for answer, score in sorted(zip(ids, data.answer_scores if metric == SOFT else scores, strict=True)):
+            if answer >= 0:
+                target[0, answer] = score
+        return target
 
     def _encode_scene(self, data: HeteroData) -> None:
         regions, relates, vocabulary = data["region"], data[RELATES], self._vocabulary

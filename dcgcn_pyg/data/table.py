@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from dcgcn_preprocess.cache.encoding import QuestionRecord
+from dcgcn_preprocess.records import AOKVQA, GQA, MATCH, SOFT
 from dcgcn_preprocess.tree import edge_type
-from dcgcn_pyg.data.answers import Reference
+from dcgcn_pyg.data.answers import Form, Reference, is_official, normalize, plain, reference_of, votes
 from dcgcn_pyg.nn.layout import row_ranges
 
 
@@ -54,6 +55,11 @@ class QuestionTable:
     edge_types: np.ndarray  # likewise: of the edge to that head
     answers: Ragged
     labels: Ragged  # what an answer list is chosen from: the consensus where there is one, else every answer
+    scores: np.ndarray  # beside `answers.values`: a soft label's score, or NaN. Empty where there are none.
+    metrics: np.ndarray  # [Q]
+    own_references: np.ndarray  # [Q] of None, or of what the columns cannot hold
+    was_cut: np.ndarray  # [Q]: whether the question had more than the most words
+    form: Form  # Answers of one form are one class.
 
     @classmethod
     def read(
@@ -61,10 +67,19 @@ class QuestionTable:
     ) -> "QuestionTable":
         numbers: defaultdict[str | None, int] = defaultdict(count(1).__next__, {None: 0})
         number = numbers.__getitem__
-        question_ids, edge_types = [], bytearray()
+        question_ids, own_references, edge_types, form = [], [], bytearray(), plain
+        scores: dict[int, float] = {}
         columns, words, heads, answers = (array("i") for _ in range(4))
         for record in records:
-            if dropped_relations or len(record.words) > max_words:
+            own_references.append(reference_of(record) if record.metric in (AOKVQA, GQA, SOFT) else None)
+            record.answers, is_long = (
+                tuple(votes(record.answers, record.metric)),
+                len(record.words) > max_words,
+            )
+            form = normalize if is_official(record.metric, len(record.answers)) else form
+            if record.metric == SOFT:
+                scores.update(enumerate(record.scores, len(answers)))
+            if dropped_relations or is_long:
                 record.words, record.heads, record.relations = record.tree.pruned(
                     max_words, dropped_relations
                 )
@@ -72,18 +87,21 @@ class QuestionTable:
             columns.extend(
                 map(number, (record.image_id, record.answer_type, record.question_type, record.consensus))
             )
-            columns.extend((len(record.words), len(record.answers)))
+            was_cut = is_long and len(record.words) == max_words
+            columns.extend((number(record.metric or MATCH), was_cut, len(record.words), len(record.answers)))
             words.extend(map(number, record.words))
             heads.extend(record.heads)
             edge_types.extend(map(edge_type, record.relations))
             answers.extend(map(number, record.answers))
 
-        images, answer_types, question_types, consensus, word_counts, answer_counts = (
-            np.array(columns, np.int64).reshape(-1, 6).T.copy()
+        images, answer_types, question_types, consensus, metrics, cut, word_counts, answer_counts = (
+            np.array(columns, np.int64).reshape(-1, 8).T.copy()
         )
         # Each consensus follows the answers in one array, so that both columns can share it.
         given = Ragged.of(np.concatenate([answers, consensus.astype(np.int32)]), answer_counts)
         label_starts = np.where(consensus, len(answers) + np.arange(len(consensus)), given.starts)
+        given_scores = np.full(len(given.values) * bool(scores), np.nan, np.float32)
+        given_scores[list(scores)] = list(scores.values())
         return cls(
             np.array(list(numbers), object),
             np.array(question_ids, object),
@@ -95,6 +113,11 @@ class QuestionTable:
             np.frombuffer(edge_types, np.uint8),
             given,
             Ragged(given.values, label_starts, np.where(consensus, 1, answer_counts)),
+            given_scores,
+            metrics,
+            np.fromiter(own_references, object, len(own_references)),
+            cut.astype(bool),
+            form,
         )
 
     def __len__(self) -> int:
@@ -111,6 +134,9 @@ class QuestionTable:
             words=self.words.take(rows),
             answers=self.answers.take(rows),
             labels=self.labels.take(rows),
+            metrics=self.metrics[rows],
+            own_references=self.own_references[rows],
+            was_cut=self.was_cut[rows],
         )
 
     def with_consensus_alone(self) -> "QuestionTable":
@@ -121,7 +147,7 @@ class QuestionTable:
             given = labels.values[labels.starts[row] : labels.starts[row] + labels.counts[row]]
             chosen[row] = Counter(given.tolist()).most_common(1)[0][0]
         alone = Ragged(chosen, np.arange(len(self)), np.minimum(labels.counts, 1))
-        return replace(self, answers=alone, labels=alone)
+        return replace(self, answers=alone, labels=alone, scores=self.scores[:0])
 
     def image_ids(self) -> list[str]:
         """Each once, in order of first appearance among the texts."""
@@ -134,8 +160,12 @@ class QuestionTable:
 
     def references(self) -> Iterator[Reference]:
         answers = self.texts[self.answers.values]
-        kinds = self.texts[self.answer_types], self.texts[self.question_types]
-        for start, length, *types in zip(
-            self.answers.starts.tolist(), self.answers.counts.tolist(), *kinds, strict=True
+        kinds = self.texts[self.answer_types], self.texts[self.question_types], self.texts[self.metrics]
+        for own, start, length, *types in zip(
+            self.own_references,
+            self.answers.starts.tolist(),
+            self.answers.counts.tolist(),
+            *kinds,
+            strict=True,
         ):
-            yield Reference(answers[start : start + length].tolist(), *types)
+            yield own or Reference(answers[start : start + length].tolist(), *types)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from dcgcn_preprocess.parsing.words import is_word, tidy
-from dcgcn_pyg.data.answers import normalize
+from dcgcn_pyg.data.answers import Form, plain
 
 UNKNOWN = "<unknown>"
 MAX_RELATIONS = 1_000  # GQA has 310, and Visual Genome tens of thousands of rare ones.
@@ -26,7 +26,7 @@ def relation_name(relation: str) -> str:
 
 
 class Vocabulary:
-    """`words[0]` stands for every unknown word. Answers that normalise alike are one answer.
+    """`words[0]` stands for every unknown word.
 
     A relation's type is its place in `relations`, counted from 1. Type 0 is every other relation.
     """
@@ -36,9 +36,7 @@ class Vocabulary:
         self._relation_ids = {relation: position for position, relation in enumerate(relations, 1)}
         self._label_ids: dict[str, list[int]] = {}
         self._word_ids = {word: position for position, word in enumerate(words)}
-        self._answer_ids = {
-            normalize(answer): position for position, answer in reversed(list(enumerate(answers)))
-        }
+        self._answer_ids: dict[Form, dict[str, int]] = {}
 
     def word_id(self, word: str) -> int:
         return self._word_ids.get(base_word(word), 0)
@@ -51,9 +49,11 @@ class Vocabulary:
     def relation_id(self, relation: str) -> int:
         return self._relation_ids.get(relation_name(relation), 0)
 
-    def answer_id(self, answer: str) -> int:
-        """-1 for an answer outside the list."""
-        return self._answer_ids.get(normalize(answer), -1)
+    def answer_id(self, answer: str, form: Form = plain) -> int:
+        """Of the first answer with the same form, or -1."""
+        if form not in self._answer_ids:
+            self._answer_ids[form] = {form(each): at for at, each in reversed(list(enumerate(self.answers)))}
+        return self._answer_ids[form].get(form(answer), -1)
 
 
 def choose_words(tally: Mapping[str, int]) -> list[str]:
@@ -67,13 +67,13 @@ def choose_relations(tally: Mapping[str, int], most: int) -> list[str]:
     return _commonest_first(tally)[:most]
 
 
-def choose_answers(tally: Mapping[str, int], most: int) -> list[str]:
+def choose_answers(tally: Mapping[str, int], most: int, form: Form) -> list[str]:
     """Each in its commonest spelling: where all ten wrote `t-shirt`, the 2021 rule refuses `t shirt`."""
     counts: Counter[str] = Counter()
     spellings: dict[str, str] = {}
     for answer in _commonest_first(tally):
-        counts[normalize(answer)] += tally[answer]
-        spellings.setdefault(normalize(answer), answer)
+        counts[form(answer)] += tally[answer]
+        spellings.setdefault(form(answer), answer)
     return [spellings[answer] for answer in _commonest_first(counts)[:most]]
 
 

@@ -1,13 +1,37 @@
-"""VQA accuracy."""
+"""Accuracy, as each data set's authors define it."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import compress
 from math import fsum, nan
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dcgcn_pyg.data.answers import FULL_PANEL, Reference, clean_punctuation, clean_spaces, credit, normalize
+from dcgcn_preprocess.records import ANY, AOKVQA, GQA, MATCH, SOFT, VIZWIZ, VQA
+from dcgcn_pyg.data.answers import (
+    FULL_PANEL,
+    Reference,
+    clean_punctuation,
+    clean_spaces,
+    credit,
+    is_official,
+    normalize,
+    plain,
+)
+
+CHOICE = "choice"
+METRICS = {
+    VQA: "VQA accuracy",
+    MATCH: "exact match",
+    ANY: "exact match with any answer",
+    SOFT: "soft-label score",
+    AOKVQA: "A-OKVQA direct answer",
+    CHOICE: "A-OKVQA multiple choice",
+    VIZWIZ: "VizWiz accuracy",
+    GQA: "GQA accuracy",
+}
+AGREEMENT = "agreement with the answers"
 
 
 class Results(NamedTuple):
@@ -39,22 +63,46 @@ def _matches_2021(prediction: str, answers: Sequence[str]) -> int:
 RULES: dict[str, Callable[[str, Sequence[str]], int]] = {"2021": _matches_2021, "2017": _matches_2017}
 
 
-def score(prediction: str, answers: Sequence[str], rule: str = "2021") -> float:
-    """From 0 to 1. The official rules are for ten answers; with fewer, both sides are always normalised."""
-    count_matches = RULES[rule] if len(answers) >= FULL_PANEL else _matches_normalized
-    return credit(count_matches(prediction, answers), len(answers))
+def score(prediction: str, given: Reference, rule: str = "2021") -> float:
+    """From 0 to 1, or NaN for a question that is not scored."""
+    answers, metric = given.answers, _metric(given, rule)
+    if not given.is_scored:
+        return nan
+    if metric == VQA:
+        return credit(RULES[rule](prediction, answers), len(answers))
+    if metric == VIZWIZ:
+        return credit(answers.count(normalize(prediction)), len(answers))
+    if metric == AOKVQA:
+        return min(1, answers.count(prediction) / 3)
+    if metric in (GQA, CHOICE):
+        return float(prediction in answers)
+    matches = [plain(answer) == plain(prediction) for answer in answers]
+    if metric == SOFT:
+        return max(compress(given.scores, matches), default=0.0)
+    return float(any(matches)) if metric == ANY else credit(sum(matches), len(answers))
+
+
+def _metric(given: Reference, rule: str) -> str:
+    """The official scripts are for ten answers. To ask for the older one says that the data is VQA's."""
+    if given.metric in (VQA, VIZWIZ) and not is_official(given.metric, len(given.answers)):
+        return MATCH
+    return (
+        VQA if given.metric == MATCH and rule == "2017" and len(given.answers) >= FULL_PANEL else given.metric
+    )
+
+
+def as_choices(references: Iterable[Reference]) -> list[Reference]:
+    """Where a data set marks the right choice apart from people's answers, that alone counts."""
+    return [
+        given._replace(answers=[given.right_choice], metric=CHOICE) if given.right_choice else given
+        for given in references
+    ]
 
 
 def question_scores(
     answers: Iterable[str], references: Iterable[Reference], rule: str = "2021"
 ) -> np.ndarray:
-    """From 0 to 1, and NaN for a question that has no answers."""
-    pairs = zip(answers, references, strict=True)
-    return np.array([_earned(answer, given, rule) if given.answers else nan for answer, given in pairs])
-
-
-def _earned(answer: str, given: Reference, rule: str) -> float:
-    return float(answer in given.answers) if given.is_exact else score(answer, given.answers, rule)
+    return np.array([score(answer, given, rule) for answer, given in zip(answers, references, strict=True)])
 
 
 def mean_scores(runs: Sequence[Results], rule: str) -> np.ndarray:
@@ -73,17 +121,48 @@ def accuracy_report(
 ) -> dict[str, Any]:
     """Percentages, as the mean over the runs. `fields` gives each question a value to group it by."""
     scores, references = mean_scores(runs, rule), runs[0].references
-    report = {
+    report: dict[str, Any] = {
         "accuracy": percent(scores),
         "questions": len(scores),
         "scored": int((~np.isnan(scores)).sum()),
+        "metric": " and ".join(_metric_names(references, rule)) or None,
         "rule": rule,
         "by_answer_type": _grouped(scores, (given.answer_type for given in references)),
         "by_question_type": _grouped(scores, (given.question_type for given in references)),
     }
+    report |= {
+        kind: report["by_answer_type"][kind]
+        for kind in ("open", "closed")
+        if kind in report["by_answer_type"]
+    }
+    if any(given.right_choice for given in references):
+        report |= _of_aokvqa(runs, report["accuracy"])
     return report | (
         {"by": {name: _grouped(scores, values) for name, values in fields.items()}} if fields else {}
     )
+
+
+def _metric_names(references: Sequence[Reference], rule: str) -> list[str]:
+    used = {(_metric(given, rule), len(given.answers) > 1) for given in references if given.is_scored}
+    used -= {(MATCH, False)} if (MATCH, True) in used else set()
+    return sorted(
+        {AGREEMENT if metric == MATCH and has_several else METRICS[metric] for metric, has_several in used}
+    )
+
+
+def _of_aokvqa(runs: Sequence[Results], accuracy: float | None) -> dict[str, float | None]:
+    """Free answers have a multiple-choice score too, if each is one of its question's choices."""
+    references = runs[0].references
+    if any(given.metric == CHOICE for given in references):
+        return {"multiple_choice": accuracy}
+    if any(
+        answer not in given.choices
+        for run in runs
+        for answer, given in zip(run.answers, references, strict=True)
+    ):
+        return {"direct_answer": accuracy}
+    chosen = mean_scores([run._replace(references=as_choices(references)) for run in runs], "2021")
+    return {"direct_answer": accuracy, "multiple_choice": percent(chosen)}
 
 
 def _grouped(scores: np.ndarray, values: Iterable[str | None]) -> dict[str, float | None]:

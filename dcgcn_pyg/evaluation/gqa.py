@@ -12,7 +12,7 @@ from msgspec import Struct
 from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.readers.files import only_file
 from dcgcn_preprocess.readers.json_stream import converted, open_json
-from dcgcn_pyg.data.answers import Reference
+from dcgcn_pyg.data.answers import reference_of
 from dcgcn_pyg.evaluation.accuracy import Results
 
 _IN_COMMON = ("color", "material", "shape")  # what "have in common" may be answered with
@@ -37,14 +37,11 @@ class GqaMetrics:
 
     def __init__(self, questions: Iterable[Any], choices: Path | None) -> None:
         self._choices, self._gold = choices, dict[str, _Gold]()
-        self.references: list[Reference] = []
         for question in questions:
             fields = question.extra_fields or {}
-            answers = () if fields.get("balanced") == "no" else question.answers
-            self.references.append(Reference(answers, None, question.question_type, is_exact=True))
             self._gold[str(question.question_id)] = _Gold(
                 next(iter(question.answers), None),
-                bool(answers),
+                reference_of(question).is_scored,
                 question.question_type == "query",
                 "Common" in fields.get("detailed", ""),
                 fields.get("group"),

@@ -2,47 +2,54 @@
 
 import csv
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.files import replacing, write_atomically
+from dcgcn_preprocess.image_ids import canonical_image_id
+from dcgcn_preprocess.image_index import ImageIndex
+from dcgcn_preprocess.progress import Reporter
 from dcgcn_preprocess.readers.files import only_file
-from dcgcn_preprocess.readers.json_files import Records, decode_record, object_or_empty, read_json
-from dcgcn_preprocess.readers.questions import gqa, read_questions
+from dcgcn_preprocess.readers.json_files import Document, decode_record, object_or_empty, read_json
+from dcgcn_preprocess.readers.questions import read_questions
 from dcgcn_preprocess.readers.questions.annotations import read_annotations
+from dcgcn_preprocess.readers.questions.columns import AmbiguousFile
 from dcgcn_preprocess.readers.questions.fields import answer_text, identifier
-from dcgcn_preprocess.readers.questions.source import Source
-from dcgcn_preprocess.readers.text import read_text_head
-from dcgcn_pyg.data.answers import Reference
-from dcgcn_pyg.evaluation.accuracy import Results
+from dcgcn_preprocess.readers.questions.source import ReadOptions, Source, named_values
+from dcgcn_preprocess.records import AOKVQA, GQA, VIZWIZ, Question
+from dcgcn_pyg.data.answers import reference_of
+from dcgcn_pyg.evaluation.accuracy import CHOICE, Results
 
 _FORMULA = re.compile(r"(?![+-]?[0-9.]+\Z)\s*[=+@-]")
+_RECORD = msgspec.json.Decoder(dict[str, Any])
 _SAME_SPLIT = "Give the results and the annotations of the same split."
 
 
-class _Result(msgspec.Struct, gc=False):
-    question_id: int | float | str
-    answer: str | int | float | bool
+# As the servers name them: VQA's, GQA's, and VizWiz's, which has one question an image.
+_KEYS = (("question_id", "answer"), ("questionId", "prediction"), ("image", "answer"))
+_AOKVQA_KEYS = ("direct_answer", "multiple_choice")
 
 
-class _GqaResult(_Result, rename={"question_id": "questionId", "answer": "prediction"}):
-    question_id: int | float | str
-    answer: str | int | float | bool
-
-
-def write_results(
-    path: Path, question_ids: Iterable[int | str], answers: Iterable[str], for_gqa: bool = False
-) -> None:
-    results = [
-        (_GqaResult if for_gqa else _Result)(*pair) for pair in zip(question_ids, answers, strict=True)
-    ]
-    write_atomically(path, msgspec.json.encode(results) + b"\n")
+def write_results(path: Path, results: Results) -> None:
+    """In the layout that the data set's server takes."""
+    metric, ids = results.references[0].metric, results.question_ids
+    keys = _KEYS[1] if metric == GQA else _KEYS[0]
+    if metric == VIZWIZ and len(set(results.image_ids)) == len(ids):
+        keys, ids = _KEYS[2], [f"{image_id}.jpg" for image_id in results.image_ids]
+    pairs = zip(ids, results.answers, strict=True)
+    document = (
+        {str(id): {_AOKVQA_KEYS[metric == CHOICE]: answer} for id, answer in pairs}
+        if metric in (AOKVQA, CHOICE)
+        else [dict(zip(keys, pair, strict=True)) for pair in pairs]
+    )
+    write_atomically(path, msgspec.json.encode(document) + b"\n")
 
 
 def write_predictions(path: Path, rows: Sequence[dict[str, Any]]) -> None:
@@ -61,70 +68,88 @@ def _cell(value: object) -> object:
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
 
-def joined_results(results: Path, annotations: Path, annotated: Sequence[Any], is_gqa: bool) -> Results:
-    """As on the servers, the results must answer every question once. Only GQA's may answer others too."""
-    answers, references = read_results(only_file(results)), {str(row.question_id): row for row in annotated}
-    for problem, ids in (
-        ("lacks {} of the questions in {}", [id for id in references if id not in answers]),
+def joined_results(path: Path, asked: Results, place: object, may_have_more: bool) -> Results:
+    """`asked` with the file's answers. As on the servers, the file must answer every question once."""
+    wants_choices = any(given.metric == CHOICE for given in asked.references)
+    answers, is_by_image = read_results(only_file(path), wants_choices)
+    ids = [
+        canonical_image_id(id) if is_by_image else str(id)
+        for id in (asked.image_ids if is_by_image else asked.question_ids)
+    ]
+    if len(known := set(ids)) < len(ids):
+        kind = "image" if is_by_image else "id"
+        raise InputError(
+            path,
+            f"has one answer an {kind}, but questions of {place} share one",
+            "Give each question a question_id of its own.",
+        )
+    for problem, odd in (
+        ("lacks {} of the questions in {}", [id for id in ids if id not in answers]),
         (
             "answers {} questions that are not in {}",
-            [id for id in answers if id not in references and not is_gqa],
+            [id for id in answers if id not in known and not may_have_more],
         ),
     ):
-        if ids:
-            problem = problem.format(f"{len(ids):,}", annotations)
-            raise InputError(results, f"{problem}, such as {', '.join(ids[:5])}", _SAME_SPLIT)
-    return Results(
-        list(references),
-        [row.image_id for row in annotated],
-        [answers[id] for id in references],
-        list(map(_reference, annotated)),
-    )
+        if odd:
+            problem = problem.format(f"{len(odd):,}", place)
+            raise InputError(path, f"{problem}, such as {', '.join(odd[:5])}", _SAME_SPLIT)
+    return asked._replace(answers=[answers[id] for id in ids])
 
 
-def _reference(row: Any) -> Reference:
-    return Reference(row.answers, row.answer_type, row.question_type)
-
-
-def read_results(path: Path) -> dict[str, str]:
-    records, answers = read_json(path, Records), {}
-    decoder = msgspec.json.Decoder(
-        _GqaResult if records and "questionId" in object_or_empty(records[0]) else _Result
-    )
-    for number, record in enumerate(records, 1):
+def read_results(path: Path, wants_choices: bool = False) -> tuple[dict[str, str], bool]:
+    """The answers by id, and whether the ids are those of images."""
+    document, answers = read_json(path, Document), dict[str, str]()
+    records = list(document.values()) if isinstance(document, dict) else document
+    first = object_or_empty(records[0]) if records else {}
+    id_key, answer_key = next((keys for keys in _KEYS if keys[0] in first), _KEYS[0])
+    if isinstance(document, dict):
+        answer_key = next(
+            (key for key in _AOKVQA_KEYS[:: -1 if wants_choices else 1] if key in first), answer_key
+        )
+    for number, (key, raw) in enumerate(zip(document, records, strict=True), 1):
         place = f"{path}, record {number}"
-        result = decode_record(decoder, record, place)
-        question_id = str(identifier(result.question_id, "question_id", place))
+        record = decode_record(_RECORD, raw, place)
+        question_id = str(identifier(key if isinstance(key, str) else record.get(id_key), id_key, place))
+        question_id = canonical_image_id(question_id) if id_key == "image" else question_id
         if question_id in answers:
             raise InputError(place, f"answers question {question_id} again", "Keep one answer for each.")
-        answers[question_id] = (
-            result.answer if isinstance(result.answer, str) else answer_text(result.answer, place)
-        )
-    return answers
+        if record.get(answer_key) is None:
+            raise InputError(place, f"has no {answer_key}", "Add it.")
+        answers[question_id] = answer_text(record[answer_key], place)
+    return answers, id_key == "image"
 
 
-def is_gqa_file(path: Path) -> bool:
-    return gqa.recognises(Source(only_file(path)))
-
-
-def read_annotated(path: Path, with_fields: bool = False) -> list[Any]:
-    """Each question once, from VQA's annotations, or from any file of questions that holds their answers."""
-    if is_gqa_file(path):  # It is streamed, where annotations are read whole.
-        return _each_once(list(read_questions(path).questions), path)
+def read_annotated(path: Path, options: ReadOptions, reporter: Reporter) -> list[Any]:
+    """Each question once, from any file of questions that holds their answers, or from VQA's annotations."""
     try:
-        rows: list[Any] = list(read_annotations(path))
-        # A list of questions with `answers` passes for annotations, which keep no other field.
-        with suppress(InputError):
-            asked = list(read_questions(path, annotations=path).questions) if with_fields else rows
-            rows = rows if any(isinstance(row, InputError) for row in asked) else asked
-    except InputError as not_annotations:
-        try:
-            rows = list(read_questions(path).questions)
-        except InputError as not_questions:
-            is_json = read_text_head(only_file(path)).startswith(("[", "{"))
-            raise (not_annotations if is_json else not_questions) from None
+        file = read_questions(path, options=options)
+        rows: list[Any] = list(file.questions)
         if not any(getattr(row, "answers", ()) for row in rows):
+            bad = next((row for row in rows if isinstance(row, InputError)), None)
+            raise bad or InputError(
+                path, "holds no annotations", f"Name the file of answers: {file.warnings[0]}."
+            )
+    except InputError as not_questions:
+        if options.fields or isinstance(not_questions, AmbiguousFile):
             raise
+        try:
+            rows = list(read_annotations(path))
+        except InputError:
+            raise not_questions from None
+        with suppress(InputError):  # VQA's two files may be joined into one.
+            asked = list(read_questions(path, annotations=path).questions)
+            rows = rows if any(isinstance(row, InputError) for row in asked) else asked
+        source = Source(path, options=options)
+        rows = [
+            row
+            for row in rows
+            if isinstance(row, InputError) or not options.where or source.keeps(named_values(row))
+        ]
+        if not rows:
+            raise InputError(path, "has no row that passes --where", source.why_none_is_kept()) from None
+    else:
+        for note in file.notes:
+            reporter.note(note)
     return _each_once(rows, path)
 
 
@@ -133,6 +158,8 @@ def _each_once(rows: list[Any], path: Path) -> list[Any]:
     for row in rows:
         if isinstance(row, InputError):
             raise row
-        if _reference(by_id.setdefault(str(row.question_id), row)) != _reference(row):
+        if reference_of(by_id.setdefault(str(row.question_id), row)) != reference_of(row):
             raise InputError(path, f"annotates question {row.question_id} twice, differently", "Remove one.")
-    return list(by_id.values())
+    names = {id: row.image_name or row.image_id for id, row in by_id.items() if isinstance(row, Question)}
+    images = ImageIndex().join(dict.fromkeys(names.values())).ids
+    return [replace(row, image_id=images[names[id]]) if id in names else row for id, row in by_id.items()]

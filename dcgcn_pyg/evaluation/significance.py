@@ -19,7 +19,7 @@ class Estimate(NamedTuple):
 
 def scored_images(results: Results) -> tuple[list[int], list[str]]:
     """The rows of the questions that have answers, and their images."""
-    rows = [row for row, reference in enumerate(results.references) if reference.answers]
+    rows = [row for row, reference in enumerate(results.references) if reference.is_scored]
     return rows, [results.image_ids[row] or f"unknown to question {row}" for row in rows]
 
 

@@ -1,17 +1,20 @@
 """What `dcgcn-eval` reports, for runs and for results files alike."""
 
 import unicodedata
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from statistics import stdev
 from typing import Any
 
 from dcgcn_preprocess.errors import InputError
-from dcgcn_preprocess.readers.questions.fields import folded
-from dcgcn_pyg.evaluation.accuracy import Results, accuracy_report, mean_scores, percent
+from dcgcn_preprocess.progress import Reporter
+from dcgcn_preprocess.readers.questions.columns import folded, usual_field
+from dcgcn_preprocess.readers.questions.source import ReadOptions, named_values
+from dcgcn_preprocess.records import GQA
+from dcgcn_pyg.data.answers import reference_of
+from dcgcn_pyg.evaluation.accuracy import Results, accuracy_report, as_choices, mean_scores, percent
 from dcgcn_pyg.evaluation.gqa import GqaMetrics, gqa_metrics
-from dcgcn_pyg.evaluation.results import is_gqa_file, joined_results, read_annotated
+from dcgcn_pyg.evaluation.results import joined_results, read_annotated
 from dcgcn_pyg.evaluation.significance import comparison
 from dcgcn_pyg.evaluation.wups import Similarity, wordnet_similarity, wups_report
 
@@ -39,17 +42,25 @@ def summary(
 def score_files(
     files: Sequence[Path],
     annotations: Path,
+    options: ReadOptions,
+    reporter: Reporter,
+    *,
     rule: str,
     by: Sequence[str],
-    wordnet: Path | None,
+    wups: Path | None,
     choices: Path | None,
+    multiple_choice: bool,
 ) -> dict[str, Any]:
     """The first results file, against the second if there is one."""
-    similarity = wordnet_similarity(wordnet) if wordnet else None
-    annotated = read_annotated(annotations, with_fields=bool(by))
-    gqa = gqa_metrics(is_gqa_file(annotations), annotated, choices)
-    results = [joined_results(path, annotations, annotated, bool(gqa)) for path in files]
-    first, *others = (each._replace(references=gqa.references) if gqa else each for each in results)
+    similarity = wordnet_similarity(wups) if wups else None
+    annotated = read_annotated(annotations, options, reporter)
+    gqa = gqa_metrics(annotated[0].metric == GQA, annotated, choices)
+    references = [reference_of(row) for row in annotated]
+    if options.metric:
+        references = [given._replace(metric=options.metric) for given in references]
+    ids, images = [row.question_id for row in annotated], [row.image_id for row in annotated]
+    asked = Results(ids, images, [], as_choices(references) if multiple_choice else references)
+    first, *others = (joined_results(path, asked, annotations, bool(gqa or options.where)) for path in files)
     return summary([first], others, rule, field_values(annotated, by, annotations), similarity, gqa)
 
 
@@ -68,11 +79,11 @@ def field_values(questions: Iterable[Any], names: Sequence[str], place: object) 
     values: dict[str, list[str | None]] = {name: [] for name in names}
     present: dict[str, None] = {}
     for question in questions if names else ():
-        fields = {key: value for key, value in _fields(question).items() if value is not None}
+        fields = {key: value for key, value in named_values(question).items() if value is not None}
         by_folded = {folded(key): value for key, value in fields.items()}
         present |= dict.fromkeys(fields)
         for name, column in values.items():
-            value = fields.get(name, by_folded.get(folded(name)))
+            value = fields.get(name, by_folded.get(folded(name), fields.get(usual_field(name) or "")))
             column.append(value and unicodedata.normalize("NFC", value))
     for name, column in values.items():
         if not any(column):
@@ -82,18 +93,3 @@ def field_values(questions: Iterable[Any], names: Sequence[str], place: object) 
             )
             raise InputError(place, f"no question has the field {name!r}", remedy)
     return values
-
-
-def _fields(question: Any) -> dict[str, str | None]:
-    """Of a question from a file or a cache, or of an annotation, which has no text."""
-    answer = question.consensus or next(iter(dict(Counter(question.answers).most_common(1))), None)
-    return {
-        "question_id": str(question.question_id),
-        "image_id": question.image_id,
-        "question": getattr(question, "text", None),
-        "answer": answer,
-        "multiple_choice_answer": question.consensus,
-        "answer_type": question.answer_type,
-        "question_type": question.question_type,
-        **(getattr(question, "extra_fields", None) or {}),
-    }

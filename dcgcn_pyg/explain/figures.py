@@ -151,4 +151,4 @@ def _guided(shown: Example, attention: Attention, figure: FigureBase) -> None:
     rows = math.ceil(len(shown.words) / WORDS_A_ROW)
     for number, (word, weights) in enumerate(zip(shown.words, regions_by_word(attention), strict=True), 1):
         axes = figure.add_subplot(rows, WORDS_A_ROW, number, title=label(word, plots.MOST_LETTERS))
-        plots.spotlight(axes, shown, weights, line_width=0.8)
+        plots.spotlight(axes, shown, weights, is_small=True)

@@ -1,9 +1,11 @@
 """Attention drawn on the photo, on words, as matrices and as bars, on figures where text stays text."""
 
 import io
+import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import compress, product
 from typing import Any
 
 import matplotlib
@@ -62,9 +64,17 @@ def label(text: str, longest: int = _LONGEST_LABEL) -> str:
     return text if len(text) <= longest else text[: longest - 1] + "…"
 
 
+def region_name(shown: Example, region: int) -> str:
+    """Such as "cup 0.93". A region without a name is the whole image, or goes by its number."""
+    if not (shown.scene and shown.scene.names[region]):
+        return "whole image" if np.allclose(shown.boxes[region], (0, 0, *shown.image_size)) else str(region)
+    score = np.nan if shown.scene.scores is None else shown.scene.scores[region]
+    return label(shown.scene.names[region], 18) + ("" if np.isnan(score) else f" {score:.2f}")
+
+
 LONGEST_SIDE = 720
 DRAWN_EDGES = 20, 60  # one a region, within these bounds
-MOST_NUMBERED_REGIONS = 40
+MOST_NAMED_REGIONS = 40
 OUTLINED = 3
 DIMMEST = 0.18
 
@@ -84,7 +94,7 @@ def image_graph(axes: Axes, shown: Example, attention: Attention) -> None:
     weights = attention.weights[targets, sources]
     strongest = weights.argsort(kind="stable")[-np.clip(len(shown.boxes), *DRAWN_EDGES) :]
     _show(axes, shown, 0.4 * 255 + 0.6 * np.asarray(backdrop(shown)))
-    is_crowded = len(shown.boxes) > MOST_NUMBERED_REGIONS
+    is_crowded = len(shown.boxes) > MOST_NAMED_REGIONS
     outline(axes, shown.boxes, INK, 0.6, 0.2 if is_crowded else 0.5)
     centres = shown.boxes.reshape(-1, 2, 2).mean(axis=1)
     for edge in strongest:
@@ -101,12 +111,39 @@ def image_graph(axes: Axes, shown: Example, attention: Attention) -> None:
             )
         )
     axes.scatter(centres[:, 0], centres[:, 1], s=6, color=INK, zorder=3)
-    halo = [withStroke(linewidth=2, foreground="white")]
-    for number, centre in enumerate([] if is_crowded else centres):
-        axes.annotate(str(number), centre, (3, 3), textcoords="offset points", size=7, path_effects=halo)
+    name_regions(axes, shown, dict(enumerate([] if is_crowded else centres)))
     drawn = f"the strongest {len(strongest)} of " if len(weights) > len(strongest) else ""
     largest = f"; the darkest weighs {weights.max():.2f}" if len(weights) else ""
     axes.set_xlabel(f"{len(centres):,} regions, {drawn}{len(weights):,} edges{largest}")
+
+
+def name_regions(axes: Axes, shown: Example, points: Mapping[int, np.ndarray]) -> None:
+    """Each name goes to the nearest free place by its point.
+
+    Sizes are estimated, since the layout comes later.
+    """
+    size, taken = np.array(shown.image_size), list[tuple[np.ndarray, np.ndarray]]()
+    unit, halo = (
+        max(size[0], 1.25 * size[1]) / 36,
+        [withStroke(linewidth=2, foreground="white")],
+    )  # a line's height
+    steps = sorted(
+        product(range(-6, 7), repeat=2), key=lambda step: math.hypot(2 * step[0] - 0.1, step[1] + 0.1)
+    )
+    for region, point in points.items():
+        text = region_name(shown, region)
+        half = np.array([0.27 * len(text) + 0.15, 0.5]) * unit
+        places = [
+            np.clip(point + unit * np.array([2 * x, 1.05 * y - 0.6]), half, size - half) for x, y in steps
+        ]
+        is_free = (
+            all((abs(place - centre) >= half + other).any() for centre, other in taken) for place in places
+        )
+        place = next(compress(places, is_free), places[0])
+        taken.append((place, half))
+        if (abs(place - point) > half + 0.4 * unit).any():
+            axes.plot(*np.stack([point, place]).T, color=INK, linewidth=0.4, linestyle=":", zorder=3)
+        axes.text(*place, text, ha="center", va="center", size=7, color=INK, path_effects=halo, zorder=4)
 
 
 def brightness(weights: np.ndarray) -> np.ndarray:
@@ -114,7 +151,7 @@ def brightness(weights: np.ndarray) -> np.ndarray:
     return (weights - weights.min()) / np.ptp(weights) if np.ptp(weights) else np.sign(weights)
 
 
-def spotlight(axes: Axes, shown: Example, weights: np.ndarray, line_width: float = 2) -> None:
+def spotlight(axes: Axes, shown: Example, weights: np.ndarray, is_small: bool = False) -> None:
     """A pixel is as bright as the heaviest box over it. `weights` is `[regions]`."""
     weights = brightness(weights)
     pixels = np.asarray(backdrop(shown))
@@ -128,7 +165,14 @@ def spotlight(axes: Axes, shown: Example, weights: np.ndarray, line_width: float
     _show(axes, shown, pixels * (DIMMEST + (1 - DIMMEST) * light[..., None]))
     if np.ptp(weights):
         heaviest = order[-OUTLINED:]
-        outline(axes, shown.boxes[heaviest], ACCENT, line_width * weights[heaviest], 1)
+        outline(axes, shown.boxes[heaviest], ACCENT, (0.8 if is_small else 2) * weights[heaviest], 1)
+        named = [
+            region
+            for region in heaviest[::-1].tolist()
+            if not (is_small or region_name(shown, region).isdecimal())
+        ]
+        tops = shown.boxes[:, [0, 1, 2, 1]].reshape(-1, 2, 2).mean(axis=1)
+        name_regions(axes, shown, {region: tops[region] for region in named})
 
 
 def _show(axes: Axes, shown: Example, pixels: np.ndarray) -> None:
@@ -194,10 +238,14 @@ def matrix(axes: Axes, shown: Example, attention: Attention) -> None:
     )
     axes.set(facecolor="#dde2e7", xlabel="attended to", ylabel="attending")
     axes.figure.colorbar(cells, ax=axes, shrink=0.7)
-    if attention.columns == "words":
-        words = [label(word, MOST_LETTERS) for word in shown.words]
-        axes.set_xticks(range(len(words)), words, rotation=45, ha="right", rotation_mode="anchor")
-        axes.set_yticks(range(len(words)), words)
+    if attention.columns == "words" or (shown.scene and len(shown.boxes) <= MOST_NAMED_REGIONS // 2):
+        names = (
+            [label(word, MOST_LETTERS) for word in shown.words]
+            if attention.columns == "words"
+            else [region_name(shown, region) for region in range(len(shown.boxes))]
+        )
+        axes.set_xticks(range(len(names)), names, rotation=45, ha="right", rotation_mode="anchor")
+        axes.set_yticks(range(len(names)), names)
     else:
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))

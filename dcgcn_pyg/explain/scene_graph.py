@@ -9,21 +9,13 @@ from matplotlib.colors import to_rgb
 from matplotlib.patches import FancyArrowPatch
 
 from dcgcn_pyg.explain.example import Example
-from dcgcn_pyg.explain.plots import ACCENT, INK, PALE, backdrop, label, outline
+from dcgcn_pyg.explain.plots import ACCENT, INK, PALE, backdrop, label, outline, region_name
 from dcgcn_pyg.nn.recorder import Attention
 
 MOST_OBJECTS, MOST_PAIRS, MOST_LIT_PAIRS = 30, 14, 8
 LEAST_LIT = 0.25  # of the strongest edge
 LETTER, LINE = 0.0125, 0.05  # a label's sizes, as shares of the picture
 GREY = "#7b8794"
-
-
-def region_name(shown: Example, region: int) -> str:
-    """Such as "cup 0.93", or a number where the region has no name."""
-    if not (shown.scene and shown.scene.names[region]):
-        return str(region)
-    score = np.nan if shown.scene.scores is None else shown.scene.scores[region]
-    return label(shown.scene.names[region], 18) + ("" if np.isnan(score) else f" {score:.2f}")
 
 
 def scene_graph(

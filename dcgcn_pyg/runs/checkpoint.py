@@ -10,9 +10,10 @@ from msgspec import Struct
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
+from xxhash import xxh3_64
 
 from dcgcn_preprocess.errors import InputError
-from dcgcn_preprocess.files import cannot_write, decode_versioned, replacing
+from dcgcn_preprocess.files import Document, cannot_write, decode_versioned, replacing
 
 FORMAT = 1
 MIXIN = "mixin"
@@ -49,6 +50,37 @@ class Position(Struct, kw_only=True):
         return len(scores) - 1 - scores.index(max(scores)) if scores else 0
 
 
+def save_tensors(path: Path, tensors: dict[str, Tensor], record: Struct) -> None:
+    text = msgspec.json.encode(record).decode()
+    with replacing(path) as partial:
+        try:
+            save_file(tensors, partial, {"dcgcn": text, "checksum": _checksum(tensors, text)})
+        except SafetensorError as error:
+            raise cannot_write(path, error) from error
+
+
+def load_tensors(path: Path, kind: type[Document]) -> tuple[dict[str, Tensor], Document]:
+    """Files of the first release have no checksum."""
+    try:
+        with safe_open(path, "pt") as file:
+            header = file.metadata() or {}
+            record = decode_versioned(header.get("dcgcn", ""), kind, FORMAT, path)
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except SafetensorError as error:
+        raise InputError(path, f"is damaged ({error})", RESTORE) from error
+    if "checksum" in header and header["checksum"] != _checksum(tensors, header["dcgcn"]):
+        raise InputError(path, "is damaged: its content does not match its checksum", RESTORE)
+    return tensors, record
+
+
+def _checksum(tensors: dict[str, Tensor], text: str) -> str:
+    digest = xxh3_64(text.encode())
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
+        digest.update(tensor.reshape(-1).view(torch.uint8).numpy().data if tensor.numel() else b"")
+    return digest.hexdigest()
+
+
 class Checkpoint(NamedTuple):
     tensors: dict[str, Tensor]
     position: Position
@@ -62,20 +94,11 @@ class Checkpoint(NamedTuple):
             for name, each in tensors.items()
             if users[each.untyped_storage().data_ptr()] > 1
         }
-        with replacing(path) as partial:
-            try:
-                save_file(tensors, partial, {"dcgcn": msgspec.json.encode(self.position).decode()})
-            except SafetensorError as error:
-                raise cannot_write(path, error) from error
+        save_tensors(path, tensors, self.position)
 
     @classmethod
     def load(cls, path: Path) -> "Checkpoint":
-        try:
-            with safe_open(path, "pt") as file:
-                position = decode_versioned((file.metadata() or {}).get("dcgcn", ""), Position, FORMAT, path)
-                return cls({name: file.get_tensor(name) for name in file.keys()}, position)  # noqa: SIM118
-        except SafetensorError as error:
-            raise InputError(path, f"is damaged ({error})", RESTORE) from error
+        return cls(*load_tensors(path, Position))
 
     def restore_model(self, model: nn.Module, place: object) -> None:
         """A model that only answers has no use for the learned mixin's weights."""

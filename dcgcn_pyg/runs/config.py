@@ -57,6 +57,7 @@ class OptimSettings(Struct, forbid_unknown_fields=True, kw_only=True):
     schedule: Literal["steps", "linear", "plateau", "constant"] = "steps"
     curriculum: tuple[Annotated[float, Meta(gt=0, le=1)], ...] = ()
     max_gradient_norm: Annotated[float, Meta(ge=0, lt=1e30)] = 0.0
+    label_smoothing: Probability = 0.0
     prior_bias: bool = False
     learned_mixin: bool = False
     entropy_weight: Annotated[float, Meta(ge=0, lt=1e30)] = 0.36

@@ -1,7 +1,7 @@
 """The run folder. `docs/training.md` gives its format."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike, fspath
 from pathlib import Path
@@ -14,6 +14,7 @@ from msgspec import Struct
 from dcgcn_preprocess.cache.manifest import FeatureRecipe
 from dcgcn_preprocess.cache.reader import Cache, FeatureSet
 from dcgcn_preprocess.errors import InputError
+from dcgcn_preprocess.extractors import DISTINCT
 from dcgcn_preprocess.files import decode_versioned, write_atomically
 from dcgcn_pyg.data.batching import Batcher
 from dcgcn_pyg.data.table import QuestionTable
@@ -21,6 +22,7 @@ from dcgcn_pyg.data.vocabulary import Vocabulary
 from dcgcn_pyg.models.base import VQAModel, build_model
 from dcgcn_pyg.runs.checkpoint import FORMAT, RESTORE, Checkpoint, EpochMetrics, Position
 from dcgcn_pyg.runs.config import Config
+from dcgcn_pyg.runs.inputs import Inputs
 
 RECORD = "run.json"
 CONFIG = "config.json"
@@ -28,6 +30,8 @@ VOCABULARY = "vocabulary.json"
 METRICS = "metrics.jsonl"
 WEIGHTS = "model.safetensors"
 STATE = "state.safetensors"
+INPUTS = "inputs.safetensors"
+FILES = RECORD, CONFIG, VOCABULARY, METRICS, WEIGHTS, INPUTS, STATE
 SEED_PREFIX = "seed-"
 HUB = re.compile(r"hf:/+")  # A Path makes one slash of the two.
 Document = TypeVar("Document")
@@ -58,6 +62,7 @@ class Run:
     origin: Origin
     config: Config
     vocabulary: Vocabulary
+    inputs: Inputs | None = None  # Runs of the first release have none.
 
     @classmethod
     def open(cls, place: str | PathLike[str]) -> "Run":
@@ -71,21 +76,23 @@ class Run:
             )
         if not (folder / RECORD).is_file():
             raise InputError(place, f"is not a run (it has no {RECORD})", "Give the --out of `dcgcn-train`.")
-        origin = decode_versioned((folder / RECORD).read_bytes(), Origin, FORMAT, folder / RECORD)
+        origin = read_origin(folder)
         if not has_progress(folder):
             raise InputError(
                 folder, "has no weights yet", "Wait for `dcgcn-train`, or repeat it with --resume."
             )
         lists = _read(folder / VOCABULARY, _Lists)
-        return cls(
-            folder, origin, read_config(folder), Vocabulary(lists.words, lists.answers, lists.relations)
-        )
+        inputs = Inputs.load(folder / INPUTS) if (folder / INPUTS).exists() else None
+        vocabulary = Vocabulary(lists.words, lists.answers, lists.relations)
+        return cls(folder, origin, read_config(folder), vocabulary, inputs)
 
     def write_description(self) -> None:
         """The record goes first: it marks the folder as ours."""
         lists = _Lists(self.vocabulary.words, self.vocabulary.answers, self.vocabulary.relations)
         for name, document in ((RECORD, self.origin), (CONFIG, self.config), (VOCABULARY, lists)):
             write_atomically(self.folder / name, msgspec.json.format(msgspec.json.encode(document)) + b"\n")
+        if self.inputs:
+            self.inputs.save(self.folder / INPUTS)
 
     def write_metrics(self, history: list[EpochMetrics]) -> None:
         write_atomically(self.folder / METRICS, msgspec.json.Encoder().encode_lines(history))
@@ -131,8 +138,38 @@ class Run:
             raise InputError(
                 images.place,
                 f"comes from {images.recipe}, but {self.folder} was trained on {self.origin.features}",
-                "Choose a set that was made the same way with --features.",
+                "Choose a set that was made the same way with --features."
+                + " `dcgcn-preprocess images --keep-duplicates` makes one."
+                * (images.recipe.settings == self.origin.features.settings | {DISTINCT: True}),
             )
+
+    def changed_images(self, images: FeatureSet, image_ids: Sequence[str]) -> InputError | None:
+        if not (self.inputs and (changed := self.inputs.changed(images, image_ids))):
+            return None
+        return InputError(
+            images.place,
+            f"{len(changed):,} images, such as {changed[0]}, "
+            f"have other features than when {self.folder} was trained",
+            "Put the first ones back with `dcgcn-preprocess images --replace`, or train a new run.",
+        )
+
+    def other_parser(self, parser: Mapping[str, str], of_what: str) -> str | None:
+        """A warning, unless that parser parsed some of the training questions."""
+        used = [
+            self.origin.splits[name].parser
+            for name in self.config.data.train_splits
+            if name in self.origin.splits
+        ]
+        if not used or parser in used:
+            return None
+        ours, theirs = (
+            " ".join(each.values()) if parser["name"] == used[0]["name"] else each["name"]
+            for each in (parser, used[0])
+        )
+        return (
+            f"{ours} parsed {of_what}, and {theirs} the training questions of {self.folder}: "
+            "use one parser for both"
+        )
 
     def require_its_splits(self, cache: Cache, names: Iterable[str]) -> None:
         for name in names:
@@ -151,8 +188,7 @@ def local_folder(place: str | PathLike[str]) -> Path:
     user, repository, *inside = [*fspath(place)[prefix.end() :].split("/"), ""]
     repository, _, revision = repository.partition("@")
     folder = "".join(f"{name}/" for name in inside if name)
-    names = RECORD, CONFIG, VOCABULARY, METRICS, WEIGHTS
-    wanted = [f"{folder}{seed}{name}" for seed in ("", f"{SEED_PREFIX}*/") for name in names]
+    wanted = [f"{folder}{seed}{name}" for seed in ("", f"{SEED_PREFIX}*/") for name in FILES if name != STATE]
     try:
         found = Path(
             snapshot_download(f"{user}/{repository}", revision=revision or None, allow_patterns=wanted),
@@ -178,6 +214,10 @@ def seed_folders(folder: Path) -> list[Path]:
 
 def has_progress(folder: Path) -> bool:
     return any((folder / name).exists() for name in (STATE, WEIGHTS))
+
+
+def read_origin(folder: Path) -> Origin:
+    return decode_versioned((folder / RECORD).read_bytes(), Origin, FORMAT, folder / RECORD)
 
 
 def read_config(folder: Path) -> Config:

@@ -23,12 +23,10 @@ from dcgcn_pyg.runs.folder import Run
 from dcgcn_pyg.training.objective import LearnedMixin
 from dcgcn_pyg.training.splits import TrainingData
 
-IMAGES_SAMPLED, QUESTIONS_SAMPLED = 1_000, 32
+QUESTIONS_SAMPLED = 32
 TEXTS_PER_BATCH, MAX_TEXT_TOKENS = 256, 32
 _ADD_EMBEDDING = "Give it a keyword word_width, and self.embedding = nn.Embedding(num_words, word_width)."
 _ADD_CLASSIFIER = "Make its last layer self.classifier = nn.Linear(width, num_answers)."
-# Of the mean variance, added to each channel's: a channel that is nearly always zero must not be blown up.
-VARIANCE_FLOOR = 0.01
 
 
 def new_model(run: Run, data: TrainingData, more_words: int = 0, more_answers: int = 0) -> Any:
@@ -71,8 +69,9 @@ def first_model(run: Run, data: TrainingData, chosen: Collection[str], reporter:
             buffer.copy_(encoder.vectors(data.vocabulary.answers))
     if config.optim.prior_bias:
         _set_answer_prior(model, data)
-    if config.data.standardize and data.images.recipe.width:
-        _set_feature_statistics(model, data)
+    if config.data.standardize and run.inputs:
+        model.feature_mean.copy_(torch.from_numpy(run.inputs.mean))
+        model.feature_scale.copy_(torch.from_numpy(run.inputs.scale()))
     return model
 
 
@@ -160,20 +159,6 @@ def _set_answer_prior(model: Any, data: TrainingData) -> None:
     totals = np.bincount(answers.values, scores, len(data.vocabulary.answers))
     prior = torch.from_numpy((totals + 0.5) / (len(data.train) + 1))
     model.classifier.bias.copy_(prior.log() if model.has_softmax else prior.logit())
-
-
-def _set_feature_statistics(model: VQAModel, data: TrainingData) -> None:
-    image_ids = data.train.image_ids()
-    rows, moments = 0, torch.zeros(2, data.images.recipe.width, dtype=torch.float64)
-    for image_id in image_ids[:: max(1, len(image_ids) // IMAGES_SAMPLED)]:
-        features = torch.from_numpy(data.images.read([image_id]).features).double()
-        rows += len(features)
-        moments += torch.stack([features.sum(dim=0), features.square().sum(dim=0)])
-    mean, mean_square = moments / rows
-    variance = (mean_square - mean.square()).clamp(min=0)
-    model.feature_mean.copy_(mean)
-    if variance.any():
-        model.feature_scale.copy_((variance + VARIANCE_FLOOR * variance.mean()).rsqrt())
 
 
 class TextEncoder:

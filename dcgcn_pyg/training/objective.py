@@ -29,6 +29,7 @@ class Objective(nn.Module):
     def __init__(self, model: VQAModel) -> None:
         super().__init__()
         self.model = model
+        self.smoothing = 0.0  # The share of a target that is spread over all answers.
         self.rounded_dtype: torch.dtype | None = None  # That of autocast, to round all weights to at once.
 
     def forward(self, batch: VQABatch, rows: np.ndarray) -> Tensor:
@@ -52,7 +53,11 @@ class Objective(nn.Module):
 
     def _losses(self, logits: Tensor, batch: VQABatch) -> Tensor:
         assert batch.target is not None
-        losses = self.model.losses(logits, batch.target)
+        target = batch.target
+        losses = self.model.losses(
+            logits,
+            target.lerp(target.mean(dim=1, keepdim=True), self.smoothing) if self.smoothing else target,
+        )
         if losses.shape != (batch.num_questions,):
             place = f"{type(self.model).__name__}.losses"
             raise InputError(

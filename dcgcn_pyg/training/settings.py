@@ -27,6 +27,7 @@ RECIPES: dict[str, dict[str, Any]] = {
     },
     "plus": {"data.text_encoder": "sentence-transformers/all-MiniLM-L6-v2"},
 }
+AUTO = "auto"  # It stands for one of the others, with changes.
 _PARSERS: dict[str, Any] = {
     ".json": msgspec.json.decode,
     ".toml": tomllib.loads,
@@ -90,7 +91,7 @@ def new_config(overrides: Sequence[Override]) -> Config:
     own, flat = model_class(name).presets, _defaults(name)
     if preset not in RECIPES | own:
         raise InputError(
-            f"--preset {preset}", "there is no such preset", f"Choose {' or '.join(RECIPES | own)}."
+            f"--preset {preset}", "there is no such preset", f"Choose {' or '.join([AUTO, *RECIPES | own])}."
         )
     for each in ("small", "plus") if preset == "plus" else (preset,):
         changes = _overrides(own.get(each, {}), f"preset {each!r} of {name}")
@@ -102,6 +103,8 @@ def resumed_config(config: Config, overrides: Sequence[Override], run: Path) -> 
     """A run continues with its own settings. Only its length and the system's settings may change."""
     before = resolved(_overrides(flat_settings(config), run / "config.json"))
     before, chosen = _defaults(config.model["name"]) | before, resolved(overrides, config.model["name"])
+    if chosen.get("preset") == AUTO:
+        del chosen["preset"]
     # These widths were measured, whatever the command asked for.
     chosen.pop("model.edge_attr_width", None)
     if before.get("model.image_graph") in ("relations", "spatial"):

@@ -68,7 +68,6 @@ def read_training_data(
     images.require(train.image_ids(), f"--train {settings.train}")
     if val:
         images.require(val.image_ids(), "the holdout" if settings.holdout else f"--val {settings.val}")
-        _warn_of_overlap(train, val, reporter)
     vocabulary = vocabulary or _vocabulary(train, images, answers, config)
     origins = {
         split.name: SplitOrigin(split.entry.fingerprint, split.entry.parser) for split in splits + val_splits
@@ -107,7 +106,7 @@ def _is_held_out(table: QuestionTable, eligible: np.ndarray, share: float) -> np
 
 def _answers(table: QuestionTable, settings: DataSettings) -> list[str]:
     if settings.answers is None:
-        return choose_answers(table.tally(table.labels), settings.max_answers)
+        return choose_answers(table.tally(table.labels), settings.max_answers, table.form)
     answers = read_answer_list(Path(settings.answers))
     if not soft_targets(table, Vocabulary([], answers))[0].counts.any():
         raise InputError(settings.answers, "lists no answer to any training question", "Check --answers.")
@@ -141,17 +140,3 @@ def _usable_extras(
         "those on training images whose answer is in the list"
     )
     return usable
-
-
-def _warn_of_overlap(train: QuestionTable, val: QuestionTable, reporter: Reporter) -> None:
-    shared = np.intersect1d(train.images, val.images)
-    if not len(shared):
-        return
-
-    def asked(table: QuestionTable) -> list[tuple[int, bytes]]:
-        table = table.take(np.isin(table.images, shared))
-        words = np.split(table.words.flat(), table.words.counts.cumsum()[:-1])
-        return list(zip(table.images.tolist(), map(np.ndarray.tobytes, words), strict=True))
-
-    repeated = sum(map(set(asked(train)).__contains__, asked(val)))
-    reporter.warn(f"training and validation share {len(shared):,} images and {repeated:,} questions")

@@ -123,6 +123,7 @@ class Stepper:
         """`paths` are the fast paths to take where the settings leave it open."""
         self.objective, self.model, system = objective.to(device), objective.model, config.system
         self._config, self._device, self._world = config, device, world
+        objective.smoothing = config.optim.label_smoothing
         self.part_size = questions_at_once(config, world)
         by_default = "mixed" if PRECISION in paths else "fp32"
         self.precision = Precision(by_default if system.precision == "auto" else system.precision, device)

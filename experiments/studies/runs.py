@@ -33,7 +33,7 @@ class Bench(NamedTuple):
         if not (results.exists() and self._has_same_data(run)):
             train(self.cache, run, config=overrides, resume=True, verbose=True)
             evaluate(run, self.cache, self.split, out=results, verbose=True)
-        return read_results(results)
+        return read_results(results)[0]
 
     def _has_same_data(self, run: Path) -> bool:
         """If not, `train` says what differs."""

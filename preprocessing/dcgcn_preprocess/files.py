@@ -2,9 +2,12 @@
 
 import hashlib
 import os
-from collections.abc import Iterator, Sequence
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from os import PathLike
 from pathlib import Path
+from tempfile import mkdtemp
 from typing import IO, TypeVar
 
 import msgspec
@@ -20,17 +23,29 @@ PARTIAL_SUFFIX = ".partial"
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a file to write. Afterwards `path` holds either all of that or what it held before."""
-    partial = path.with_name(f".{path.name}{PARTIAL_SUFFIX}")
+    target = Path(os.path.realpath(path))  # A link stays a link.
+    is_stream = path.exists() and not (path.is_file() or path.is_dir())
+    partial = (
+        (Path(mkdtemp()) / path.name) if is_stream else target.with_name(f".{target.name}{PARTIAL_SUFFIX}")
+    )
     try:
+        partial.unlink(missing_ok=True)
+        partial.touch()
+        mode = partial.stat().st_mode  # What the umask gives. safetensors would allow only the owner.
         yield partial
+        if is_stream:  # such as /dev/stdout
+            path.write_bytes(partial.read_bytes())
+            return
+        with suppress(PermissionError):  # Some file systems have no modes.
+            partial.chmod(mode)
         with partial.open("r+b") as file:
             os.fsync(file.fileno())
-        partial.replace(path)
+        partial.replace(target)
     except OSError as error:
         raise cannot_write(path, error) from error
     finally:
         with suppress(OSError):
-            partial.unlink()
+            shutil.rmtree(partial.parent) if is_stream else partial.unlink()
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -51,6 +66,19 @@ def require_place_for(path: Path) -> None:
     """So that a mistyped path is refused before the work whose result goes there."""
     if path.is_dir() or not path.parent.is_dir():
         raise InputError(path, "cannot be written", "Give a file name in a folder that exists.")
+
+
+def require_apart(
+    outputs: Iterable[str | PathLike[str] | None], inputs: Iterable[str | PathLike[str] | None]
+) -> None:
+    """No output may be an input or another output, under any name."""
+    taken = {
+        os.path.realpath(path): f"would replace {path}, which this command reads" for path in inputs if path
+    }
+    for path in filter(None, outputs):
+        if problem := taken.get(os.path.realpath(path)):
+            raise InputError(path, problem, "Give the output another name.")
+        taken[os.path.realpath(path)] = "is named for two outputs"
 
 
 def output_format(path: Path, allowed: Sequence[str]) -> str:

@@ -2,12 +2,13 @@
 
 import re
 import unicodedata
+from itertools import takewhile
 
 from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.limits import MAX_IMAGE_ID_BYTES
 
-PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp")
-_SUFFIXES = re.compile(r"(\.(jpe?g|png|webp|npz|npy)){1,3}$", re.IGNORECASE)
+PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".bmp")
+_SUFFIXES = re.compile(r"(\.(jpe?g|png|webp|tiff?|bmp|npz|npy)){1,3}$", re.IGNORECASE)
 # The trailing ".0" is what a spreadsheet makes of a whole number. "42.000" may mean 42,000, so it stays text.
 _NUMBER = re.compile(r"(?:COCO_(?:train|val|test)[0-9]{4}_)?([0-9]+)(?:\.00?)?", re.IGNORECASE)
 # What a spreadsheet leaves in place of an id: 4.59E+05, 458,752, 42,0, #REF! or N/A.
@@ -28,11 +29,22 @@ def canonical_image_id(name: object) -> str:
     return (number[1].lstrip("0") or "0") if number else unicodedata.normalize("NFC", stem)
 
 
+def name_parts(name: object) -> tuple[str, ...]:
+    """The stem, and then the folders from the innermost out. COCO's names are unique without theirs."""
+    *folders, last = str(name).strip().replace("\\", "/").split("/")
+    folders = [] if last.upper().startswith("COCO_") else folders[::-1]
+    kept = (folder for folder in takewhile("..".__ne__, folders) if folder not in ("", "."))
+    return canonical_image_id(last), *(unicodedata.normalize("NFC", folder) for folder in kept)
+
+
 def checked_image_id(name: int | str, place: str) -> str:
     """The canonical id of a name read from a file."""
     if isinstance(name, str):
         refuse_spreadsheet_damage(name, "image id", place)
-    image_id = canonical_image_id(name)
+    return usable_id(canonical_image_id(name), place)
+
+
+def usable_id(image_id: str, place: str) -> str:
     if not image_id:
         raise InputError(place, "the image id is empty", "Give the image's number or file name.")
     if _UNREADABLE.search(image_id):

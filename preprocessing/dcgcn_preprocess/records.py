@@ -24,6 +24,16 @@ class Regions:
     is_sized: bool = True  # If not, `size` is only the extent of the boxes.
 
 
+VQA, MATCH, ANY, SOFT, AOKVQA, VIZWIZ, GQA = "vqa", "match", "any", "soft", "aokvqa", "vizwiz", "gqa"
+# A-OKVQA's fields, among a question's extra ones.
+RIGHT_CHOICE, IS_DIFFICULT = "correct_choice", "difficult_direct_answer"
+
+
+def metric_of_format(file_format: str) -> str | None:
+    """None stands for `MATCH`."""
+    return {"vqa": VQA, "vqa-cp": VQA, "gqa": GQA}.get(file_format)
+
+
 class Question(Struct, frozen=True, gc=False):
     """One question, with its answers exactly as the file spells them."""
 
@@ -37,6 +47,9 @@ class Question(Struct, frozen=True, gc=False):
     question_type: str | None = None
     choices: tuple[str, ...] = ()
     extra_fields: dict[str, str] | None = None  # the file's other fields, for `dcgcn-eval --by`
+    scores: tuple[float, ...] = ()  # what each of the answers earns, where the file says so
+    image_name: str | None = None  # as the file spells it, if that has folders
+    metric: str | None = None
 
 
 _LARGEST_FLOAT16 = float(np.finfo(np.float16).max)
@@ -65,3 +78,23 @@ def check_regions(regions: Regions, place: str) -> None:
             f"the value {largest:g} is beyond float16, in which features are stored",
             f"Scale the features to within {_LARGEST_FLOAT16:,.0f}.",
         )
+
+
+def odd_boxes(regions: Regions) -> str | None:
+    """What is implausible about boxes that could be stored, and the remedy."""
+    boxes, (width, height) = regions.boxes, regions.size
+    if not len(boxes) or not (regions.features.shape[1] or boxes.any()):  # A scene graph needs none.
+        return None
+    reach = boxes[:, 2:].max(axis=0)
+    if not (boxes[:, 2:] > boxes[:, :2]).all(axis=1).any():
+        return "no box has an area, so the image graph has no edges. Give x1, y1, x2, y2 in pixels"
+    if not regions.is_sized:
+        return None
+    if reach.max() <= 1.5 and min(width, height) > 3:
+        return "the boxes look like fractions of the image. Multiply them by its width and height"
+    if (reach > 1.25 * np.array([width, height]) + 2).any() or boxes.min() < -0.25 * max(width, height):
+        return (
+            "the boxes reach far outside the image. Check their scale, "
+            "and that its width and height are not swapped"
+        )
+    return None

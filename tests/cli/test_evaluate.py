@@ -36,6 +36,7 @@ def test_a_run_s_results_file_scores_as_the_run_does(tiny_cache, run, annotation
     results = json.loads(out.read_text())
     assert [result["question_id"] for result in results] == [asked.question_id for asked in questions("val")]
     assert {tuple(result) for result in results} == {("question_id", "answer")}
+    del report["cautions"]  # Only a run knows what it cut short.
     assert scored("--results", out, "--annotations", annotations, "--rule", rule) == report
 
 
@@ -65,7 +66,7 @@ def test_a_score_worked_by_hand(annotations, tmp_path, change, encoding):
 
 def test_the_table_ends_with_the_score(annotations, tmp_path):
     outcome = try_scoring("--results", results_file(tmp_path), "--annotations", annotations)
-    assert outcome.output.endswith("accuracy 20.00 on 15 questions (2021 rule)\n")
+    assert outcome.output.endswith("accuracy 20.00 on 15 questions (VQA accuracy, 2021 rule)\n")
 
 
 def test_one_s_own_questions_serve_as_annotations(tmp_path):
@@ -189,6 +190,6 @@ def test_an_accent_is_one_value_however_it_is_encoded(tmp_path):
 
 
 def test_annotations_in_a_csv_file_get_that_format_s_error(tmp_path):
-    (tmp_path / "q.csv").write_text("picture,question,answer\n1,What?,cat\n")
+    (tmp_path / "q.csv").write_text("Bild,question,answer\n1,What?,cat\n")
     outcome = try_scoring("--results", results_file(tmp_path), "--annotations", tmp_path / "q.csv")
-    assert "needs a header with the columns image_id" in error_of(outcome)
+    assert "--field image_id=NAME" in error_of(outcome)

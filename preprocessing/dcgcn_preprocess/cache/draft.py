@@ -11,7 +11,14 @@ import lmdb
 import msgspec
 
 from dcgcn_preprocess.cache.manifest import StoreEntry
-from dcgcn_preprocess.cache.store import DATA_FILE, KEYS_FILE, checksum, intact_payload
+from dcgcn_preprocess.cache.store import (
+    DATA_FILE,
+    KEYS_FILE,
+    ORIGINS_FILE,
+    ImageOrigin,
+    checksum,
+    intact_payload,
+)
 from dcgcn_preprocess.files import cannot_write, file_checksum
 
 FIRST_MAP_BYTES = 64 * 2**20
@@ -49,7 +56,9 @@ class Draft:
 
     def _open(self) -> "lmdb.Environment":
         # The cache's own lock keeps other writers out. Only resumable work needs each commit synced.
-        return lmdb.open(str(self._folder), map_size=FIRST_MAP_BYTES, lock=False, sync=self._resumable)
+        return lmdb.open(
+            str(self._folder), map_size=FIRST_MAP_BYTES, lock=False, sync=self._resumable, mode=0o777
+        )
 
     def __enter__(self) -> "Draft":
         return self
@@ -87,18 +96,18 @@ class Draft:
         with self._environment.begin() as transaction:
             return list(transaction.cursor().iternext(values=False))
 
-    def finish(self, stores: Path, *, list_keys: bool = False) -> StoreEntry:
-        """Move the store under `stores`. It counts once the manifest names it."""
+    def finish(self, stores: Path, origins: dict[bytes, ImageOrigin] | None = None) -> StoreEntry:
+        """Move the store under `stores`. It counts once the manifest names it. Images have `origins`."""
         self._commit()
         name, data = secrets.token_hex(8), self._folder / DATA_FILE
         try:
             self._environment.sync(True)
-            listing = msgspec.msgpack.encode(self._keys() if list_keys else [])
+            lists = {} if origins is None else {KEYS_FILE: self._keys(), ORIGINS_FILE: origins}
             self._finished = True
             self._environment.close()
             entry = StoreEntry(name, data.stat().st_size, file_checksum(data))
-            if list_keys:
-                (self._folder / KEYS_FILE).write_bytes(listing + checksum(entry.checksum.encode(), listing))
+            for file, listing in zip(lists, map(msgspec.msgpack.encode, lists.values()), strict=True):
+                (self._folder / file).write_bytes(listing + checksum(entry.checksum.encode(), listing))
             stores.mkdir(exist_ok=True)
             self._folder.rename(stores / name)
         except (lmdb.Error, OSError) as error:

@@ -31,7 +31,10 @@ class QuestionRecord(msgspec.Struct, omit_defaults=True, gc=False):
     words: tuple[str, ...] = ()
     heads: tuple[int, ...] = ()
     relations: tuple[str, ...] = ()
-    extra_fields: dict[str, str] | None = None  # needs format 2
+    # These need format 2.
+    extra_fields: dict[str, str] | None = None
+    scores: tuple[float, ...] = ()  # what each of the answers earns, where the file says so
+    metric: str | None = None  # Not stored: a split gives its own to each question that it reads.
 
     @property
     def tree(self) -> Tree:
@@ -58,6 +61,10 @@ class ImageSummary(NamedTuple):
     scene_fingerprint: int = 0  # 0 without a scene
     relations: int = 0
     edge_attr_width: int = 0
+
+    @property
+    def content(self) -> int:
+        return self.fingerprint ^ self.scene_fingerprint
 
 
 class PackedImages(NamedTuple):

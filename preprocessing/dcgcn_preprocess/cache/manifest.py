@@ -58,13 +58,17 @@ class SplitEntry(Struct, omit_defaults=True):
     sources: list[str]
     fingerprint: str
     store: StoreEntry
+    # These need format 2.
     extra_fingerprint: str | None = None  # of the questions' extra fields, if they have any
+    metric: str | None = None  # where it is not the file format's own
+    skipped: int = 0  # bad rows
+    cut_from: str | None = None  # the split that it is a part of
 
 
 class Manifest(Struct):
-    format: int = FORMAT
-    features: dict[str, FeatureSetEntry] = {}
-    splits: dict[str, SplitEntry] = {}
+    format: int
+    features: dict[str, FeatureSetEntry]
+    splits: dict[str, SplitEntry]
 
     def stores(self) -> list[StoreEntry]:
         of_images = [store for entry in self.features.values() for store in entry.stores]
@@ -89,6 +93,9 @@ def read_manifest(folder: Path) -> Manifest:
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
     """In the oldest format that can hold it, so that earlier releases refuse only what they cannot read."""
-    has_fields = any(split.extra_fingerprint for split in manifest.splits.values())
+    has_fields = any(
+        each.extra_fingerprint or each.metric or each.skipped or each.cut_from
+        for each in manifest.splits.values()
+    )
     manifest.format = 2 if has_fields or any(entry.scenes for entry in manifest.features.values()) else 1
     write_atomically(folder / MANIFEST, msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")

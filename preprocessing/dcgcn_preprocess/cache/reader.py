@@ -1,6 +1,7 @@
 """A cache as it was when it was opened, whatever writers do afterwards."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -10,12 +11,14 @@ from dcgcn_preprocess.cache.encoding import (
     PackedImages,
     QuestionRecord,
     decode_question,
+    image_summary,
     pack_images,
     question_key,
 )
 from dcgcn_preprocess.cache.manifest import STORES, FeatureSetEntry, SplitEntry, StoreEntry, read_manifest
-from dcgcn_preprocess.cache.store import REPAIR, Store, open_store
+from dcgcn_preprocess.cache.store import REPAIR, ImageOrigin, Store, open_store
 from dcgcn_preprocess.errors import InputError
+from dcgcn_preprocess.records import MATCH, metric_of_format
 
 
 class FeatureSet:
@@ -33,6 +36,29 @@ class FeatureSet:
     def read(self, image_ids: Iterable[str], allocate: Allocator | None = None) -> PackedImages:
         return pack_images([self.record(image_id) for image_id in image_ids], self.recipe.width, allocate)
 
+    def contents(self, image_ids: Iterable[str]) -> list[int]:
+        """A fingerprint of each image. Those of an older store take a read of the image."""
+        listed = self._origins
+        return [
+            listed[id].content if id in listed else image_summary(self.record(id), self.recipe.width).content
+            for id in image_ids
+        ]
+
+    def files(self) -> Iterator[tuple[str, str]]:
+        """Each id with each file that it came from, or with itself."""
+        for image_id in self.store_of:
+            origin = self._origins.get(image_id)
+            yield from ((image_id, file) for file in (origin and origin.files) or [image_id])
+
+    @cached_property
+    def _origins(self) -> dict[str, ImageOrigin]:
+        return {
+            image_id: origin
+            for store in set(self.store_of.values())
+            for key, origin in store.origins().items()
+            if self.store_of.get(image_id := key.decode(errors="replace")) is store
+        }
+
     def require(self, image_ids: Iterable[str], needed_by: str) -> None:
         missing = [image_id for image_id in dict.fromkeys(image_ids) if image_id not in self.store_of]
         if missing:
@@ -48,20 +74,26 @@ class Split:
 
     def __init__(self, name: str, entry: SplitEntry, store: Store) -> None:
         self.name, self.entry, self._store = name, entry, store
+        self.metric = entry.metric or metric_of_format(entry.file_format)
 
     def __len__(self) -> int:
         return self.entry.questions
 
     def __getitem__(self, position: int) -> QuestionRecord:
-        return decode_question(self._store.get(question_key(range(len(self))[position])))
+        return self._decoded(self._store.get(question_key(range(len(self))[position])))
 
     def __iter__(self) -> Iterator[QuestionRecord]:
         count = 0
         for payload in self._store.payloads():
             count += 1
-            yield decode_question(payload)
+            yield self._decoded(payload)
         if count != len(self):
             raise InputError(self._store.path, f"holds {count:,} of its {len(self):,} questions", REPAIR)
+
+    def _decoded(self, payload: memoryview) -> QuestionRecord:
+        record = decode_question(payload)
+        record.metric = self.metric
+        return record
 
 
 class Cache:
@@ -83,6 +115,12 @@ class Cache:
         self._require("split", name, self.manifest.splits, "questions")
         entry = self.manifest.splits[name]
         return Split(name, entry, self._whole(entry.store))
+
+    def files(self) -> Iterator[tuple[str, str]]:
+        """Of every feature set. An id stands in for a file only where no set knows one."""
+        pairs = [pair for name in self.manifest.features for pair in self.features(name).files()]
+        from_files = {image_id for image_id, file in pairs if file != image_id}
+        return (pair for pair in pairs if pair[0] != pair[1] or pair[0] not in from_files)
 
     def _whole(self, entry: StoreEntry) -> Store:
         self.stores[entry].check_size()
@@ -121,6 +159,7 @@ def summarize(cache: Cache) -> dict[str, Any]:
         name: {
             "answered": entry.answered,
             "file_format": entry.file_format,
+            "metric": entry.metric or metric_of_format(entry.file_format) or MATCH,
             "parser": entry.parser,
             "bytes": entry.store.bytes,
             "sources": entry.sources,

@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import lmdb
@@ -19,12 +20,17 @@ if sys.platform != "win32":  # Windows refuses to delete an open file, which ser
     import fcntl
 
 DATA_FILE = "data.mdb"
-KEYS_FILE = "keys"
+KEYS_FILE, ORIGINS_FILE = "keys", "origins"
 CHECKSUM_BYTES = 8
 REPAIR = "Copy the cache again, or repeat with --replace the commands that built the damaged part."
 
 # lmdb refuses to open a path twice in one process.
 _open_stores: WeakValueDictionary[tuple[Path, StoreEntry], "Store"] = WeakValueDictionary()
+
+
+class ImageOrigin(NamedTuple):
+    content: int  # the fingerprint of its features and its scene
+    files: tuple[str, ...] = ()  # if it came from files of its own
 
 
 def checksum(key: bytes, payload: bytes | memoryview) -> bytes:
@@ -81,10 +87,18 @@ class Store:
 
     def keys(self) -> list[bytes]:
         """From the list beside the store, if that is whole: a walk reads a page of the disk for each key."""
-        listing = self.path.with_name(KEYS_FILE)
+        listed = self._listed(KEYS_FILE, list[bytes])
+        return self.walk() if listed is None else listed
+
+    def origins(self) -> dict[bytes, ImageOrigin]:
+        """By key. Empty for a store that lacks the list."""
+        return self._listed(ORIGINS_FILE, dict[bytes, ImageOrigin]) or {}
+
+    def _listed(self, name: str, kind: Any) -> Any:
+        listing = self.path.with_name(name)
         content = listing.read_bytes() if listing.is_file() else b""
         payload = intact_payload(self.entry.checksum.encode(), memoryview(content))
-        return self.walk() if payload is None else msgspec.msgpack.decode(payload, type=list[bytes])
+        return None if payload is None else msgspec.msgpack.decode(payload, type=kind)
 
     def walk(self) -> list[bytes]:
         """The keys that LMDB itself finds."""

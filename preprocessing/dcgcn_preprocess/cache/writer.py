@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from dcgcn_preprocess.cache.draft import Draft
-from dcgcn_preprocess.cache.manifest import MANIFEST, STORES, Manifest, read_manifest, write_manifest
+from dcgcn_preprocess.cache.manifest import FORMAT, MANIFEST, STORES, Manifest, read_manifest, write_manifest
 from dcgcn_preprocess.cache.store import DATA_FILE, is_pinned
 from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.files import is_unused, sole_writer
@@ -33,6 +33,9 @@ class CacheWriter:
         """A new store, or the one that an interrupted command left under the same name."""
         return Draft(self.folder / DRAFTS / (resume_as or _SCRATCH), resumable=resume_as is not None)
 
+    def has_draft(self, name: str) -> bool:
+        return (self.folder / DRAFTS / name).exists()
+
     def publish(self, manifest: Manifest) -> None:
         write_manifest(self.folder, manifest)
 
@@ -50,10 +53,12 @@ def writing(folder: Path) -> Iterator[CacheWriter]:
     """Lock a cache for writing, creating it if need be."""
     if not (folder / MANIFEST).exists() and (folder.is_file() or not is_unused(folder)):
         raise InputError(folder, "is neither a cache nor an empty folder", "Give --cache a new folder.")
+    if (folder / MANIFEST).exists():
+        read_manifest(folder)  # Somebody else's must be refused before anything is written beside it.
     with sole_writer(folder):
         writer = CacheWriter(folder)
         if not (folder / MANIFEST).exists():
-            writer.publish(Manifest())
+            writer.publish(Manifest(FORMAT, {}, {}))
         writer.sweep()
         try:
             yield writer

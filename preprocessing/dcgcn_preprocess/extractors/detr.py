@@ -1,4 +1,4 @@
-"""DETR's most confident boxes and the whole photo, each with the mean of the backbone's map under it."""
+"""DETR's boxes, tiles and the whole photo, each with the mean of the backbone's map under it."""
 
 import math
 
@@ -8,7 +8,9 @@ from torch import Tensor, nn
 
 from dcgcn_preprocess.cache.manifest import FeatureRecipe
 from dcgcn_preprocess.errors import InputError
+from dcgcn_preprocess.extractors import DISTINCT
 from dcgcn_preprocess.extractors.base import STRIDE, Extractor, Found, pool_boxes
+from dcgcn_preprocess.extractors.boxes import WHOLE, distinct_regions
 from dcgcn_preprocess.pretrained import fetching, load_pretrained
 from dcgcn_preprocess.scene import Scene
 
@@ -18,14 +20,16 @@ MAX_ASPECT = 3.0
 
 
 class DetrExtractor(Extractor):
-    """Takes a fixed number of boxes, since a score threshold leaves most photos fewer than ten."""
+    """With `keep_duplicates`, the regions are simply the most confident boxes and the whole photo."""
 
-    def __init__(self, device: str, size: int | None, regions: int | None) -> None:
+    def __init__(self, device: str, size: int | None, regions: int | None, keep_duplicates: bool) -> None:
         super().__init__(device)
         self.size, self.count = size or 320, regions or 16
+        self._keep_duplicates = keep_duplicates
         if self.count > QUERIES + 1:
             raise InputError("--regions", f"DETR gives {QUERIES} boxes", f"Ask for at most {QUERIES + 1}.")
-        self.recipe = FeatureRecipe("detr", 2048, {"model": MODEL, "size": self.size, "regions": self.count})
+        settings = {"model": MODEL, "size": self.size, "regions": self.count}
+        self.recipe = FeatureRecipe("detr", 2048, settings | ({} if keep_duplicates else {DISTINCT: True}))
 
     def input_shape(self, size: tuple[int, int]) -> tuple[int, int]:
         """The area of a square of side `self.size`, at about the photo's own aspect."""
@@ -43,6 +47,11 @@ class DetrExtractor(Extractor):
         return load_pretrained(DetrForObjectDetection, MODEL, config=config, key_mapping=_resnet_names())
 
     def regions(self, pixels: Tensor) -> Found:
+        feature_map, boxes, scenes = self.detect(pixels)
+        return pool_boxes(feature_map.float(), boxes), boxes, scenes
+
+    def detect(self, pixels: Tensor) -> Found:
+        """As `regions`, with the backbone's map in place of the features."""
         maps: list[Tensor] = []
         detr = self.network.model
         hook = detr.input_projection.register_forward_pre_hook(lambda _, inputs: maps.append(inputs[0]))
@@ -52,18 +61,25 @@ class DetrExtractor(Extractor):
         confidence, classes = (
             self.network.class_labels_classifier(decoded).softmax(dim=-1)[..., :-1].max(dim=-1)
         )
-        scores, best = confidence.topk(self.count - 1)
+        scores, best = confidence.sort(descending=True, stable=True)
         centre, extent = (
             self.network.bbox_predictor(decoded).sigmoid().take_along_dim(best[..., None], 1).split(2, -1)
         )
         found = torch.cat([centre - extent / 2, centre + extent / 2], dim=-1).clamp(0, 1)
-        boxes = torch.cat([found, found.new_tensor([0, 0, 1, 1]).expand(len(found), 1, 4)], dim=1)
-        names = self.network.config.id2label
-        scenes = [  # The whole photo has no name.
-            Scene([*(names[number] for number in numbers), ""], scores=np.array([*own, np.nan]))
-            for numbers, own in zip(classes.gather(1, best).tolist(), scores.tolist(), strict=True)
+        names = [
+            [self.network.config.id2label[number] for number in own]
+            for own in classes.gather(1, best).tolist()
         ]
-        return pool_boxes(maps[0].float(), boxes), boxes, scenes
+        boxes, scenes = zip(*map(self._chosen, found.cpu().numpy(), names, scores.cpu().numpy()), strict=True)
+        return maps[0], found.new_tensor(np.stack(boxes)), scenes
+
+    def _chosen(self, boxes: np.ndarray, names: list[str], scores: np.ndarray) -> tuple[np.ndarray, Scene]:
+        if not self._keep_duplicates:
+            return distinct_regions(boxes, names, scores, self.count)
+        best = slice(self.count - 1)
+        return np.vstack([boxes[best], WHOLE]), Scene(
+            [*names[best], ""], scores=np.append(scores[best], np.nan)
+        )
 
 
 def _resnet_names() -> dict[str, str]:

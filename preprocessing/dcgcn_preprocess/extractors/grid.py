@@ -16,7 +16,7 @@ MODEL = "microsoft/resnet-50"
 class GridExtractor(Extractor):
     """448 pixels give Co-Attention's 14 x 14 grid. Cells only touch, so the image graph has no edges."""
 
-    def __init__(self, device: str, size: int | None, regions: int | None) -> None:
+    def __init__(self, device: str, size: int | None, regions: int | None, keep_duplicates: bool) -> None:
         super().__init__(device)
         if regions is not None:
             raise InputError("--regions", "does not apply to a grid", "Set its fineness with --size.")

@@ -1,30 +1,47 @@
-"""DETR's boxes, described by SigLIP."""
+"""Tiles or DETR's boxes, described by SigLIP."""
 
 import math
+from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate, linear, scaled_dot_product_attention
 
 from dcgcn_preprocess.cache.manifest import FeatureRecipe
+from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.extractors.base import IMAGENET_MEAN, IMAGENET_STD, Extractor, Found, covered_shares
+from dcgcn_preprocess.extractors.boxes import WHOLE, tiles
 from dcgcn_preprocess.extractors.detr import DetrExtractor
 from dcgcn_preprocess.pretrained import load_pretrained
+from dcgcn_preprocess.scene import Scene
 
 MODEL = "google/siglip-base-patch16-224"
 SIDE = 224  # SigLIP was trained on photos squashed to this square.
+TILED_REGIONS, MOST_TILES = 14, 1_000  # The first is 2 x 2, 3 x 3 and the whole photo.
 
 
-class SiglipExtractor(Extractor):
+class TilesExtractor(Extractor):
     """SigLIP's own pooling head, looking only inside the box. The whole photo gets its usual embedding."""
 
-    def __init__(self, device: str, size: int | None, regions: int | None) -> None:
+    def __init__(self, device: str, size: int | None, regions: int | None, keep_duplicates: bool) -> None:
         super().__init__(device)
-        self.detector = DetrExtractor(device, size, regions)
-        self.recipe = FeatureRecipe("siglip", 768, self.detector.recipe.settings | {"backbone": MODEL})
+        if size not in (None, SIDE):
+            raise InputError("--size", f"does not apply to tiles, which see {SIDE} pixels", "Leave it out.")
+        if (regions := regions or TILED_REGIONS) > MOST_TILES:
+            raise InputError(
+                "--regions", "asks for tiles smaller than SigLIP's patches", f"Ask for at most {MOST_TILES}."
+            )
+        self._boxes = torch.tensor([*islice(tiles(), regions - 1), WHOLE])
+        self.recipe = FeatureRecipe("tiles", 768, {"model": MODEL, "regions": regions})
 
     def input_shape(self, size: tuple[int, int]) -> tuple[int, int]:
-        return self.detector.input_shape(size)
+        return SIDE, SIDE
+
+    def locate(self, pixels: Tensor) -> tuple[Tensor, Sequence[Scene | None]]:
+        """Fractional boxes `[B, n, 4]`, and any names."""
+        return self._boxes.to(pixels.device).expand(len(pixels), -1, -1), [None] * len(pixels)
 
     def load(self) -> nn.Module:
         from transformers import SiglipVisionModel
@@ -35,7 +52,7 @@ class SiglipExtractor(Extractor):
         return [layer for layer in network.encoder.modules() if isinstance(layer, nn.Linear)]
 
     def regions(self, pixels: Tensor) -> Found:
-        _, boxes, scenes = self.detector.regions(pixels)
+        boxes, scenes = self.locate(pixels)
         square = interpolate(pixels, (SIDE, SIDE), mode="bicubic", antialias=True)
         mean, deviation = (pixels.new_tensor(each).view(3, 1, 1) for each in (IMAGENET_MEAN, IMAGENET_STD))
         with self.mixed_precision():
@@ -57,3 +74,18 @@ class SiglipExtractor(Extractor):
         seen = scaled_dot_product_attention(queries, key, value, inside)
         pooled = attention.out_proj(seen.transpose(1, 2).flatten(2))
         return pooled + head.mlp(head.layernorm(pooled))
+
+
+class SiglipExtractor(TilesExtractor):
+    """The same under DETR's boxes. Where it finds little, as in an X-ray, most of those are tiles."""
+
+    def __init__(self, device: str, size: int | None, regions: int | None, keep_duplicates: bool) -> None:
+        Extractor.__init__(self, device)
+        self.detector = DetrExtractor(device, size, regions, keep_duplicates)
+        self.recipe = FeatureRecipe("siglip", 768, self.detector.recipe.settings | {"backbone": MODEL})
+
+    def input_shape(self, size: tuple[int, int]) -> tuple[int, int]:
+        return self.detector.input_shape(size)
+
+    def locate(self, pixels: Tensor) -> tuple[Tensor, Sequence[Scene | None]]:
+        return self.detector.detect(pixels)[1:]

@@ -1,7 +1,8 @@
 """One command's additions to a feature set."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from pathlib import Path
 from typing import NamedTuple
@@ -10,10 +11,12 @@ from dcgcn_preprocess.cache.draft import Draft
 from dcgcn_preprocess.cache.encoding import ImageSummary, image_summary
 from dcgcn_preprocess.cache.manifest import FeatureRecipe, FeatureSetEntry, StoreEntry, source_name
 from dcgcn_preprocess.cache.reader import Cache
-from dcgcn_preprocess.cache.store import Store
+from dcgcn_preprocess.cache.store import ImageOrigin, Store
 from dcgcn_preprocess.cache.verify import is_intact, survey
 from dcgcn_preprocess.cache.writer import CacheWriter
 from dcgcn_preprocess.errors import InputError
+from dcgcn_preprocess.image_ids import name_parts
+from dcgcn_preprocess.image_index import ImageIndex, ids_apart, is_embedded
 from dcgcn_preprocess.ingest import Job
 
 # A reader keeps every store open, so a set that grows by many small commands folds its smallest back in.
@@ -49,6 +52,57 @@ class FeatureSetUpdate:
         self._written: dict[bytes, ImageSummary] = {}
         self._unchanged = self._without_scene = 0
         self._edge_attr_width = entry.edge_attr_width if entry and entry.relations else None
+        self._origins = {store: store.origins() for store in set(self._store_of.values())}
+        self._files = defaultdict[bytes, list[str]](list)
+
+    def ids_for(
+        self, contents: Mapping[str, Hashable], *, are_photos: bool, copies: Mapping[str, str] = {}
+    ) -> dict[str, str]:
+        """An id for each file of one image, given by its whole path and what stands for its content.
+
+        A photo that differs from its namesake in another folder is a new image. A feature file is more likely
+        a new version, as is anything under --replace. `copies` maps further names to those of `contents`.
+        """
+        stored = [
+            (key.decode(), file) for key in self._store_of for file in self._files_of(key) or [key.decode()]
+        ]
+        index, by_path = ImageIndex(stored), {name_parts(file): image_id for image_id, file in stored}
+        for other in self._cache.manifest.features.keys() - {self._name}:
+            with suppress(InputError):  # A damaged set must not keep this one from being repaired.
+                by_path = {name_parts(file): id for id, file in self._cache.features(other).files()} | by_path
+        stems = {name_parts(name)[0] for name in contents} if are_photos else set()
+        by_content: dict[tuple[str, Hashable], str] = {
+            (stem, self._stored(image_id.encode()).fingerprint): image_id
+            for image_id, file in stored
+            if (stem := name_parts(file)[0]) in stems
+        }
+        alone, ids = ids_apart(contents), {}
+        for name, content in contents.items():
+            parts, fitting = name_parts(name), index.fitting(name)
+            has_file = all(file != image_id for image_id, file in fitting.items())
+            is_new = (are_photos and has_file and not self._job.replace) or is_embedded(name)
+            if known := by_path.get(parts) or by_content.get((parts[0], content)):
+                ids[name] = known
+            elif len(fitting) == 1 and not is_new and (alone[name] in fitting or "/" not in alone[name]):
+                (ids[name],) = fitting
+        new = {name: content for name, content in contents.items() if name not in ids}
+        ids |= ids_apart(new, [*ids, *(file for _, file in stored)])
+        if longer := [name for name in new if "/" in ids[name] and not is_embedded(name)]:
+            message = (
+                f"{len(longer):,} files share their names with others, so their ids keep a folder, "
+                f"as in {ids[longer[0]]}"
+            )
+            if any(ids[name] != alone[name] for name in longer):
+                self._job.warn(f"{message}. If they are new versions of stored images, build the cache anew")
+            else:
+                self._job.note(message)
+        for name, image_id in (ids | {copy: ids[name] for copy, name in copies.items()}).items():
+            self._files[image_id.encode(errors="replace")].append(name.encode(errors="replace").decode())
+        return ids
+
+    def _files_of(self, key: bytes) -> tuple[str, ...]:
+        origin = self._origins[self._store_of[key]].get(key)
+        return origin.files if origin else ()
 
     def _index(self, store: Store) -> None:
         store.check_size()
@@ -129,7 +183,8 @@ class FeatureSetUpdate:
             raise InputError(
                 place,
                 f"differs from the image of that id in feature set {self._name!r}",
-                "Pass --replace to overwrite it, or name another set with --features.",
+                "Pass --replace to overwrite it, or name another set with --features. "
+                "If they are two images, name both folders in one command.",
             )
         return True
 
@@ -160,6 +215,14 @@ class FeatureSetUpdate:
 
         draft.keep_only(set(self._written))
         stores = self._fold(kept, draft)
+        copied = {key: self._stored(key) for key, store in kept.items() if store.entry not in stores}
+        origins = {
+            key: ImageOrigin(
+                summary.content,
+                tuple(self._files.get(key, ())) or (self._files_of(key) if key in self._store_of else ()),
+            )
+            for key, summary in (copied | self._written).items()
+        }
         manifest = deepcopy(self._cache.manifest)
         manifest.features[self._name] = FeatureSetEntry(
             self.recipe,
@@ -167,7 +230,7 @@ class FeatureSetUpdate:
             **totals,
             edge_attr_width=self._edge_attr_width or 0,
             sources=list(dict.fromkeys([*old.sources, *map(source_name, sources)]))[:MOST_SOURCES],
-            stores=[*stores, draft.finish(self._writer.stores, list_keys=True)],
+            stores=[*stores, draft.finish(self._writer.stores, origins)],
         )
         self._writer.publish(manifest)
         return counts

@@ -1,24 +1,27 @@
 """Photos, feature files or scene graphs, into a feature set."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 
 from dcgcn_preprocess.cache.encoding import decode_image, encode_image
-from dcgcn_preprocess.cache.manifest import FeatureRecipe
+from dcgcn_preprocess.cache.manifest import FeatureRecipe, read_manifest
 from dcgcn_preprocess.cache.reader import Cache
 from dcgcn_preprocess.cache.writer import CacheWriter, check_name
 from dcgcn_preprocess.errors import InputError
-from dcgcn_preprocess.extractors import load_extractor
+from dcgcn_preprocess.extractors import DISTINCT, EXTRACTORS, load_extractor
+from dcgcn_preprocess.files import stream_checksum
+from dcgcn_preprocess.image_ids import canonical_image_id, usable_id
 from dcgcn_preprocess.ingest import Job
 from dcgcn_preprocess.ingest.feature_set import FeatureSetUpdate, ImageCounts
 from dcgcn_preprocess.joining import joined
-from dcgcn_preprocess.readers.files import size_on_disk
-from dcgcn_preprocess.readers.regions import holds_scene_graphs, read_regions
+from dcgcn_preprocess.readers.files import open_binary, size_on_disk
+from dcgcn_preprocess.readers.regions import files_of_one_image, holds_scene_graphs, read_regions
 from dcgcn_preprocess.readers.sources import is_feature_file
-from dcgcn_preprocess.records import Regions, check_regions
+from dcgcn_preprocess.records import Regions, check_regions, odd_boxes
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,7 @@ class ImageOptions:
     size: int | None = None
     regions: int | None = None
     join: str | None = None
+    keep_duplicates: bool = False
 
     def __post_init__(self) -> None:
         check_name(self.features, "--features")
@@ -66,9 +70,29 @@ def add_images(
         raise InputError(
             feature_files[0], "holds features already", "Leave out --extractor, --size and --regions."
         )
-    from dcgcn_preprocess.ingest.photos import add_photos  # Imports torch, which feature files do not need.
+    # This imports torch, which feature files do not need.
+    from dcgcn_preprocess.ingest.photos import add_photos, draft_name
 
-    extractor = load_extractor(options.extractor or "siglip", options.device, options.size, options.regions)
+    # A set is continued as it was begun, also one whose first command was interrupted.
+    entry = read_manifest(writer.folder).features.get(options.features)
+    name, begun = (
+        (entry.recipe.extractor, entry.recipe.settings)
+        if entry and entry.recipe.extractor in EXTRACTORS
+        else ("siglip", {})
+    )
+    begun = begun if options.extractor in (None, name) else {}
+    chosen = (
+        options.extractor or name,
+        options.device,
+        options.size or begun.get("size"),
+        options.regions or begun.get("regions"),
+    )
+    extractor = load_extractor(*chosen, True)
+    was_begun_so = (
+        DISTINCT not in begun if begun else writer.has_draft(draft_name(options.features, extractor))
+    )
+    if not (options.keep_duplicates or was_begun_so):
+        extractor = load_extractor(*chosen, False)
     return add_photos(writer, options.features, photos, extractor, job)
 
 
@@ -79,7 +103,7 @@ def add_feature_files(writer: CacheWriter, name: str, files: Sequence[Path], job
     update = FeatureSetUpdate(writer, name, job)
     if update.recipe:
         update.require(FeatureRecipe("file", update.recipe.width), f"{files[0]}")
-    images = _sound_images(files, job)
+    images = _sound_images(files, job, _ids_by_place(files, update))
     # A new set takes the usual width, so that one odd file at the start cannot turn all others away.
     first = list(islice(images, _VOTING_IMAGES))
     if first and not update.recipe:
@@ -119,17 +143,41 @@ def _add_joined(writer: CacheWriter, name: str, files: Sequence[Path], source: s
         return update.publish(draft, files)
 
 
-def _sound_images(files: Sequence[Path], job: Job) -> Iterator[tuple[Regions, str]]:
+def _ids_by_place(files: Sequence[Path], update: FeatureSetUpdate) -> dict[str, str]:
+    names = {
+        file: str(file.absolute()).removesuffix(".gz") for path in files for file in files_of_one_image(path)
+    }
+    claims, contents = Counter(map(canonical_image_id, names.values())), {}
+    for file, name in names.items():
+        contents[name] = name
+        if claims[canonical_image_id(name)] > 1:  # Copies, as in an archive beside its folder, are one image.
+            with suppress(InputError), open_binary(file) as stream:
+                contents[name] = stream_checksum(stream)
+    ids = update.ids_for(contents, are_photos=False) if contents else {}
+    return {str(file): ids[name] for file, name in names.items()}
+
+
+def _sound_images(
+    files: Sequence[Path], job: Job, ids: Mapping[str, str] = {}
+) -> Iterator[tuple[Regions, str]]:
     """Each with its place, for messages."""
+    odd = defaultdict[str, list[str]](list)
     advance = job.task("reading regions", sum(map(size_on_disk, files)), "bytes")
     for regions in (regions for path in files for regions in read_regions(path, advance)):
         if isinstance(regions, InputError):
             job.reject(regions)
             continue
+        if ids.get(regions.place, regions.image_id) != regions.image_id:
+            regions = replace(regions, image_id=ids[regions.place])
         place = f"{regions.place}, image {regions.image_id}"
         try:
+            usable_id(regions.image_id, place)
             check_regions(regions, place)
         except InputError as error:
             job.reject(error)
         else:
+            if oddity := odd_boxes(regions):
+                odd[oddity].append(place)
             yield regions, place
+    for oddity, places in odd.items():
+        job.warn(f"in {len(places):,} images, such as {places[0]}, {oddity}")

@@ -8,18 +8,18 @@ from typing import NamedTuple
 
 import msgspec
 from PIL import Image
-from xxhash import xxh3_64_hexdigest
+from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
 from dcgcn_preprocess.cache.encoding import encode_image
 from dcgcn_preprocess.cache.writer import CacheWriter
 from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.extractors.base import Extractor
-from dcgcn_preprocess.files import stream_checksum
-from dcgcn_preprocess.image_ids import canonical_image_id, checked_image_id
+from dcgcn_preprocess.image_ids import checked_image_id, name_parts, usable_id
+from dcgcn_preprocess.image_index import first_copies
 from dcgcn_preprocess.ingest import Job
 from dcgcn_preprocess.ingest.feature_set import FeatureSetUpdate, ImageCounts
-from dcgcn_preprocess.readers.files import open_binary
-from dcgcn_preprocess.readers.photos import read_photo
+from dcgcn_preprocess.readers.photo_files import PhotoFile, photo_files
+from dcgcn_preprocess.readers.sources import is_photo
 from dcgcn_preprocess.records import Regions, check_regions
 from dcgcn_preprocess.workers import usable_cores
 
@@ -27,7 +27,7 @@ MOST_DECODERS = 8
 
 
 class _Photo(NamedTuple):
-    path: Path
+    file: PhotoFile
     image_id: str
     fingerprint: int
 
@@ -45,49 +45,72 @@ def add_photos(
     update = FeatureSetUpdate(writer, name, job)
     update.require(extractor.recipe, f"{paths[0]}")
     update.recipe = extractor.recipe
-    with writer.draft(resume_as=xxh3_64_hexdigest(msgspec.json.encode([name, extractor.recipe]))) as draft:
-        waiting, resumed = [], 0
-        for photo in _fingerprinted(paths, job):
-            if not update.needs(photo.image_id, photo.fingerprint, f"{photo.path}, image {photo.image_id}"):
+    with writer.draft(resume_as=draft_name(name, extractor)) as draft:
+        waiting, resumed = {}, 0
+        for file, image_id, fingerprint in _identified(paths, update, job):
+            if not update.needs(image_id, fingerprint, f"{file.place}, image {image_id}"):
                 continue
-            record = draft.left_over(photo.image_id.encode())
-            if record and update.summary(record).fingerprint == photo.fingerprint:
-                update.wrote(photo.image_id, record)
+            record = draft.left_over(image_id.encode())
+            if record and update.summary(record).fingerprint == fingerprint:
+                update.wrote(image_id, record)
                 resumed += 1
             else:
-                waiting.append(photo)
+                waiting[file.place, file.name] = image_id, fingerprint
         if resumed:
             job.note(f"resuming: {resumed:,} photos were already extracted")
 
+        # An archive or a table is read a second time, since it cannot be held.
+        photos = (
+            _Photo(file, *waiting.pop((file.place, file.name)))
+            for file in photo_files(paths if waiting else [])
+            if (file.place, file.name) in waiting
+        )
         advance = job.task("extracting regions", len(waiting), "photos")
-        for batch in _batches_of_one_shape(waiting, extractor, job):
+        for batch in _batches_of_one_shape(photos, extractor, job):
             found = extractor.extract([resized.pixels for resized in batch])
             for (photo, size, _), (features, boxes, scene) in zip(batch, found, strict=True):
                 scene = None if update.is_unnamed else scene
-                regions = Regions(photo.image_id, features, boxes * (size * 2), size, str(photo.path), scene)
+                regions = Regions(photo.image_id, features, boxes * (size * 2), size, photo.file.place, scene)
                 check_regions(regions, regions.place)
                 encoded = encode_image(regions, photo.fingerprint)
                 draft.put(photo.image_id.encode(), encoded)
                 update.wrote(photo.image_id, encoded)
             advance(len(batch))
-        return update.publish(draft, list(dict.fromkeys(path.parent for path in paths)))
+        return update.publish(
+            draft, list(dict.fromkeys(path.parent if is_photo(path) else path for path in paths))
+        )
 
 
-def _fingerprinted(paths: Sequence[Path], job: Job) -> Iterator[_Photo]:
-    advance = job.task("listing photos", len(paths), "photos")
-    claims = Counter(canonical_image_id(path.name) for path in paths)
-    for path in paths:
+def draft_name(name: str, extractor: Extractor) -> str:
+    return xxh3_64_hexdigest(msgspec.json.encode([name, extractor.recipe]))
+
+
+def _identified(paths: Sequence[Path], update: FeatureSetUpdate, job: Job) -> Iterator[_Photo]:
+    """The files cannot be read again. An embedded image comes once, however many rows hold it."""
+    advance = job.task("listing photos", None, "photos")
+    claims = Counter(name_parts(path) for path in paths)
+    listed: dict[str, tuple[str, int]] = {}
+    for file in photo_files(paths):
         advance(1)
         try:
-            image_id = checked_image_id(path.name, str(path))
-            if claims[image_id] > 1:
-                read_photo(path)  # A corrupt photo must not take the id of a good one.
-            with open_binary(path) as stream:
-                fingerprint = int(stream_checksum(stream), 16)
+            checked_image_id(file.name, file.place)
+            if claims[name_parts(file.name)] > 1:
+                file.photo()  # A corrupt photo must not take the id of a good one.
+            fingerprint = xxh3_64_intdigest(file.read())
+            if listed.setdefault(file.name, (file.place, fingerprint))[1] != fingerprint:
+                raise InputError(file.place, "is in the archive twice, with other content", "Remove one.")
         except InputError as error:
             job.reject(error)
-        else:
-            yield _Photo(path, image_id, fingerprint)
+    same_as = first_copies(listed)
+    distinct = {name: own for name, (_, own) in listed.items() if same_as[name] == name}
+    ids = update.ids_for(distinct, are_photos=True, copies=same_as)
+    for name, fingerprint in distinct.items():
+        try:
+            yield _Photo(
+                PhotoFile(name, listed[name][0], bytes), usable_id(ids[name], listed[name][0]), fingerprint
+            )
+        except InputError as error:
+            job.reject(error)
 
 
 def _batches_of_one_shape(
@@ -112,7 +135,7 @@ def _decoded_ahead(photos: Iterable[_Photo], extractor: Extractor) -> Iterator[F
     """In order. Pillow lets go of the interpreter, so threads decode while the extractor runs."""
 
     def decode(photo: _Photo) -> _Resized:
-        upright = read_photo(photo.path)
+        upright = photo.file.photo()
         return _Resized(photo, upright.size, extractor.resized(upright))
 
     pool, ahead = ThreadPoolExecutor(min(usable_cores(), MOST_DECODERS)), deque[Future[_Resized]]()

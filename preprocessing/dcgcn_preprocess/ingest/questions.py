@@ -1,9 +1,9 @@
 """A file of questions, parsed, into a split."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,10 +22,14 @@ from dcgcn_preprocess.cache.verify import is_intact
 from dcgcn_preprocess.cache.writer import CacheWriter, check_name
 from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.files import file_checksum
+from dcgcn_preprocess.image_index import ImageIndex
 from dcgcn_preprocess.ingest import Job
 from dcgcn_preprocess.parsing import Parser, load_parser
+from dcgcn_preprocess.parsing.language import FOREIGN_SHARE, looks_foreign
 from dcgcn_preprocess.parsing.parallel import encoded_trees
 from dcgcn_preprocess.readers.questions import VISUAL_GENOME, QuestionFile, read_questions
+from dcgcn_preprocess.readers.questions.source import ReadOptions
+from dcgcn_preprocess.records import MATCH, Question, metric_of_format
 from dcgcn_preprocess.tree import Tree
 
 _decode_tree = msgspec.json.Decoder(Tree).decode
@@ -40,6 +44,8 @@ class SplitSource:
     genome_photos: bool = False
     parser: str = "spacy"
     allow_missing_images: bool = False
+    more_files: Sequence[Path] = ()
+    options: ReadOptions = field(default_factory=ReadOptions)
 
     def __post_init__(self) -> None:
         check_name(self.name, "--split")
@@ -50,29 +56,37 @@ class _Row(NamedTuple):
 
     record: bytes
     question_id: int | str
-    image_id: str
+    image_name: str
     place: str
     is_answered: bool
     extra_fields: bytes  # apart from the record, so that the split's fingerprint is the same without them
+    metric: str | None
 
 
 def add_split(writer: CacheWriter, source: SplitSource, job: Job) -> tuple[SplitEntry, bool]:
     """Returns the split, and whether this call changed it."""
     cache = Cache(writer.folder)
     parser = load_parser(source.parser)
+    index, skipped_before = ImageIndex(cache.files()), job.skipped
     file = read_questions(
         source.questions,
+        *source.more_files,
         annotations=source.annotations,
         image_data=source.image_data,
         genome_photos=source.genome_photos,
+        options=replace(source.options, is_image=lambda name: bool(index.fitting(name))),
     )
-    read = _read(file, source.name, job)
+    read = _read(file, source, job)
     # A row that is skipped later must not claim an id. Without skipping, a duplicate stops us before parsing.
     rows = list(read if job.skip_bad else _unique(read, job))
     for note in file.notes:
         job.note(note)
+    for warning in file.warnings:
+        job.warn(warning)
     # Training keeps only those of Genome's questions that are on its own images.
-    rows = _with_images(rows, cache, source.allow_missing_images or file.format == VISUAL_GENOME, job)
+    allow_missing = source.allow_missing_images or file.format == VISUAL_GENOME
+    rows = _with_images(rows, index, source.questions, cache.folder, allow_missing, job)
+    metric = _metric(rows, file.format, source.questions)
 
     fingerprint, extra = _fingerprint(rows, parser, Path(source.parser)), _extra_fingerprint(rows)
     if old := cache.manifest.splits.get(source.name):
@@ -81,6 +95,9 @@ def add_split(writer: CacheWriter, source: SplitSource, job: Job) -> tuple[Split
             rows, extra = [row._replace(extra_fields=b"") for row in rows], None
         is_same = (old.fingerprint, old.extra_fingerprint) == (fingerprint, extra)
         if is_same and is_intact(cache.stores[old.store]):
+            if old.metric != metric:
+                cache.manifest.splits[source.name] = old = msgspec.structs.replace(old, metric=metric)
+                writer.publish(cache.manifest)
             return old, False
         if not (is_same or job.replace):
             raise InputError(
@@ -98,28 +115,59 @@ def add_split(writer: CacheWriter, source: SplitSource, job: Job) -> tuple[Split
         if not count:
             raise InputError(source.questions, "gave no usable question", "Fix the rows listed above.")
         store = draft.finish(writer.stores)
-    names = [source_name(path) for path in (source.questions, source.annotations, source.image_data) if path]
-    entry = SplitEntry(count, answered, file.format, parser.description, names, fingerprint, store, extra)
+    paths = source.questions, *source.more_files, source.annotations, source.image_data
+    names, skipped = [source_name(path) for path in paths if path], job.skipped - skipped_before
+    entry = SplitEntry(
+        count, answered, file.format, parser.description, names, fingerprint, store, extra, metric, skipped
+    )
     manifest = deepcopy(cache.manifest)
     manifest.splits[source.name] = entry
     writer.publish(manifest)
     return entry, True
 
 
-def _read(file: QuestionFile, name: str, job: Job) -> Iterator[_Row]:
-    advance = job.task(f"reading {name}", None, "questions")
+def _read(file: QuestionFile, source: SplitSource, job: Job) -> Iterator[_Row]:
+    advance, count, foreign = job.task(f"reading {source.name}", None, "questions"), 0, list[Question]()
     for question in file.questions:
         if isinstance(question, InputError):
             job.reject(question)
         else:
+            count += 1
+            if looks_foreign(question.text):
+                foreign.append(question if not foreign else foreign[0])
             record = msgspec.convert(question, QuestionRecord, from_attributes=True)
             try:
                 extra = msgspec.json.encode(record.extra_fields) if record.extra_fields else b""
-                record.extra_fields, ids = None, (question.question_id, question.image_id)
-                yield _Row(encode_question(record), *ids, question.place, bool(question.answers), extra)
+                record.extra_fields = record.metric = None
+                ids = question.question_id, question.image_name or question.image_id
+                yield _Row(
+                    encode_question(record),
+                    *ids,
+                    question.place,
+                    bool(question.answers),
+                    extra,
+                    question.metric,
+                )
             except UnicodeEncodeError:
                 job.reject(InputError(question.place, "holds half of a Unicode surrogate pair", "Retype it."))
         advance(1)
+    if len(foreign) > FOREIGN_SHARE * count and not source.parser.lower().endswith(".conllu"):
+        language = next((key for key in foreign[0].extra_fields or () if "lang" in key.lower()), "FIELD")
+        job.warn(
+            f"{len(foreign):,} of {count:,} questions do not look like English, "
+            f"such as {foreign[0].text!r:.80} "
+            f"({foreign[0].place}), and the parser knows no other language. Keep the English ones, as with "
+            f"--where {language}=en, or bring their trees with --parser FILE.conllu"
+        )
+
+
+def _metric(rows: Sequence[_Row], file_format: str, place: Path) -> str | None:
+    """As the manifest has it: None for the format's own."""
+    metrics = {row.metric or MATCH for row in rows}
+    if len(metrics) > 1:
+        problem = f"its questions are scored in different ways ({', '.join(sorted(metrics))})"
+        raise InputError(place, problem, "Give each file a --split of its own, or choose one with --metric.")
+    return next(iter(metrics - {metric_of_format(file_format) or MATCH}), None)
 
 
 def _unique(rows: Iterable[_Row], job: Job) -> Iterator[_Row]:
@@ -133,26 +181,47 @@ def _unique(rows: Iterable[_Row], job: Job) -> Iterator[_Row]:
             yield row
 
 
-def _with_images(rows: list[_Row], cache: Cache, allow_missing: bool, job: Job) -> list[_Row]:
-    if not cache.manifest.features:
-        job.note("the cache has no images yet: add them with `dcgcn-preprocess images` before training")
-        return rows
-    present = {image_id for name in cache.manifest.features for image_id in cache.features(name).store_of}
-    lacking = [row for row in rows if row.image_id not in present]
-    if not lacking:
-        return rows
-    missing = list(dict.fromkeys(row.image_id for row in lacking))
+def _with_images(
+    rows: list[_Row], index: ImageIndex, file: Path, cache: Path, allow_missing: bool, job: Job
+) -> list[_Row]:
+    """Each with the id of the image that it names."""
+    joined = index.join(dict.fromkeys(row.image_name for row in rows), [file.parent, Path()])
+    if joined.elsewhere:
+        job.warn(joined.caution())
+    lacking = [
+        row.image_name
+        for row in rows
+        if row.image_name in joined.ids and joined.ids[row.image_name] not in index.ids
+    ]
+    missing = list(dict.fromkeys(lacking))
     summary = (
         f"{len(lacking):,} questions are on {len(missing):,} missing images, such as {', '.join(missing[:5])}"
     )
-    if allow_missing:
+    if not index.ids:
+        job.note("the cache has no images yet: add them with `dcgcn-preprocess images` before training")
+    elif allow_missing and lacking:
         job.note(summary)
-        return rows
-    remedy = "Add them with `dcgcn-preprocess images`; --allow-missing-images lets them come later."
-    for row in lacking:
-        detail = "" if job.skip_bad else f" ({summary})"
-        job.reject(InputError(row.place, f"image {row.image_id} is not in {cache.folder}{detail}", remedy))
-    return [row for row in rows if row.image_id in present]
+    kept = []
+    for row in rows:
+        image_id = joined.ids.get(row.image_name)
+        if image_id is None:
+            job.reject(joined.ambiguity(row.image_name, row.place))
+        elif image_id in index.ids or allow_missing or not index.ids:
+            if image_id != row.image_name or "/" in image_id:
+                record = msgspec.structs.replace(decode_question(row.record), image_id=image_id)
+                row = row._replace(record=encode_question(record))
+            kept.append(row)
+        else:
+            others = "".join(
+                f", which has only {other} of that name"
+                for other in [*index.fitting(row.image_name).values()][:1]
+            )
+            problem = f"image {row.image_name} is not in {cache}{others}" + f" ({summary})" * (
+                not job.skip_bad
+            )
+            remedy = "Add them with `dcgcn-preprocess images`; --allow-missing-images lets them come later."
+            job.reject(InputError(row.place, problem, remedy))
+    return kept
 
 
 def _fingerprint(rows: list[_Row], parser: Parser, parses: Path) -> str:

@@ -36,8 +36,8 @@ def read_answer_list(path: Path) -> list[str]:
 
 
 def _listed(content: Any, path: Path) -> list[str]:
-    if isinstance(content, list) and content and isinstance(content[0], dict) and len(content) == 2:
-        content = content[0]  # OpenVQA keeps the map and its inverse
+    if isinstance(content, list) and content and isinstance(content[0], dict) and len(content) in (2, 4):
+        content = content[0]  # OpenVQA keeps the map and its inverse, and for GQA its words after them.
     if isinstance(content, dict):
         indices = list(content.values())
         if any(type(index) is not int for index in indices) or sorted(indices) != list(range(len(indices))):

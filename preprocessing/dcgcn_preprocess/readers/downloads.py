@@ -15,7 +15,7 @@ from dcgcn_preprocess.readers.files import (
     is_archive,
     plain_name,
 )
-from dcgcn_preprocess.readers.sources import is_feature_file, is_photo, walk
+from dcgcn_preprocess.readers.sources import is_feature_file, is_photo, is_tar, walk
 
 
 class _Official(NamedTuple):
@@ -139,9 +139,9 @@ def _list_files(root: Path, missing: list[str]) -> list[Path]:
         except InputError as error:
             missing.append(str(error))
     missing += [
-        f"{file} is not read; unpack it first."
+        f"{file} is not read; unpack it, or add its photos with the command `images`."
         for file in files
-        if file.name.endswith((".tar", ".tar.gz", ".tgz"))
+        if is_tar(file)
     ]
     return files
 

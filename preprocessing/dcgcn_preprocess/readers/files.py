@@ -120,14 +120,18 @@ def read_head(path: Path, size: int) -> bytes:
     """The first bytes, which tell the format. Refuses what failed downloads leave behind."""
     with open_binary(path) as stream:
         head = stream.read(size)
-    start = head.removeprefix(b"\xef\xbb\xbf").lstrip()[:64].lower()
-    if not start and len(head) < size:
-        raise InputError(path, "is empty", DOWNLOAD_AGAIN)
-    if start.startswith((b"<!doctype", b"<html", b"<head", b"<body", b"<?xml")):
-        raise InputError(path, "is an HTML or XML page, as a failed download leaves", "Download it again.")
-    if start.startswith(b"version https://git-lfs"):
-        raise InputError(path, "is a Git LFS pointer, not the data", "Run `git lfs pull`.")
+    refuse_failed_download(head, size, path)
     return head
+
+
+def refuse_failed_download(head: bytes, asked_for: int, place: object) -> None:
+    start = head.removeprefix(b"\xef\xbb\xbf").lstrip()[:64].lower()
+    if not start and len(head) < asked_for:
+        raise InputError(place, "is empty", DOWNLOAD_AGAIN)
+    if start.startswith((b"<!doctype", b"<html", b"<head", b"<body", b"<?xml")):
+        raise InputError(place, "is an HTML or XML page, as a failed download leaves", "Download it again.")
+    if start.startswith(b"version https://git-lfs"):
+        raise InputError(place, "is a Git LFS pointer, not the data", "Run `git lfs pull`.")
 
 
 def read_whole(path: Path, limit: int, advance: Advance = ignore_progress) -> bytearray:

@@ -17,18 +17,21 @@ from dcgcn_preprocess.readers.files import (
     plain_name,
     read_head,
 )
+from dcgcn_preprocess.readers.parquet import image_columns
 
 _FEATURE_NAME = re.compile(r"\.(tsv(\.[0-9]+)?|npz|npy|hdf5|h5)$")
 _SIDE_FILE_NAME = re.compile(
     r"(_info\.npy|\.pkl|\.lineidx|idx\.json|(^|[._])(hw|labels?|predictions|linelist|questions)\.tsv|\.img\.tsv)$"
 )
 _SCENE_NAME = re.compile(r"scene(s|_?graphs)\.jsonl?$")
-_PHOTO_MAGIC = (b"\xff\xd8\xff", b"\x89PNG", b"RIFF")
+_PHOTO_MAGIC = (b"\xff\xd8\xff", b"\x89PNG", b"RIFF", b"II*\0", b"MM\0*")
 
 
 @dataclass(frozen=True)
 class Sources:
-    photos: list[Path]  # one in an archive is `archive.zip/member`
+    photos: list[
+        Path
+    ]  # one in a zip archive is `archive.zip/member`; a tar archive or a table is listed whole
     feature_files: list[Path]  # scene graphs too; an archive of feature files is listed as a whole
 
 
@@ -46,6 +49,14 @@ def find_sources(paths: Sequence[Path]) -> Sources:
 
 def is_photo(path: Path) -> bool:
     return path.name.lower().endswith(PHOTO_SUFFIXES)
+
+
+def is_tar(path: Path) -> bool:
+    return plain_name(path).endswith((".tar", ".tgz"))
+
+
+def is_table(path: Path) -> bool:
+    return plain_name(path).endswith((".parquet", ".pq"))
 
 
 def is_feature_file(path: Path) -> bool:
@@ -80,20 +91,23 @@ def _refuse_folder(error: OSError) -> None:
 def _sources_in(path: Path) -> Sources:
     if not is_folder(path) and not is_archive(path):
         return _named_file(path)
-    found, scene_files = Sources([], []), list[Path]()
+    found, scene_files, packed = Sources([], []), list[Path](), list[Path]()
     for file in walk(path) if path.is_dir() else [path]:
         members = archive_members(file) if is_archive(file) else [file]
         found.photos.extend(filter(is_photo, members))
         if any(map(is_feature_file, members)):
             found.feature_files.append(file)
         scene_files += filter(is_scene_file, members)
+        packed += [member for member in members if is_tar(member) or is_table(member)]
     if not found.photos and not found.feature_files:
         if scene_files:
             return Sources([], scene_files)
+        if packed := [file for file in packed if is_tar(file) or image_columns(file)]:
+            return Sources(packed, [])
         raise InputError(
             path,
             "holds no photos and no feature files",
-            "Photos end in .jpg, .jpeg, .png or .webp, and feature files in .tsv, .npz, .npy or .hdf5. "
+            f"Photos end in {', '.join(PHOTO_SUFFIXES)}, and feature files in .tsv, .npz, .npy or .hdf5. "
             "Name a file of scene graphs itself.",
         )
     return found
@@ -105,6 +119,11 @@ def _named_file(path: Path) -> Sources:
         raise InputError(path, "does not exist, or is not a file", "Check the path.")
     if _SIDE_FILE_NAME.search(plain_name(path)):
         return Sources([], [])
-    if is_photo(path) or (not is_feature_file(path) and read_head(path, 1024).startswith(_PHOTO_MAGIC)):
+    if (
+        is_tar(path)
+        or is_table(path)
+        or is_photo(path)
+        or (not is_feature_file(path) and read_head(path, 1024).startswith(_PHOTO_MAGIC))
+    ):
         return Sources([path], [])
     return Sources([], [path])

@@ -1,3 +1,4 @@
+import copy
 import functools
 
 import numpy as np
@@ -9,6 +10,7 @@ from dcgcn_preprocess.cache.reader import Cache
 from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.extractors import base, detr, grid, load_extractor
 from dcgcn_preprocess.extractors.base import pool_boxes
+from dcgcn_preprocess.extractors.boxes import distinct_regions
 from dcgcn_preprocess.ingest import images
 from dcgcn_preprocess.readers.photos import read_photo
 from tests.preprocessing.commands import photo_folder, refused, run
@@ -44,7 +46,7 @@ def untrained(name, device):
     """The same small random network on every call."""
     import transformers as hub
 
-    extractor = load_extractor(name, device, 64, None if name == "grid" else 4)
+    extractor = load_extractor(name, device, None if name == "tiles" else 64, None if name == "grid" else 4)
     torch.manual_seed(0)
     if name == "grid":
         network = hub.ResNetModel(tiny_resnet_config())
@@ -54,6 +56,7 @@ def untrained(name, device):
     else:
         sizes = {"hidden_size": 32, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
         network = hub.SiglipVisionModel(hub.SiglipVisionConfig(**sizes))
+    if name == "siglip":
         extractor.detector = untrained("detr", device)
     extractor.load = lambda: network
     return extractor
@@ -98,6 +101,8 @@ def test_detr_finds_a_disc_in_the_upright_photo(tmp_path, monkeypatch):
     assert stored.features.shape == (16, 2048)
     np.testing.assert_allclose(stored.boxes[0], box, atol=12)
     assert stored.boxes[-1].tolist() == [0, 0, 400, 600]
+    assert stored.iou.max() <= 0.7
+    assert stored.scenes.unpacked().scores[0] > 0.3
 
 
 def test_the_grid_is_the_plain_network_s_map_row_by_row(tmp_path, monkeypatch):
@@ -119,7 +124,7 @@ def test_the_grid_is_the_plain_network_s_map_row_by_row(tmp_path, monkeypatch):
 def test_a_box_gets_what_siglip_s_head_makes_of_its_patches(monkeypatch):
     monkeypatch.setattr(base, "has_bfloat16", lambda device: False)
     extractor, photo = untrained("siglip", "cpu"), disc((224, 224), [10, 60, 100, 150])
-    extractor.detector.regions = lambda pixels: (
+    extractor.detector.detect = lambda pixels: (
         None,
         torch.tensor([[[0, 0.5, 0.5, 1], [0, 0, 1, 1]]]),
         [None],
@@ -169,10 +174,62 @@ def test_weights_that_are_not_all_there_are_refused(tmp_path, monkeypatch, fault
     ("flags", "expected"),
     [
         ([], "comes from siglip (width 768"),
-        (["--extractor", "detr"], f"comes from detr (width 2048, model {detr.MODEL}, size 320, regions 16)"),
+        (
+            ["--extractor", "detr"],
+            f"comes from detr (width 2048, model {detr.MODEL}, size 320, regions 16, distinct True)",
+        ),
         (["--regions", "102"], "--regions: DETR gives 100 boxes"),
         (["--extractor", "grid", "--regions", "9"], "--regions: does not apply to a grid"),
     ],
 )
 def test_settings_that_cannot_serve_are_refused_before_any_download(cache, tmp_path, flags, expected):
     assert expected in refused(cache, "images", photo_folder(tmp_path / "photos", 1), *flags)
+
+
+def test_near_duplicates_and_doubtful_boxes_give_way_to_tiles():
+    found = {
+        "cup": ([0, 0, 0.2, 0.2], 0.9),
+        "bowl": ([0, 0, 0.2, 0.22], 0.8),  # the same thing under another name
+        "cup ": ([0, 0, 0.2, 0.35], 0.7),  # and under the same, in a looser box
+        "plate": ([0, 0, 0.35, 0.2], 0.6),
+        "table": ([0, 0, 1, 0.9], 0.5),  # the whole photo
+        "ghost": ([0.5, 0.5, 0.6, 0.6], 0.1),
+    }
+    corners, scores = map(np.array, zip(*found.values(), strict=True))
+    boxes, scene = distinct_regions(corners, [name.strip() for name in found], scores, 5)
+    assert scene.names == ["cup", "plate", "", "", ""]
+    np.testing.assert_allclose(scene.scores[:2], [0.9, 0.6])
+    np.testing.assert_allclose(
+        boxes[2:], [[0, 0, 2 / 3, 2 / 3], [1 / 3, 1 / 3, 1, 1], [0, 0, 1, 1]], atol=1e-6
+    )
+
+
+def test_an_image_without_objects_gets_the_boxes_of_tiles():
+    ((features, tiled, scene),) = untrained("tiles", "cpu").extract([Image.new("RGB", (224, 224))])
+    assert (features.shape, scene) == ((4, 32), None)
+    np.testing.assert_allclose(distinct_regions(np.zeros((1, 4)), ["cup"], np.zeros(1), 4)[0], tiled)
+
+
+@pytest.mark.parametrize("flags", [[], ["--keep-duplicates"]])
+def test_a_set_is_continued_as_it_was_begun(tmp_path, monkeypatch, flags):
+    network, cache = untrained("detr", "cpu").load(), tmp_path / "cache"
+    monkeypatch.setattr(detr.DetrExtractor, "load", lambda self: copy.deepcopy(network))
+    monkeypatch.setattr(detr.DetrExtractor, "regions", lambda self, pixels: widened(*self.detect(pixels)))
+    run(
+        cache,
+        "images",
+        photo_folder(tmp_path / "photos", 1),
+        "--extractor=detr",
+        "--size=64",
+        "--regions=3",
+        *flags,
+    )
+    assert "1 images added" in run(cache, "images", photo_folder(tmp_path / "photos", 2))
+    released = {"model": detr.MODEL, "size": 64, "regions": 3}
+    assert Cache(cache).features("default").recipe.settings == released | (
+        {} if flags else {"distinct": True}
+    )
+
+
+def widened(feature_map, boxes, scenes):
+    return pool_boxes(feature_map.float(), boxes).repeat(1, 1, 64), boxes, scenes

@@ -42,6 +42,14 @@ def test_every_mode_becomes_rgb(name, photo, colour, tmp_path):
     assert read_photo(tmp_path / name).getpixel((1, 1)) == pytest.approx(colour, abs=2)
 
 
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("a.png", np.uint16), ("a.tif", np.uint16), ("a.tiff", np.float32)]
+)
+def test_a_scan_that_fills_few_of_its_bits_keeps_its_range(name, dtype, tmp_path):
+    Image.fromarray(np.array([[100, 304, 1120]], dtype)).save(tmp_path / name)
+    assert np.asarray(read_photo(tmp_path / name))[0, :, 0].tolist() == [0, 51, 255]
+
+
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_photos_come_upright_and_stay_so(orientation, tmp_path):
     exif = Image.Exif()

@@ -235,9 +235,9 @@ def test_an_unclosed_quote_names_the_lines_it_swallowed(tmp_path):
 
 
 def test_a_misspelt_column_is_noted(tmp_path):
-    assert (
-        "anwser" in read_questions(write(tmp_path / "q.csv", "image_id,question,anwser\n1,A?,a\n")).notes[0]
-    )
+    file = read_questions(write(tmp_path / "q.csv", "image_id,question,place,anwser\n1,A?,b,a\n"))
+    list(file.questions)
+    assert "add --field answer=anwser. The unused fields are place, anwser" in file.warnings[0]
 
 
 def test_question_ids_keep_their_type(tmp_path):
@@ -257,6 +257,8 @@ def test_question_ids_keep_their_type(tmp_path):
     [
         ({}, ()),
         ({"answer": None}, ()),
+        ({"answer": " "}, ()),
+        ({"answers": ["a", "", None, " "]}, ("a",)),
         ({"answer": 0}, ("0",)),
         ({"answer": " Red, white. "}, (" Red, white. ",)),
         ({"answer": ["a", "b"]}, ("a", "b")),
@@ -276,7 +278,7 @@ def test_spellings_of_answers(fields, answers, tmp_path):
     [
         ({"answers": "red, blue"}, "one answer or several"),
         ({"answers": "['red' 'blue']"}, "not a valid list"),
-        ({"answers": [None]}, "an answer is None"),
+        ({"answers": [[1]]}, "an answer is [1]"),
         ({"question_id": 1.5}, "question_id is 1.5"),
         ({"question_id": 2**64}, "question_id is"),
         ({"image_id": True}, "image_id is True"),
@@ -299,7 +301,7 @@ def test_json_lines_whose_first_line_is_cut(tmp_path):
         (b"", "empty"),
         (b"image_id,question\n", "no questions"),
         (b"[]", "no questions"),
-        (b"photo,text\n1,Why?\n", "no known format"),
+        (b"Bild,Frage\n1,Why?\n", "no known format"),
         (b"image_id,question,Question\n1,A?,B?\n", "two columns"),
         (b'{"questions": [\n{"image_id": 1', "line 2: is not valid JSON"),
         (b"[" * 100_000, "not valid JSON"),
@@ -348,7 +350,7 @@ def test_annotations_that_partly_match(tmp_path):
     assert "question 1 is annotated twice" in twice
     assert "question 2 is on image 7, but on image 5" in other_image
     assert "question 3 has no annotation" in unannotated
-    assert "such as 99" in file.notes[0]
+    assert "such as 99" in file.notes[1]
 
 
 def test_an_official_archive_of_several_files(tmp_path):

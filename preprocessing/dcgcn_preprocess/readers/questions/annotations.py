@@ -21,7 +21,7 @@ from dcgcn_preprocess.readers.json_files import (
 )
 from dcgcn_preprocess.readers.questions.fields import answer_text, identifier, tidy_label
 from dcgcn_preprocess.readers.questions.source import Rows
-from dcgcn_preprocess.records import Question
+from dcgcn_preprocess.records import VQA, Question
 
 _MATCH_THE_FILES = "Give the annotations of the same version and split."
 _RECORDS_SAMPLED = 1_000
@@ -34,6 +34,7 @@ class Annotation(NamedTuple):
     consensus: str | None
     answer_type: str | None
     question_type: str | None
+    metric: str | None = VQA
 
 
 class _Answer(msgspec.Struct, gc=False):
@@ -41,8 +42,10 @@ class _Answer(msgspec.Struct, gc=False):
 
 
 class _Record(msgspec.Struct, gc=False):
-    question_id: int | float | str
-    answers: list[_Answer | str | int | float | bool]
+    question_id: int | float | str | None = None
+    answers: list[_Answer | str | int | float | bool] | None = None
+    answer: str | int | float | bool | None = None
+    active: bool = True  # RSVQA keeps a stub for each answer of the other splits.
     image_id: int | float | str | None = None
     multiple_choice_answer: str | int | float | bool | None = None
     answer_type: str | None = None
@@ -55,18 +58,23 @@ _RECORD = msgspec.json.Decoder(_Record)
 def read_annotations(path: Path) -> Iterator[Annotation | InputError]:
     """A bad record is yielded; a bad file raises."""
     path = only_file(path)
-    records = records_under(read_json(path, Document), "annotations")
-    if not records or not any("answers" in object_or_empty(record) for record in records[:_RECORDS_SAMPLED]):
+    document = read_json(path, Document)
+    records = records_under(document, "annotations") or records_under(document, "answers") or []
+    sample = map(
+        object_or_empty, records[:_RECORDS_SAMPLED] + records[:: len(records) // _RECORDS_SAMPLED + 1]
+    )
+    if not any("answers" in keys or {"answer", "question_id"} <= keys.keys() for keys in sample):
         remedy = "Name the file of answers here, such as v2_mscoco_val2014_annotations.json."
         raise InputError(path, "holds no annotations", remedy)
     for number, record in enumerate(records, 1):
         try:
-            yield _annotation(record, f"{path}, record {number}")
+            if annotation := _annotation(record, f"{path}, record {number}"):
+                yield annotation
         except InputError as error:
             yield error
 
 
-def join_annotations(questions: Rows, path: Path, notes: list[str]) -> Rows:
+def join_annotations(questions: Rows, path: Path, notes: list[str], is_whole: bool = True) -> Rows:
     by_id: dict[str, Annotation] = {}
     for number, annotation in enumerate(read_annotations(path), 1):
         if isinstance(annotation, InputError):
@@ -87,13 +95,18 @@ def join_annotations(questions: Rows, path: Path, notes: list[str]) -> Rows:
             unused.discard(str(row.question_id))
             row = _annotated(row, by_id.get(str(row.question_id)), path)
         yield row
-    if unused:
+    if unused and is_whole:
         notes.append(f"{len(unused):,} annotations in {path} have no question, such as {min(unused)}.")
 
 
-def _annotation(raw: msgspec.Raw, place: str) -> Annotation:
+def _annotation(raw: msgspec.Raw, place: str) -> Annotation | None:
     record: _Record = decode_record(_RECORD, raw, place)
-    given = (answer.answer if type(answer) is _Answer else answer for answer in record.answers)
+    if not record.active:
+        return None
+    listed = record.answers if record.answer is None else record.answers or [record.answer]
+    if listed is None:
+        raise InputError(place, "has no answers", "Add them under `answers`, or remove the record.")
+    given = (answer.answer if type(answer) is _Answer else answer for answer in listed)
     consensus = record.multiple_choice_answer
     # Interned, the 4.4 million answers of VQA v2 are a few hundred thousand strings.
     return Annotation(

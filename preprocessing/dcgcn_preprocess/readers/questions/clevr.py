@@ -35,7 +35,7 @@ def recognises(source: Source) -> bool:
 
 
 def read(source: Source) -> Rows:
-    return convert_rows(_records(source), _question)
+    return convert_rows(_records(source), _question, source)
 
 
 def _records(source: Source) -> Iterator[tuple[str, Any]]:

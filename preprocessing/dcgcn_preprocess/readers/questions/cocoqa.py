@@ -41,7 +41,7 @@ def read(source: Source) -> Rows:
         )
         for row, (number, _) in enumerate(columns["question"])
     )
-    return convert_rows(rows, _question)
+    return convert_rows(rows, _question, source)
 
 
 def _check_aligned(columns: dict[str, list[tuple[int, str]]], folder: Path) -> None:

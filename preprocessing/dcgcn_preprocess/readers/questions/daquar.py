@@ -24,7 +24,7 @@ def recognises(source: Source) -> bool:
 
 
 def read(source: Source) -> Rows:
-    return convert_rows(_records(source), _question)
+    return convert_rows(_records(source), _question, source)
 
 
 def _single_spaced(line: str) -> str:

@@ -3,7 +3,9 @@
 import ast
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
@@ -12,72 +14,105 @@ import msgspec
 from dcgcn_preprocess.errors import InputError
 from dcgcn_preprocess.image_ids import checked_image_id, refuse_spreadsheet_damage
 from dcgcn_preprocess.limits import MAX_EXTRA_FIELD_CHARACTERS, MAX_QUESTION_CHARACTERS
-from dcgcn_preprocess.readers.json_files import JSON_ERRORS, decode_record
-from dcgcn_preprocess.records import Question
+from dcgcn_preprocess.readers.json_files import JSON_ERRORS
+from dcgcn_preprocess.readers.questions.columns import FIELDS, folded, is_blank
+from dcgcn_preprocess.records import SOFT, VIZWIZ, VQA, Question
 
-_FIELDS = {
-    "imageid": "image_id",
-    "imgid": "image_id",
-    "question": "question",
-    "questionid": "question_id",
-    "answer": "answer",
-    "answers": "answers",
-    "multiplechoiceanswer": "multiple_choice_answer",
-    "answertype": "answer_type",
-    "questiontype": "question_type",
-    "multiplechoices": "multiple_choices",
-}
-_KNOWN = frozenset(_FIELDS.values())
+_KNOWN = frozenset(FIELDS)
 _WRITE_A_LIST = 'Write them as a JSON list, ["red", "pink"], or as red|pink.'
-_OBJECT = msgspec.json.Decoder(dict[str, Any])
+_TEXT_LIST = re.compile(r"""\[\s*(['"{].*['"}])?\s*]""", re.DOTALL)
+_TEXT_KEYS, _SCORE_KEYS = ("answer", "text", "label", "value", "rawanswer"), ("score", "weight")
 
 
-@lru_cache(maxsize=256)
-def folded(key: str) -> str:
-    """`Image ID`, `imageId` and `image_id` are one field."""
-    return re.sub(r"[\W_]", "", key.lower())
-
-
-def field_name(key: str) -> str | None:
-    """Our name for a field that we know."""
-    return _FIELDS.get(folded(key))
-
-
-def question_from_json(record: msgspec.Raw | str, position: int, place: str) -> Question:
-    fields = {field_name(key) or key: value for key, value in decode_record(_OBJECT, record, place).items()}
-    return question_from_fields(fields, position, place)
-
-
-def question_from_fields(fields: Mapping[Any, Any], position: int, place: str) -> Question:
+def question_from_fields(
+    fields: Mapping[Any, Any], position: int, place: str, metric: str | None = None
+) -> Question:
     """A record without a `question_id` takes its position."""
-    question_id, answer = fields.get("question_id"), fields.get("answer")
-    answers = _answer_list(fields.get("answers"), place)
-    consensus = fields.get("multiple_choice_answer")
-    if isinstance(answer, list):
-        answers = answers or _answer_list(answer, place)
-    elif answer not in (None, ""):
-        consensus = answer if answers and consensus is None else consensus
-        answers = answers or (answer_text(answer, place),)
-    consensus = None if consensus in (None, "") else answer_text(consensus, place)
+    question_id, answer, several = fields.get("question_id"), fields.get("answer"), fields.get("answers")
+    consensus, scores = fields.get("multiple_choice_answer"), tuple[float, ...]()
+    if metric == SOFT:
+        answers, scores = _scored_answers(several or answer, place)
+    else:
+        answers = answer_list(several, place)
+        if isinstance(answer, list) or (isinstance(answer, str) and _TEXT_LIST.fullmatch(answer)):
+            answers = answers or answer_list(answer, place)
+        elif not is_blank(answer):
+            consensus = answer if answers and consensus is None else consensus
+            answers = answers or (answer_text(answer, place),)
+        if metric not in (VQA, VIZWIZ):  # Their scripts count a blank answer.
+            answers = tuple(filter(str.strip, answers))
+    consensus = None if is_blank(consensus) else answer_text(consensus, place)
+    image = fields.get("image_id")
+    image = identifier(image[0] if isinstance(image, list) and len(image) == 1 else image, "image_id", place)
     return Question(
-        question_id=position if question_id in (None, "") else identifier(question_id, "question_id", place),
-        image_id=checked_image_id(identifier(fields.get("image_id"), "image_id", place), place),
+        question_id=position if is_blank(question_id) else identifier(question_id, "question_id", place),
+        image_id=checked_image_id(image, place),
         text=_question_text(fields.get("question"), place),
         place=place,
         answers=answers or (() if consensus is None else (consensus,)),
         consensus=consensus,
         answer_type=_label(fields, "answer_type", place),
         question_type=_label(fields, "question_type", place),
-        choices=_answer_list(fields.get("multiple_choices"), place),
+        choices=answer_list(fields.get("multiple_choices"), place),
         extra_fields=None if fields.keys() <= _KNOWN else _extra_fields(fields),
+        scores=scores,
+        image_name=image if isinstance(image, str) and ("/" in image or "\\" in image) else None,
+        metric=metric,
     )
+
+
+def soft_labels(value: object) -> list[tuple[Any, Any]] | None:
+    """Pairs of an answer and its score: from `{"red": 0.9}`, two lists, or objects that have a score."""
+    if isinstance(value, str) and value.startswith("{"):
+        with suppress(InputError):
+            value = _written_list(value, "")
+    if isinstance(value, dict) and value.keys() == {"ids", "weights"}:
+        with suppress(TypeError, ValueError):
+            return list(zip(value["ids"], value["weights"], strict=True))
+    elif isinstance(value, dict) and "answer" not in value:
+        # A Parquet struct has every row's keys, with nulls.
+        pairs = [(answer, score) for answer, score in value.items() if score is not None]
+        return pairs if all(type(score) in (int, float) for _, score in pairs) else None
+    elif isinstance(value, list) and value and all(isinstance(each, dict) for each in value):
+        pairs = [(each, _under(each, _SCORE_KEYS)) for each in value]
+        return pairs if all(score is not None for _, score in pairs) else None
+    elif (
+        isinstance(value, list)
+        and value
+        and all(isinstance(each, list | tuple) and len(each) == 2 for each in value)
+    ):
+        return list(map(tuple, value))
+    return None
+
+
+def _scored_answers(value: object, place: str) -> tuple[tuple[str, ...], tuple[float, ...]]:
+    """The best first. Among soft labels, a plain answer scores 1."""
+    pairs = soft_labels(value)
+    if pairs is None:
+        pairs = [
+            (answer, 1)
+            for answer in (answer_list(value, place) if isinstance(value, list) else [value])
+            if not is_blank(answer)
+        ]
+    for _, score in pairs:
+        if type(score) not in (int, float) or not 0 <= score <= 1:
+            raise InputError(
+                place, f"an answer's score is {score!r:.60}", "Give scores from 0 to 1, or a list of votes."
+            )
+    pairs.sort(key=lambda pair: -pair[1])
+    return tuple(answer_text(answer, place) for answer, _ in pairs), tuple(float(score) for _, score in pairs)
+
+
+def _under(value: Mapping[Any, Any], names: Sequence[str]) -> Any:
+    by_name = {folded(str(key)): each for key, each in value.items()}
+    return next((by_name[name] for name in names if name in by_name), None)
 
 
 def _extra_fields(fields: Mapping[str, Any]) -> dict[str, str] | None:
     texts = {
-        key: value.strip() if isinstance(value, str) else msgspec.json.encode(value).decode()
+        key: value.strip() if isinstance(value, str) else msgspec.json.encode(value, enc_hook=str).decode()
         for key, value in fields.items()
-        if key and key not in _KNOWN and value is not None
+        if key and key not in _KNOWN and not is_blank(value)
     }
     return {key: text[:MAX_EXTRA_FIELD_CHARACTERS] for key, text in texts.items() if text} or None
 
@@ -87,7 +122,7 @@ def identifier(value: object, name: str, place: str) -> int | str:
         return int(value)
     if type(value) is int and abs(value) < 2**63:
         return value
-    if value is None or value == "":
+    if is_blank(value):
         raise InputError(place, f"has no {name}", "Add one, or remove the record.")
     if not isinstance(value, str):
         raise InputError(
@@ -100,12 +135,18 @@ def identifier(value: object, name: str, place: str) -> int | str:
 def answer_text(value: object, place: str) -> str:
     """Text stays as it is. JSON's 2 and 2.0 give "2", and its true and false give "yes" and "no"."""
     if isinstance(value, dict):  # VQA's {"answer": ..., "answer_id": ...}
-        value = value.get("answer")
+        value = (
+            value["answer"]
+            if "answer" in value
+            else value
+            if _under(value, _TEXT_KEYS) is None
+            else _under(value, _TEXT_KEYS)
+        )
     if isinstance(value, str):
         return value
     if isinstance(value, bool):
         return "yes" if value else "no"
-    if isinstance(value, int | float):
+    if isinstance(value, int | float | Decimal):
         return str(value).removesuffix(".0")
     raise InputError(place, f"an answer is {value!r:.60}", "Give text or a number.")
 
@@ -116,14 +157,14 @@ def _question_text(value: object, place: str) -> str:
     if len(value) > MAX_QUESTION_CHARACTERS:
         problem = f"the question has {len(value):,} characters"
         raise InputError(place, problem, f"Shorten it to {MAX_QUESTION_CHARACTERS:,}.")
-    return " ".join(value.split())
+    return " ".join(value.replace("<image>", " ").split())  # LLaVA marks where the image goes.
 
 
 def _label(fields: Mapping[Any, Any], name: str, place: str) -> str | None:
     value = fields.get(name)
     if isinstance(value, list | dict):
         raise InputError(place, f"the {name} is {value!r:.60}", "Give text.")
-    return None if value is None else tidy_label(str(value))
+    return None if is_blank(value) else tidy_label(str(value))
 
 
 @lru_cache(maxsize=1024)  # Also makes the questions of a type share one string.
@@ -131,12 +172,16 @@ def tidy_label(text: str) -> str | None:
     return text.strip().lower() or None
 
 
-def _answer_list(value: object, place: str) -> tuple[str, ...]:
-    if value is None or value == "":
+def answer_list(value: object, place: str) -> tuple[str, ...]:
+    if is_blank(value):
         return ()
+    if isinstance(value, dict) and not isinstance(_under(value, _TEXT_KEYS), str | int | float):
+        # The hub stores a list of objects as an object of lists. Choices may be keyed by their letters.
+        value = _under(value, _TEXT_KEYS) or ([*filter(None, value.values())] if "A" in value else value)
     if isinstance(value, str):
         value = _split_answers(value, place)
-    return tuple(answer_text(answer, place) for answer in (value if isinstance(value, list) else [value]))
+    answers = value if isinstance(value, list) else [value]
+    return tuple(answer_text(answer, place) for answer in answers if answer is not None and answer == answer)
 
 
 def _split_answers(text: str, place: str) -> Any:

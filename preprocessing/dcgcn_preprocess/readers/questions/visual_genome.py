@@ -37,7 +37,9 @@ _PAIR, _IMAGE = msgspec.json.Decoder(_Pair), msgspec.json.Decoder(_Image)
 
 
 def recognises(source: Source) -> bool:
-    return "qas" in source.first_record or _is_openvqa_copy(source)
+    return ("qas" in source.first_record and source.first_record.keys() <= {"qas", "id"}) or _is_openvqa_copy(
+        source
+    )
 
 
 def read(source: Source) -> Rows:
@@ -71,7 +73,7 @@ def _coco_ids(path: Path) -> dict[str, _Id]:
 
 
 def _read_pairs(source: Source, coco_ids: dict[str, _Id] | None) -> Rows:
-    position = outside_coco = 0
+    outside_coco = 0
     for number, record in enumerate(records_under(source.document, "images") or [], 1):
         try:
             image: _Image = decode_record(_IMAGE, record, f"{source.path}, record {number}")
@@ -79,7 +81,7 @@ def _read_pairs(source: Source, coco_ids: dict[str, _Id] | None) -> Rows:
             yield error
             continue
         for index, raw in enumerate(image.qas, 1):
-            position += 1
+            position = source.rows_read = source.rows_read + 1
             place = f"{source.path}, record {number}, question {index}"
             try:
                 pair: _Pair = decode_record(_PAIR, raw, place)
@@ -98,7 +100,8 @@ def _read_pairs(source: Source, coco_ids: dict[str, _Id] | None) -> Rows:
                     "question": pair.question,
                     "answer": pair.answer,
                 }
-                yield question_from_fields(fields, position, place)
+                if source.keeps(fields):
+                    yield question_from_fields(fields, position, place)
             except InputError as error:
                 yield error
     if outside_coco:

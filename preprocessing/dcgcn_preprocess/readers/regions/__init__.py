@@ -5,7 +5,14 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from dcgcn_preprocess.errors import InputError
-from dcgcn_preprocess.readers.files import Advance, archive_members, ignore_progress, is_archive, read_head
+from dcgcn_preprocess.readers.files import (
+    Advance,
+    archive_members,
+    ignore_progress,
+    is_archive,
+    plain_name,
+    read_head,
+)
 from dcgcn_preprocess.readers.regions import hdf5, numpy_files, scene_graphs, tsv, vinvl
 from dcgcn_preprocess.readers.sources import is_feature_file, is_scene_file
 from dcgcn_preprocess.records import Regions
@@ -45,6 +52,11 @@ def read_regions(path: Path, advance: Advance = ignore_progress) -> Iterator[Reg
     """
     for file in _files(path):
         yield from _read_file(file, advance)
+
+
+def files_of_one_image(path: Path) -> list[Path]:
+    """Those whose name is their image's id."""
+    return [file for file in _files(path) if plain_name(file).endswith((".npz", ".npy"))]
 
 
 def holds_scene_graphs(path: Path) -> bool:

@@ -24,7 +24,12 @@ from dcgcn_preprocess.readers.files import (
     read_whole,
 )
 from dcgcn_preprocess.readers.pickles import load_plain_pickle
-from dcgcn_preprocess.readers.regions.checks import EXTRACT_AGAIN, check_region_count, checked_regions
+from dcgcn_preprocess.readers.regions.checks import (
+    EXTRACT_AGAIN,
+    check_region_count,
+    checked_regions,
+    image_size,
+)
 from dcgcn_preprocess.readers.regions.classes import class_list, named_classes
 from dcgcn_preprocess.records import Regions
 from dcgcn_preprocess.scene import Scene
@@ -119,7 +124,11 @@ def _is_transposed(features: np.ndarray, regions: int, keys: set[str], place: st
 
 
 MMF_SIGNATURE = re.compile(rb"\A\x93NUMPY")
-_INFO_KEYS = ("bbox", "image_width", "image_height")
+_INFO_KEYS = (
+    ("bbox", "boxes", "normalized_boxes"),
+    ("image_width", "image_w", "width"),
+    ("image_height", "image_h", "height"),
+)
 
 
 def mmf_regions(path: Path, advance: Advance) -> Regions:
@@ -133,14 +142,18 @@ def mmf_regions(path: Path, advance: Advance) -> Regions:
         raise InputError(path, "has features, but no boxes or image size", remedy)
     with open_binary(info_path) as stream:
         info = _read_saved_dict(stream, str(info_path))
-    if missing := [key for key in _INFO_KEYS if key not in info]:
-        raise InputError(info_path, f"has no {' and no '.join(missing)}", EXTRACT_AGAIN)
+    keys = [next((key for key in names if key in info), None) for names in _INFO_KEYS]
+    if missing := [" or ".join(names) for names, key in zip(_INFO_KEYS, keys, strict=True) if not key]:
+        problem = f"has no {', and no '.join(missing)}, only the keys {', '.join(map(str, info)):.200}"
+        raise InputError(info_path, problem, EXTRACT_AGAIN)
+    boxes, width, height = (info[key] for key in keys)
     try:
-        boxes = np.asarray(info["bbox"])
+        boxes = np.asarray(boxes)
     except ValueError as error:
-        raise InputError(info_path, "its bbox is not an array", EXTRACT_AGAIN) from error
+        raise InputError(info_path, f"its {keys[0]} is not an array", EXTRACT_AGAIN) from error
+    boxes = _corners(boxes, image_size(width, height, str(path)), keys[0] == "normalized_boxes")
     # `num_boxes` counts only the confident regions; the rows after them are real regions too.
-    regions = checked_regions(name, features, boxes, info["image_width"], info["image_height"], str(path))
+    regions = checked_regions(name, features, boxes, width, height, str(path))
     # `objects` counts the background in some versions and not in others. `cls_prob` always starts with it.
     scores = info.get("cls_prob")
     if isinstance(scores, np.ndarray) and scores.shape == (len(boxes), len(class_list(path)) + 1) != (
@@ -150,6 +163,18 @@ def mmf_regions(path: Path, advance: Advance) -> Regions:
         scene = named_classes(path, str(path), scores[:, 1:].argmax(axis=1), scores[:, 1:].max(axis=1))
         return replace(regions, scene=scene)
     return regions
+
+
+def _corners(boxes: np.ndarray, size: tuple[int, int], are_fractions: bool) -> np.ndarray:
+    """In pixels.
+
+    The corners may be followed by the area, or by the width and height, often all as fractions.
+    """
+    if boxes.ndim != 2 or boxes.shape[1] not in (4, 5, 6) or boxes.dtype.kind not in "fiu" or not boxes.size:
+        return boxes
+    corners, rest = np.split(boxes.astype(np.float64), [4], axis=1)
+    with np.errstate(all="ignore"):
+        return corners * (size * 2) if are_fractions or (rest.size and corners.max() <= 1.05) else corners
 
 
 def _read_array(

@@ -1,0 +1,126 @@
+"""What makes a run's score on some questions mean less than it seems to."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from dcgcn_preprocess.cache.reader import Cache, FeatureSet, Split
+from dcgcn_preprocess.errors import InputError
+from dcgcn_preprocess.progress import Reporter
+from dcgcn_pyg.data.batching import soft_targets
+from dcgcn_pyg.data.table import QuestionTable
+from dcgcn_pyg.runs.folder import Run
+from dcgcn_pyg.runs.inputs import Inputs
+from dcgcn_pyg.training.auto import MANY_CUT
+from dcgcn_pyg.training.splits import read_training_data
+
+# Shares of the questions.
+MANY_UNKNOWN, MANY_UNANSWERABLE = 0.05, 0.1
+_IMAGES_SAMPLED = 50
+
+
+def cautions(
+    run: Run, cache: Cache, splits: Sequence[Split], table: QuestionTable, images: FeatureSet
+) -> list[str]:
+    """Raises where the set that the run was trained on has been changed."""
+    is_its_cache = all(
+        name in cache.manifest.splits and cache.manifest.splits[name].fingerprint == origin.fingerprint
+        for name, origin in run.origin.splits.items()
+        if name in run.config.data.train_splits
+    )
+    is_its_set = is_its_cache and images.entry is cache.manifest.features.get(run.config.data.features)
+    changed = run.changed_images(images, table.image_ids())
+    if changed and is_its_set:
+        raise changed
+    found = [
+        *_shared(run, cache, is_its_set, splits, table, images),
+        changed and f"{changed.place}: {changed.problem}. Check that they come from the same detector",
+        None if is_its_set else foreign_features(run, images, table.image_ids()),
+        *(run.other_parser(split.entry.parser, f"split {split.name!r}") for split in splits),
+        *(
+            f"{split.entry.skipped:,} bad rows were skipped when split {split.name!r} was added, "
+            "and are not scored. Correct them, and add it again"
+            for split in splits
+            if split.entry.skipped
+        ),
+        cut_short(table, run),
+        *_unknown(run, table),
+    ]
+    return [caution for caution in found if caution]
+
+
+def _shared(
+    run: Run,
+    cache: Cache,
+    is_its_set: bool,
+    splits: Sequence[Split],
+    table: QuestionTable,
+    images: FeatureSet,
+) -> Iterator[str]:
+    inputs = run.inputs
+    if not inputs and is_its_set:  # An older run's training questions are read again.
+        with suppress(InputError):
+            inputs = Inputs.of(
+                images, read_training_data(cache, run.config, Reporter(warnings=False), run.vocabulary).train
+            )
+    shared, repeated = inputs.shared(images, table) if inputs else (0, 0)
+    trained_on = {run.origin.splits[name].fingerprint for name in run.config.data.train_splits}
+    is_whole = len(table) == len(splits[0]) and splits[0].entry.fingerprint in trained_on
+    if shared or is_whole:
+        counts = (
+            f"{shared:,} of these {len(table.image_ids()):,} images and {repeated:,} of these "
+            f"{len(table):,} questions"
+        )
+        meaning = "is no test of it" if is_whole else "is too high for new images"
+        yield (
+            f"training shares {counts if inputs else 'this split'}, so the score {meaning}. "
+            "`dcgcn-preprocess split` divides by image"
+        )
+
+
+def foreign_features(run: Run, images: FeatureSet, image_ids: Sequence[str]) -> str | None:
+    """Files from another detector can have the same width."""
+    if not run.inputs or images.recipe.extractor != "file":
+        return None
+    sample = images.read(image_ids[:: len(image_ids) // _IMAGES_SAMPLED + 1])
+    return foreign_warning(run, images.place) if run.inputs.looks_foreign(sample.features) else None
+
+
+def foreign_warning(run: Run, place: str) -> str:
+    return (
+        f"{place}: the features look unlike those that {run.folder} was trained on. "
+        "Check that they come from the same detector"
+    )
+
+
+def cut_short(table: QuestionTable, run: Run) -> str | None:
+    if table.was_cut.mean() <= MANY_CUT:
+        return None
+    return (
+        f"{table.was_cut.sum():,} of {len(table):,} questions are cut short at "
+        f"{run.config.data.max_words} words. "
+        "Train with a higher --set max_words=N"
+    )
+
+
+def _unknown(run: Run, table: QuestionTable) -> Iterator[str]:
+    tally = table.tally(table.words)
+    unknown = sorted(
+        (word for word in tally if not run.vocabulary.word_id(word)), key=tally.__getitem__, reverse=True
+    )
+    is_unknown = np.fromiter(map(set(unknown).__contains__, table.texts), bool, len(table.texts))
+    count = len(np.unique(table.words.row_of_value()[is_unknown[table.words.flat()]]))
+    if count > MANY_UNKNOWN * len(table):
+        yield (
+            f"{count:,} of {len(table):,} questions have unknown words, such as {', '.join(unknown[:5])}, "
+            "which all look alike to the model. Train on questions like these"
+        )
+    answered = table.answers.counts > 0
+    count = (answered & (soft_targets(table, run.vocabulary)[0].counts == 0)).sum()
+    if count > MANY_UNANSWERABLE * answered.sum():
+        yield (
+            f"{count:,} of {answered.sum():,} questions have no answer that the run can give, "
+            "and count as wrong. "
+            "Train on such answers, or with a higher --set max_answers=N"
+        )

@@ -1,0 +1,112 @@
+"""Fingerprints of what a run was given, so that it can tell later what it has seen and what has changed."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from msgspec import Struct
+from xxhash import xxh3_64_intdigest
+
+from dcgcn_preprocess.cache.reader import FeatureSet
+from dcgcn_pyg.data.table import QuestionTable
+from dcgcn_pyg.runs.checkpoint import FORMAT, load_tensors, save_tensors
+
+IMAGES_SAMPLED = 1_000
+# Of the mean variance, added to each channel's: a channel that is nearly always zero must not be blown up.
+VARIANCE_FLOOR = 0.01
+ODD_SPREAD = 8.0  # in variances, and either way
+_MIX = np.uint64(0x9E3779B97F4A7C15)
+
+
+class _Record(Struct):
+    format: int = FORMAT
+
+
+class Inputs(NamedTuple):
+    """The first four are uint64 hashes."""
+
+    image_ids: np.ndarray  # of every image in the feature set, sorted
+    contents: np.ndarray  # beside them
+    trained_images: np.ndarray  # contents
+    trained_questions: np.ndarray  # of an image's content and a question's words
+    mean: np.ndarray  # [width], of the training images' features
+    variance: np.ndarray
+
+    @classmethod
+    def of(cls, images: FeatureSet, train: QuestionTable) -> "Inputs":
+        ids, (contents, questions) = list(images.store_of), _fingerprints(images, train)
+        hashes = _hashes(ids)
+        order, own = hashes.argsort(), np.array(images.contents(ids), np.uint64)
+        moments = _moments(images, train.image_ids())
+        return cls(hashes[order], own[order], np.unique(contents), np.unique(questions), *moments)
+
+    def save(self, path: Path) -> None:
+        arrays = {
+            name: each.view(np.int64) if each.dtype == np.uint64 else each
+            for name, each in self._asdict().items()
+        }
+        save_tensors(path, {name: torch.tensor(each) for name, each in arrays.items()}, _Record())
+
+    @classmethod
+    def load(cls, path: Path) -> "Inputs":
+        tensors = load_tensors(path, _Record)[0]
+        arrays = [tensors[name].numpy() for name in cls._fields]
+        return cls(*(each.view(np.uint64) if each.dtype == np.int64 else each for each in arrays))
+
+    def changed(self, images: FeatureSet, image_ids: Sequence[str]) -> list[str]:
+        """Those that the run's set had too, with other content."""
+        hashes = _hashes(image_ids)
+        at = self.image_ids.searchsorted(hashes).clip(max=len(self.image_ids) - 1)
+        differs = (self.image_ids[at] == hashes) & (
+            self.contents[at] != np.array(images.contents(image_ids), np.uint64)
+        )
+        return [image_ids[row] for row in differs.nonzero()[0]]
+
+    def shared(self, images: FeatureSet, table: QuestionTable) -> tuple[int, int]:
+        """How many of the table's images and questions were trained on, under whatever ids."""
+        contents, questions = _fingerprints(images, table)
+        seen = np.unique(table.images[np.isin(contents, self.trained_images)])
+        return len(seen), int(np.isin(questions, self.trained_questions).sum())
+
+    def scale(self) -> np.ndarray:
+        """What gives each channel unit variance."""
+        variance = self.variance.astype(np.float64)
+        return (
+            (variance + VARIANCE_FLOOR * variance.mean()) ** -0.5
+            if variance.any()
+            else np.ones_like(variance)
+        )
+
+    def looks_foreign(self, features: np.ndarray) -> bool:
+        """Whether features `[regions, width]` lie far outside the spread of the training ones."""
+        if not (features.size and self.variance.any()):
+            return False
+        values, usual = features.astype(np.float64), self.variance.mean()
+        is_far = np.square(values - self.mean).mean() > ODD_SPREAD * usual
+        return bool(is_far or ODD_SPREAD**2 * np.square(values).mean() < usual + np.square(self.mean).mean())
+
+
+def _hashes(texts: Iterable[str | None]) -> np.ndarray:
+    return np.array([xxh3_64_intdigest((text or "").encode()) for text in texts], np.uint64)
+
+
+def _fingerprints(images: FeatureSet, table: QuestionTable) -> tuple[np.ndarray, np.ndarray]:
+    """For each question: of its image, and of that with its words in their order."""
+    contents = np.zeros(len(table.texts), np.uint64)
+    contents[np.unique(table.images)] = images.contents(table.image_ids())
+    starts, words = table.words.counts.cumsum() - table.words.counts, table.words.flat()
+    places = np.arange(len(words)) - starts.repeat(table.words.counts)
+    terms = _hashes(table.texts)[words] * (_MIX ** (places.astype(np.uint64) + np.uint64(1)))
+    return contents[table.images], contents[table.images] + np.add.reduceat(terms, starts)
+
+
+def _moments(images: FeatureSet, image_ids: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    rows, moments = 0, torch.zeros(2, images.recipe.width, dtype=torch.float64)
+    for image_id in image_ids[:: max(1, len(image_ids) // IMAGES_SAMPLED)] if images.recipe.width else ():
+        features = torch.from_numpy(images.read([image_id]).features).double()
+        rows += len(features)
+        moments += torch.stack([features.sum(dim=0), features.square().sum(dim=0)])
+    mean, mean_square = (moments / max(rows, 1)).numpy()
+    return mean, (mean_square - mean**2).clip(min=0)

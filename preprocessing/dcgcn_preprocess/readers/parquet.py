@@ -1,0 +1,76 @@
+"""Parquet tables, a few rows at a time. The hub stores an image as a struct of `bytes` and `path`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from dcgcn_preprocess.errors import InputError
+from dcgcn_preprocess.limits import MAX_PHOTO_BYTES, MAX_QUESTIONS, MAX_RECORD_CHARACTERS
+from dcgcn_preprocess.readers.files import DOWNLOAD_AGAIN, is_folder, open_binary, read_head
+
+_BATCH_BYTES, _BATCH_ROWS = 2**28, (2, 1024)
+
+
+def is_parquet(path: Path) -> bool:
+    return not is_folder(path) and read_head(path, 1024).startswith(b"PAR1")
+
+
+def image_columns(path: Path) -> list[str]:
+    with _opened(path) as table:
+        return [column.name for column in table.schema_arrow if _holds_images(column.type)]
+
+
+def parquet_rows(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each with its place."""
+    with _opened(path) as table:
+        if (rows := table.metadata.num_rows) > MAX_QUESTIONS:
+            raise InputError(path, f"has {rows:,} rows", f"The limit is {MAX_QUESTIONS:,}.")
+        number, images = 0, tuple(image_columns(path))
+        for group in range(table.num_row_groups):
+            # A dictionary can give every row one value, as large as its whole column.
+            largest = _largest_column(table.metadata.row_group(group), images, path)
+            size = min(max(_BATCH_BYTES // (largest + 1), _BATCH_ROWS[0]), _BATCH_ROWS[1])
+            for batch in table.iter_batches(size, [group], use_threads=False):
+                for row in batch.to_pylist():
+                    yield f"{path}, row {(number := number + 1)}", row
+
+
+def embedded_image(value: object) -> tuple[bytes | None, str | None]:
+    """The content and the name in a cell, either of which may be missing."""
+    if isinstance(value, dict):
+        content, name = value.get("bytes"), value.get("path")
+        return content if isinstance(content, bytes) else None, name if isinstance(name, str) else None
+    return value if isinstance(value, bytes) else None, None
+
+
+def _holds_images(kind: Any) -> bool:
+    import pyarrow as pa
+
+    if pa.types.is_struct(kind):
+        return any(part.name == "bytes" and _holds_images(part.type) for part in kind)
+    return pa.types.is_binary(kind) or pa.types.is_large_binary(kind)
+
+
+def _largest_column(group: Any, images: tuple[str, ...], path: Path) -> int:
+    columns = [group.column(number) for number in range(group.num_columns)]
+    for column in columns:
+        name, each = column.path_in_schema, column.total_uncompressed_size // max(group.num_rows, 1)
+        limit = MAX_PHOTO_BYTES if name.partition(".")[0] in images else MAX_RECORD_CHARACTERS
+        if max(each, column.num_values // max(group.num_rows, 1)) > limit:
+            raise InputError(
+                f"{path}, column {name}", f"has over {limit:,} bytes a row", "Drop or shrink it."
+            )
+    return max((column.total_uncompressed_size for column in columns), default=0)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    import pyarrow as pa
+    from pyarrow.parquet import ParquetFile
+
+    with open_binary(path) as stream:
+        try:
+            yield ParquetFile(stream, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True)
+        except pa.ArrowException as error:
+            raise InputError(path, f"is cut short or damaged ({error!s:.200})", DOWNLOAD_AGAIN) from error
