@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -61,5 +62,25 @@ def test_photos_go_through_to_an_answer(source, tmp_path):
     )
     assert json.loads(asked.stdout)["answers"][0]["answer"] == "blue"
     assert all("data:image/webp" in (tmp_path / name).read_text() for name in ("report.html", "why.html"))
+
+    shutil.copy(ROOT / "tests" / "own_parts.py", tmp_path / "mine.py")
+    scenes = [
+        {
+            "image_id": color,
+            "objects": [{"name": "ball", "attributes": [color]}, {"name": "table"}],
+            "relations": [[0, "on", 1]],
+        }
+        for color in COLORS
+    ]
+    (tmp_path / "scenes.jsonl").write_text("\n".join(map(json.dumps, scenes)))
+    run("dcgcn-preprocess", "images", "scenes.jsonl", "--features", "scenes", "--cache", "cache")
+    for out, flags, image in (
+        ("guided", ["--features", "scenes", "--preset", "auto"], ["scenes.jsonl", "--image", "blue"]),
+        ("plain", ["--model", "plain", "--preset", "small", "--epochs", "40"], ["photos/blue.jpg"]),
+    ):
+        run("dcgcn-train", "--cache", "cache", "--out", out, "--plugin", "mine.py", *flags)
+        asked = run("dcgcn-ask", out, *image, "What color is the ball?", "--json", "--plugin", "mine.py")
+        assert json.loads(asked.stdout)["answers"][0]["answer"] == "blue"
+    assert "--plugin" in run("dcgcn-ask", "plain", "photos/blue.jpg", "Why?", status=1).stderr
     if source == "wheel":
         assert "Accuracy on synthetic scenes" in run("python", "-m", "dcgcn_pyg.demo").stdout

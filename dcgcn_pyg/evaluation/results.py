@@ -119,7 +119,7 @@ def read_results(path: Path, wants_choices: bool = False) -> tuple[dict[str, str
     return answers, id_key == "image"
 
 
-def read_annotated(path: Path, options: ReadOptions, reporter: Reporter) -> list[Any]:
+def read_annotated(path: Path, options: ReadOptions, reporter: Reporter, with_fields: bool) -> list[Any]:
     """Each question once, from any file of questions that holds their answers, or from VQA's annotations."""
     try:
         file = read_questions(path, options=options)
@@ -137,7 +137,7 @@ def read_annotated(path: Path, options: ReadOptions, reporter: Reporter) -> list
         except InputError:
             raise not_questions from None
         with suppress(InputError):  # VQA's two files may be joined into one.
-            asked = list(read_questions(path, annotations=path).questions)
+            asked = list(read_questions(path, annotations=path).questions) if with_fields else rows
             rows = rows if any(isinstance(row, InputError) for row in asked) else asked
         source = Source(path, options=options)
         rows = [

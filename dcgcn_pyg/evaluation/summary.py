@@ -53,7 +53,7 @@ def score_files(
 ) -> dict[str, Any]:
     """The first results file, against the second if there is one."""
     similarity = wordnet_similarity(wups) if wups else None
-    annotated = read_annotated(annotations, options, reporter)
+    annotated = read_annotated(annotations, options, reporter, bool(by or options.where))
     gqa = gqa_metrics(annotated[0].metric == GQA, annotated, choices)
     references = [reference_of(row) for row in annotated]
     if options.metric:

@@ -5,7 +5,7 @@ from typing import Any
 
 from dcgcn_pyg.plugins import Registry
 
-MODELS = Registry("model", "dcgcn", "hiecoatt", "butd", "mcan", "regat", "ban", "guided")
+MODELS = Registry("model", "dcgcn", "hiecoatt", "butd", "mcan", "regat", "ban", "guided", "glimpse")
 
 
 def model_class(name: str) -> Any:

@@ -65,8 +65,6 @@ class DCGCN(VQAModel):
         alignment_levels: NonNegativeInt = 4,
         heads: PositiveInt = 8,
         dropout: Probability = 0.1,
-        region_dropout: Probability = 0.0,
-        softmax: bool = False,
         question_only: bool = False,
         backend: Literal["auto", "fused", "scatter"] = "auto",
     ) -> None:
@@ -78,7 +76,6 @@ class DCGCN(VQAModel):
                 "model.dependency_labels", "a complete question graph has none", "Change either."
             )
         self._image_graph, self._can_replay = image_graph, conv == "dcgcn" and question_graph == "pruned"
-        self.has_softmax = softmax
         channel = partial(GraphChannel, conv=conv, channels=hidden, backend=backend, gated=gated_graphs)
 
         self.embedding = nn.Embedding(num_words, word_width, padding_idx=0)  # Unknown words get zeros.
@@ -132,8 +129,6 @@ class DCGCN(VQAModel):
 
     def _image_channel(self, batch: VQABatch) -> Tensor:
         settings, regions = self.settings, self.project_regions(batch.region_inputs(self.embedding))
-        if self.training and settings.region_dropout:
-            regions = regions * (torch.rand_like(regions[:, :1]) >= settings.region_dropout)
         if not settings.image_layers:
             return regions
         edges = batch.tokens.new_empty(2, 0) if batch.region_edges is None else batch.region_edges

@@ -18,17 +18,7 @@ HOLDOUT, MOST_HELD_OUT, LEAST_IMAGES = 0.1, 5_000, 20  # a share, questions and 
 MANY_CUT, MOST_WORDS = 0.02, 64
 MOST_EPOCHS = 60
 # How many questions a run should see, repeats included.
-SEEN = {"guided": 750_000, "dcgcn": 100_000}
-FOR_FEW = {
-    "model.image_layers": 1,
-    "model.question_layers": 1,
-    "model.alignment_levels": 1,
-    "model.softmax": True,
-    "model.region_dropout": 0.3,
-    "optim.optimizer": "adamw",
-    "optim.weight_decay": 0.1,
-    "optim.label_smoothing": 0.1,
-}
+SEEN, SEEN_BY_GUIDED = 100_000, 750_000
 
 
 class _Facts(NamedTuple):
@@ -44,7 +34,10 @@ def with_auto_settled(cache: Cache, overrides: Sequence[Override]) -> tuple[list
     images = cache.features(last_value(own, "data.features", "features") or usual.features).entry
     train = (last_value(own, "data.train", "train") or usual.train).split("+")
     facts, has_graphs = _facts(cache, train), bool(images.relations or not images.recipe.width)
-    model = last_value(own, "model.name", "model") or ("guided" if has_graphs else "dcgcn")
+    is_small = facts.questions < FEW_QUESTIONS
+    model = last_value(own, "model.name", "model") or (
+        "guided" if has_graphs else "glimpse" if is_small else "dcgcn"
+    )
     device = choose_device(last_value(own, "system.device", "device") or "auto").type
 
     is_large = facts.questions >= MANY_QUESTIONS * (5 if model == "guided" else 1) and device == "cuda"
@@ -53,11 +46,10 @@ def with_auto_settled(cache: Cache, overrides: Sequence[Override]) -> tuple[list
     preset = "paper" if is_large else "small" if has_words else "plus"
     base = new_config([Override("model", model, AUTO), *own, Override("preset", preset, AUTO)])
     changes: dict[str, Any] = {}
-    if facts.questions < FEW_QUESTIONS:
-        changes |= FOR_FEW if model == "dcgcn" else {}
+    if is_small:
         changes["data.max_answers"] = max(facts.answers, base.data.max_answers)
     if not is_large:
-        needed = math.ceil(SEEN.get(model, SEEN["dcgcn"]) / max(facts.questions, 1) - 0.5)
+        needed = math.ceil((SEEN_BY_GUIDED if model == "guided" else SEEN) / max(facts.questions, 1) - 0.5)
         changes["optim.epochs"] = max(base.optim.epochs, min(needed, MOST_EPOCHS))
     if (
         sum(count for length, count in facts.lengths.items() if length > base.data.max_words)
@@ -73,10 +65,7 @@ def with_auto_settled(cache: Cache, overrides: Sequence[Override]) -> tuple[list
     sentence = (
         f"auto: for {facts.questions:,} questions on {facts.images:,} {held}, on {device}: "
         f"--model {model} --preset {preset}"
-        + "".join(
-            f" --set {key.rpartition('.')[2]}={str(value).lower() if value is True else value}"
-            for key, value in changes.items()
-        )
+        + "".join(f" --set {key.rpartition('.')[2]}={value}" for key, value in changes.items())
     )
     settled = {"model.name": model, "preset": preset} | changes
     return [*(Override(key, value, f"--preset {AUTO}") for key, value in settled.items()), *own], sentence

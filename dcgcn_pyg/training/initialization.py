@@ -65,7 +65,7 @@ def first_model(run: Run, data: TrainingData, chosen: Collection[str], reporter:
             raise _lacking(run, f"word vectors of width {width}", _ADD_EMBEDDING)
         _set_word_vectors(model, data, vectors)
     for name, buffer in model.named_buffers():
-        if encoder and name == "meanings.answer_vectors":
+        if encoder and name.endswith("answer_vectors"):
             buffer.copy_(encoder.vectors(data.vocabulary.answers))
     if config.optim.prior_bias:
         _set_answer_prior(model, data)

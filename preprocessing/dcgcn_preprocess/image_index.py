@@ -40,6 +40,7 @@ class Joined(NamedTuple):
             "Give more of its path, or name its folder, "
             f"as with --images-in {shlex.quote(str(Path(first).parent))}."
         )
+        remedy = "Rename or remove one of them." if Path(first).parent == Path(second).parent else remedy
         return InputError(place, f"image {name} could be {first} or {second}", remedy)
 
     def caution(self) -> str:

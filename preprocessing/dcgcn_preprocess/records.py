@@ -83,11 +83,12 @@ def check_regions(regions: Regions, place: str) -> None:
 def odd_boxes(regions: Regions) -> str | None:
     """What is implausible about boxes that could be stored, and the remedy."""
     boxes, (width, height) = regions.boxes, regions.size
-    if not len(boxes) or not (regions.features.shape[1] or boxes.any()):  # A scene graph needs none.
+    if not len(boxes):
         return None
     reach = boxes[:, 2:].max(axis=0)
     if not (boxes[:, 2:] > boxes[:, :2]).all(axis=1).any():
-        return "no box has an area, so the image graph has no edges. Give x1, y1, x2, y2 in pixels"
+        problem = "no box has an area, so the image graph has no edges. Give x1, y1, x2, y2 in pixels"
+        return problem if regions.features.shape[1] else None  # A scene graph may have centres, or no boxes.
     if not regions.is_sized:
         return None
     if reach.max() <= 1.5 and min(width, height) > 3:

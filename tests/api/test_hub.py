@@ -78,7 +78,14 @@ def hub(tiny_run, tmp_path, monkeypatch):
 def test_a_run_on_the_hub_answers_scores_and_starts_another(hub, tiny_cache, tiny_run, tmp_path, monkeypatch):
     local, asked = tiny_run("butd"), ((FEATURES, BOXES), QUESTION)
     assert Predictor.load("hf://me/vqa").ask(*asked) == Predictor.load(local).ask(*asked)
-    assert hub.asked == {"run.json", "config.json", "vocabulary.json", "metrics.jsonl", "model.safetensors"}
+    assert hub.asked == {
+        "run.json",
+        "config.json",
+        "vocabulary.json",
+        "metrics.jsonl",
+        "model.safetensors",
+        "inputs.safetensors",
+    }
     assert scored("hf://me/vqa@v1", "--cache", tiny_cache, "--split", "val") == evaluate(local, tiny_cache)
     assert [each["run"] for each in evaluate("hf://me/vqa/seeds", tiny_cache)["runs"]] == [
         "hf://me/vqa/seeds/seed-0",

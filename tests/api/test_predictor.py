@@ -154,7 +154,7 @@ def test_a_run_s_files_choose_no_code_to_run(tiny_run, tmp_path, monkeypatch):
     folder = shutil.copytree(tiny_run("dcgcn"), tmp_path / "run")
     (folder / "run.json").write_text((folder / "run.json").read_text().replace("en_core_web_sm", "./planted"))
     monkeypatch.setattr("dcgcn_pyg.api.predictor.load_parser", lambda spec: spec)
-    assert Predictor.load(folder)._parser == "spacy"
+    assert Predictor.load(folder)._load_parser() == "spacy"
 
 
 def test_a_file_of_questions_extracts_each_photo_once(photo_run, tmp_path):
@@ -163,5 +163,5 @@ def test_a_file_of_questions_extracts_each_photo_once(photo_run, tmp_path):
     assert [row["prediction"] for row in predictor.ask_file(asked)] == colors
     assert len(extractor.extracted) == 2
     shutil.copy(tmp_path / "red.png", tmp_path / "blue.jpg")
-    with pytest.raises(InputError, match="has the id of"):
+    with pytest.raises(InputError, match=r"blue.jpg or .*blue.png. Rename or remove"):
         predictor.ask_file(asked)

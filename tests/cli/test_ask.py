@@ -49,7 +49,7 @@ def test_the_suffix_chooses_the_format(ask, tmp_path, name, start):
         (["--explain", "a.docx"], ".html or .png"),
         (["--explain", "absent/a.html"], "a folder that exists"),
         (["--explain", "a.png", "--figure", "trees"], "tree-layer-1"),
-        (["--explain", "a.png", "--photo", "a.png"], "is the photo itself"),
+        (["--explain", "a.png", "--photo", "a.png"], "which this command reads"),
     ],
 )
 def test_a_wrong_output_is_named_and_nothing_is_written(ask, tmp_path, monkeypatch, flags, message):

@@ -218,6 +218,11 @@ def test_implausible_boxes_are_named_once(tmp_path, factor, warning):
     assert [warning in line and "in 2 images" in line for line in warnings] == [True] * bool(warning)
 
 
+def test_a_scene_graph_needs_no_boxes_with_an_area(tmp_path):
+    scene = {"image_id": 1, "width": 99, "height": 99, "objects": [{"name": "cube", "box": [5, 5, 5, 5]}]}
+    assert "warning" not in run(tmp_path / "cache", "images", write_json(tmp_path / "scenes.jsonl", scene))
+
+
 @pytest.mark.parametrize(
     ("text", "is_foreign"),
     [

@@ -218,6 +218,37 @@ def dense_butd(weights, settings, data):
     return linear("classifier", normalized(weights, "head.2", joint) if settings.layer_norm else joint)
 
 
+def dense_glimpse(weights, settings, data):
+    def gelu(x):
+        return x * (1 + (x / math.sqrt(2)).erf()) / 2
+
+    def member(name):
+        def linear(part, x):
+            return affine(weights, f"{name}.{part}", x)
+
+        def norm(part, x):
+            return normalized(weights, f"{name}.{part}", x)
+
+        words = linear("word", weights["embedding.weight"][data["word"].token])
+        beside = torch.cat([0 * words[:1], words, 0 * words[:1]]).unfold(0, 3, 1)
+        phrases = (
+            torch.einsum("wik,oik->wo", beside, weights[f"{name}.phrase.weight"])
+            + weights[f"{name}.phrase.bias"]
+        )
+        q = (words + 2 * gelu(phrases)).mean(dim=0)
+        q = q + linear("think.3", gelu(linear("think.1", norm("think.0", q))))
+        q = (q - q.mean()) / (q.var(correction=0) + 1e-5).sqrt()
+        places = (4 * (data["region"].box / torch.tensor(data.image_size * 2)) - 2).double()
+        v = gelu(norm("norm", linear("feature", standardized(weights, data)) + linear("place", places)))
+        seen = dot_product(linear("look", q).view(settings.glimpses, -1), v, v).flatten()
+        gate, shift = linear("steer", q).chunk(2)
+        joint = gelu(linear("head.1", norm("head.0", linear("merge", seen) * gate + shift)))
+        by_meaning = weights["answer_vectors"] @ linear("meaning", joint) / math.sqrt(settings.word_width)
+        return (linear("answer", joint) + by_meaning).log_softmax(dim=0)
+
+    return sum(member(f"members.{number}") for number in range(settings.members)) / settings.members
+
+
 def dense_mcan(weights, settings, data):
     linear, norm = partial(affine, weights), partial(normalized, weights)
 

@@ -34,6 +34,7 @@ TINY = {
     "mcan": {"hidden": 8, "word_width": 5, "layers": 2, "heads": 2},
     "regat": {"hidden": 8, "word_width": 5, "answer_hidden": 7, "heads": 2},
     "ban": {"hidden": 8, "word_width": 5, "answer_hidden": 7, "glimpses": 2},
+    "glimpse": {"hidden": 6, "word_width": 5, "members": 2, "glimpses": 2},
     "guided": {"hidden": 4, "word_width": 5, "steps": 2, "num_relations": 3},
 }
 MAIN_FORMS = [
@@ -49,6 +50,7 @@ MAIN_FORMS = [
     {"name": "regat", "relations": "spatial", "layer_norm": True},
     {"name": "ban"},
     {"name": "guided"},
+    {"name": "glimpse"},
 ]
 VARIANTS = [
     *MAIN_FORMS,
@@ -172,7 +174,7 @@ def test_questions_that_share_an_image_get_the_logits_of_their_own_copy(variant)
     copied, once = (VQABatch.from_pyg(Batch.from_data_list(part)) for part in (samples, images))
     regions = {
         name: getattr(once, name)
-        for name in ("features", "boxes", "region_edges", "region_counts", "relations")
+        for name in ("features", "boxes", "image_sizes", "region_edges", "region_counts", "relations")
     }
     shared = replace(copied, image_of_question=image_of_question, **regions)
     torch.testing.assert_close(model(shared), model(copied))
@@ -189,6 +191,12 @@ def test_the_loss_is_cross_entropy_summed_over_answers_in_float32():
 def test_co_attention_s_loss_is_that_of_a_softmax():
     loss = tiny_model("hiecoatt").losses(torch.tensor([[0, math.log(3)]]), torch.tensor([[1.0, 0]]))
     assert loss.tolist() == pytest.approx([math.log(4)])
+
+
+def test_each_member_of_glimpse_has_a_loss_of_its_own():
+    members = torch.tensor([[0.5, 0.5], [0.9, 0.1]])
+    loss = tiny_model("glimpse").losses(members.log().mean(dim=0, keepdim=True), torch.tensor([[0.0, 1]]))
+    assert loss.tolist() == pytest.approx([(math.log(2) + math.log(10)) / 2])
 
 
 def test_spatial_classes_worked_by_hand():

@@ -83,7 +83,7 @@ def copy_of(cache, name):
 def assert_no_litter(cache):
     stores = {Path("stores", store.name, "data.mdb") for store in Cache(cache).stores}
     of_images = (store for entry in Cache(cache).manifest.features.values() for store in entry.stores)
-    listings = (Path("stores", store.name, "keys") for store in of_images)
+    listings = (Path("stores", store.name, name) for store in of_images for name in ("keys", "origins"))
     assert set(files_of(cache)) == {Path("manifest.json"), *stores, *listings}
 
 

@@ -60,12 +60,12 @@ def test_it_validates_on_a_holdout_rather_than_on_a_test_split(own_cache, monkey
     assert settled(own_cache, "train=most+val")["data.val"] == "validate"
 
 
-@pytest.mark.parametrize(("cache", "model"), [("tiny_cache", "dcgcn"), ("scene_cache", "guided")])
+@pytest.mark.parametrize(("cache", "model"), [("tiny_cache", "glimpse"), ("scene_cache", "guided")])
 def test_it_says_what_it_chose_stores_plain_settings_and_resumes(request, tmp_path, cache, model):
     flags = ["--cache", request.getfixturevalue(cache), "--out", tmp_path, "--preset=auto", "--resume"]
     flags += ["--set=hidden=8", "--set=text_encoder=null"]
     assert f"--model {model} --preset small" in call(train.main, [*flags, "--epochs=1"]).messages
     config = json.loads((tmp_path / "config.json").read_text())
     assert (config["preset"], config["model"]["name"]) == ("small", model)
-    assert config["data"]["max_words"] == {"dcgcn": 21, "guided": 48}[model]
+    assert config["data"]["max_words"] == {"glimpse": 21, "guided": 48}[model]
     assert "resuming at epoch 2" in call(train.main, [*flags, "--epochs=2"]).messages

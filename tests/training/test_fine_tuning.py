@@ -38,7 +38,7 @@ def fine_tune(cache, source, out, *flags):
 
 @pytest.mark.parametrize("model", MODELS.built_in)
 def test_rows_follow_their_words_and_answers(new_cache, tiny_run, tmp_path, model):
-    flags = "--set=lr=1e-20", "--set=learned_mixin=true"
+    flags = "--set=lr=1e-20", f"--set=learned_mixin={model != 'glimpse'}"  # It has no one last layer.
     assert "1 of 2 answers" in fine_tune(new_cache, tiny_run(model), tmp_path, *flags).messages
     (old, was), (new, now) = (
         (weights(folder), json.loads((folder / "vocabulary.json").read_text()))
@@ -49,7 +49,7 @@ def test_rows_follow_their_words_and_answers(new_cache, tiny_run, tmp_path, mode
         after = new[name]
         if name == "embedding.weight":
             after = after[[now["words"].index(word) for word in was["words"]]]
-        elif name.startswith("classifier"):
+        elif name.startswith(("classifier", "answer_vectors")) or ".answer." in name:
             before, after = before[was["answers"].index("two")], after[1]
         torch.testing.assert_close(after, before)
 

@@ -17,6 +17,7 @@ RUN_FILES = {
     "config.json",
     "vocabulary.json",
     "metrics.jsonl",
+    "inputs.safetensors",
     "model.safetensors",
     "state.safetensors",
 }

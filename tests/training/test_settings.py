@@ -83,7 +83,7 @@ def test_a_run_s_own_config_reads_back(tmp_path):
         (["lr=nan"], "optim.lr cannot have this value"),
         (["alignment=literally"], "Choose transformer or literal"),
         (["hidden=100"], "must divide"),
-        (["preset=tiny"], "Choose paper or small"),
+        (["preset=tiny"], "Choose auto or paper or small"),
         (["heads=2", "model=butd"], "heads is not a setting of butd"),
         (["model=hiecoatt", "uniform_levels=sentence"], "model.uniform_levels cannot"),
         (["model=hiecoatt", "coattention=parallel", "rounds=2"], "needs alternating"),

@@ -21,7 +21,9 @@ from tests.commands import logged, trained, weights
 
 CPU = torch.device("cpu")
 EXACT = {"dropout": 0, "optimizer": "adamw", "batch_size": 7}
-OWN = {"guided": {"label_dropout": 0}} | {name: {"answer_dropout": 0} for name in ("butd", "regat", "ban")}
+OWN = {"guided": {"label_dropout": 0}, "glimpse": {"region_dropout": 0}} | {
+    name: {"answer_dropout": 0} for name in ("butd", "regat", "ban")
+}
 
 
 def first_gradients(monkeypatch, cache, run, **settings):

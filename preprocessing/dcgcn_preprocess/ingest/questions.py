@@ -175,7 +175,13 @@ def _unique(rows: Iterable[_Row], job: Job) -> Iterator[_Row]:
     for row in rows:
         if row.question_id in places:
             problem = f"question id {row.question_id} is a duplicate of {places[row.question_id]}"
-            job.reject(InputError(row.place, problem, "Ids must be unique in a split."))
+            job.reject(
+                InputError(
+                    row.place,
+                    problem,
+                    "Ids must be unique in a split. `--field question_id=` numbers the rows instead.",
+                )
+            )
         else:
             places[row.question_id] = row.place
             yield row

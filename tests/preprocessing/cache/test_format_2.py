@@ -54,7 +54,7 @@ def test_a_cache_is_format_2_only_while_it_holds_other_fields(tmp_path):
 
 def test_a_repeated_column_hides_nothing(tmp_path):
     (tmp_path / "q.csv").write_text("image_id,question,note,note,,\n1,What?,a,b,,\n")
-    assert "not used in training: note, note 4" in run(
+    assert "kept for --by: note, note 4" in run(
         tmp_path / "cache", "questions", tmp_path / "q.csv", "--split=new"
     )
     assert Cache(tmp_path / "cache").split("new")[0].extra_fields == {"note": "a", "note 4": "b"}

@@ -237,7 +237,7 @@ def test_an_unclosed_quote_names_the_lines_it_swallowed(tmp_path):
 def test_a_misspelt_column_is_noted(tmp_path):
     file = read_questions(write(tmp_path / "q.csv", "image_id,question,place,anwser\n1,A?,b,a\n"))
     list(file.questions)
-    assert "add --field answer=anwser. The unused fields are place, anwser" in file.warnings[0]
+    assert "add --field answer=anwser --replace. The unused fields are place, anwser" in file.warnings[0]
 
 
 def test_question_ids_keep_their_type(tmp_path):

@@ -137,11 +137,9 @@ def _finished(questions: Rows, source: Source, metric: str | None, warnings: lis
         unused = source.unused_fields
         (likely,) = get_close_matches("answer", unused, 1, 0.45) or ["NAME"]
         remedy = (
-            f"add {field_flag('answer', likely)}. The unused fields are {listed(unused)}"
-            if unused
-            else "check the file: it has no unused field for --field answer=NAME"
+            f"add {field_flag('answer', likely)} --replace. The unused fields are {listed(unused) or 'none'}"
         )
-        remedy = "add --annotations FILE" if metric == VQA and not unused else remedy
+        remedy = f"add --annotations FILE --replace, or {remedy}" if metric == VQA else remedy
         warnings.append(f"{source.path} gave no answers. Unless it is a test split, {remedy}")
 
 
