@@ -66,4 +66,7 @@ def json_error(error: Exception, place: str, remedy: str) -> InputError:
         return InputError(place, "is not UTF-8 text", SAVE_AS_UTF8)
     if isinstance(error, msgspec.ValidationError):
         return InputError(place, f"is not laid out as expected ({error})", remedy)
-    return InputError(place, f"is not valid JSON ({error})", remedy)
+    hint = " Python writes NaN for an empty value, where JSON needs null." * (
+        "invalid character" in str(error)
+    )
+    return InputError(place, f"is not valid JSON ({error})", remedy + hint)

@@ -32,6 +32,8 @@ def parquet_rows(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
             largest = _largest_column(table.metadata.row_group(group), images, path)
             size = min(max(_BATCH_BYTES // (largest + 1), _BATCH_ROWS[0]), _BATCH_ROWS[1])
             for batch in table.iter_batches(size, [group], use_threads=False):
+                if batch.drop_columns(list(images)).nbytes > MAX_RECORD_CHARACTERS * len(batch):
+                    raise _too_wide(f"{path}, row {number + 1}", MAX_RECORD_CHARACTERS)
                 for row in batch.to_pylist():
                     yield f"{path}, row {(number := number + 1)}", row
 
@@ -58,10 +60,12 @@ def _largest_column(group: Any, images: tuple[str, ...], path: Path) -> int:
         name, each = column.path_in_schema, column.total_uncompressed_size // max(group.num_rows, 1)
         limit = MAX_PHOTO_BYTES if name.partition(".")[0] in images else MAX_RECORD_CHARACTERS
         if max(each, column.num_values // max(group.num_rows, 1)) > limit:
-            raise InputError(
-                f"{path}, column {name}", f"has over {limit:,} bytes a row", "Drop or shrink it."
-            )
+            raise _too_wide(f"{path}, column {name}", limit)
     return max((column.total_uncompressed_size for column in columns), default=0)
+
+
+def _too_wide(place: str, limit: int) -> InputError:
+    return InputError(place, f"has over {limit:,} bytes a row", "Drop or shrink the large column.")
 
 
 @contextmanager

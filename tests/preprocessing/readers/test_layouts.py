@@ -244,6 +244,7 @@ def test_tables_past_a_limit_are_refused_from_their_headers(tmp_path, monkeypatc
         (workbook(tmp_path / "q.xlsx", Q=as_cells(rows(note="a" * 30_000))), "unpacks to over"),
         (table(tmp_path / "long.parquet", RECORDS), "has 3 rows"),
         (table(tmp_path / "wide.parquet", rows(note="a" * 30_000)), "column note: has over 1,000 bytes"),
+        (table(tmp_path / "shared.parquet", rows(note="a" * 1_500)), "row 1: has over 1,000 bytes"),
     ):
         with pytest.raises(InputError, match=problem):
             read(path)
