@@ -70,8 +70,12 @@ def _too_wide(place: str, limit: int) -> InputError:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
-    import pyarrow as pa
-    from pyarrow.parquet import ParquetFile
+    try:
+        import pyarrow as pa
+        from pyarrow.parquet import ParquetFile
+    except ImportError as error:
+        remedy = 'Beside NumPy 1, install an older one: pip install "pyarrow<26".'
+        raise InputError(path, f"needs pyarrow ({error})", remedy) from error
 
     with open_binary(path) as stream:
         try:
