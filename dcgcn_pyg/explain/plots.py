@@ -143,7 +143,9 @@ def name_regions(axes: Axes, shown: Example, points: Mapping[int, np.ndarray]) -
         taken.append((place, half))
         if (abs(place - point) > half + 0.4 * unit).any():
             axes.plot(*np.stack([point, place]).T, color=INK, linewidth=0.4, linestyle=":", zorder=3)
-        axes.text(*place, text, ha="center", va="center", size=7, color=INK, path_effects=halo, zorder=4)
+        axes.text(
+            place[0], place[1], text, ha="center", va="center", size=7, color=INK, path_effects=halo, zorder=4
+        )
 
 
 def brightness(weights: np.ndarray) -> np.ndarray:

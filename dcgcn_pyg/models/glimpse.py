@@ -3,7 +3,7 @@
 `docs/model.md` has the equations. Of `Q` questions, the fullest image has `N` regions.
 """
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -69,6 +69,7 @@ class Glimpse(VQAModel):
         corners = batch.per_question(batch.boxes / batch.image_sizes.repeat(1, 2)[batch.images.batch])
         geometry = (4 * corners - 2).to(words.dtype)
         answers, looks = [], []
+        member: Any
         for member in self.members:
             regions, is_real = batch.regions.pad(member.describe(batch, features, geometry))
             bias = torch.where(is_real, 0.0, PADDING)

@@ -9,6 +9,7 @@ from PIL import Image
 from selenium.webdriver import ActionChains
 from selenium.webdriver.support.select import Select
 
+from dcgcn_preprocess.scene import Scene
 from dcgcn_pyg import Predictor
 from dcgcn_pyg.explain.example import Answer
 from dcgcn_pyg.nn.recorder import Attention
@@ -168,3 +169,22 @@ def test_a_scene_s_labels_stay_text(browser, scene_cache, tmp_path):
     visit(browser, tmp_path / "page.html")
     assert "{{7*7}}" in find(browser, "body")[0].get_attribute("textContent")
     assert not find(browser, "img[onerror]")
+
+
+def test_regions_in_one_place_get_names_that_do_not_collide(shown):
+    boxes = np.float32([[200, 200, 300, 300]] * 4 + [[0, 0, 640, 480]])
+    scene = Scene(
+        ["cup", "$\\nope$ <b>", "dining table", "", ""], scores=np.array([0.93, 0.5, 0.4, np.nan, np.nan])
+    )
+    figure = replace(shown, boxes=boxes, scene=scene).figure("image-graph-layer-1")
+    figure.draw_without_rendering()
+    texts = figure.axes[0].texts
+    assert [text.get_text() for text in texts] == [
+        "cup 0.93",
+        "$\\nope$ <b> 0.50",
+        "dining table 0.40",
+        "3",
+        "whole image",
+    ]
+    extents = [text.get_window_extent() for text in texts]
+    assert [extent.count_overlaps(extents) for extent in extents] == [1] * 5
