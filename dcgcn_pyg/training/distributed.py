@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -88,5 +89,12 @@ def current_world() -> World:
         return World()
     if not distributed.is_initialized():
         distributed.init_process_group("gloo")
-        atexit.register(lambda: distributed.is_initialized() and distributed.destroy_process_group())
+        atexit.register(_leave_group)
     return World(distributed.get_rank(), distributed.get_world_size())
+
+
+def _leave_group() -> None:
+    if distributed.is_initialized():
+        # gloo's thread needs the interpreter to free the last message, and torch 2.6 holds it while waiting.
+        time.sleep(0.2)
+        distributed.destroy_process_group()
