@@ -13,7 +13,7 @@ def environment() -> str:
     """The processor and the versions that a figure was measured with, in one line."""
     import torch
 
-    processor = torch.cpu.get_capabilities()["cpu_name"]
+    processor = getattr(torch.cpu, "get_capabilities", dict[str, str])().get("cpu_name", platform.machine())
     hardware = f"{processor}, {os.cpu_count()} cores, {torch.backends.cpu.get_cpu_capability()}"
     if torch.cuda.is_available():
         hardware += f", {torch.cuda.get_device_name()}"

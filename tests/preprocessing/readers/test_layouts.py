@@ -57,7 +57,7 @@ def as_cells(records):
 
 
 def table(path, records):
-    parquet.write_table(pa.Table.from_pylist(records), path, row_group_size=2)
+    parquet.write_table(pa.Table.from_pylist(records), path, row_group_size=2, write_statistics=False)
     return path
 
 
