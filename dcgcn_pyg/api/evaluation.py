@@ -133,7 +133,7 @@ def evaluate(
         write_predictions(Path(predictions), _rows(questions, answered[-1], rule))
         reporter.note(f"wrote {predictions}")
     if report:
-        write_atomically(Path(report), _page(ours.runs[0], answerer, results[0], rule, pictures).encode())
+        write_atomically(Path(report), _page(ours.runs[0], answerer, results[0], found, pictures).encode())
         reporter.note(f"wrote {report}")
     return found
 
@@ -190,7 +190,9 @@ def _rows(questions: Questions, answered: Answered, rule: str) -> list[dict[str,
     ]
 
 
-def _page(run: Run, answerer: Answerer, results: Results, rule: str, photos: Sequence[Path]) -> str:
+def _page(
+    run: Run, answerer: Answerer, results: Results, scores: dict[str, Any], photos: Sequence[Path]
+) -> str:
     from dcgcn_pyg.explain.report import report_page  # Imports matplotlib.
 
     model, images = run.best_model()[0], answerer.images_for(run)
@@ -211,4 +213,4 @@ def _page(run: Run, answerer: Answerer, results: Results, rule: str, photos: Seq
             found[row] = explain_answer(run, model, image, record.text, record.tree, TOP)
         return found
 
-    return report_page(run, answerer.questions.name, results, rule, examples)
+    return report_page(run, answerer.questions.name, results, scores, examples)

@@ -18,7 +18,7 @@ from dcgcn_pyg.cli.command import (
     read_options,
     start_torch,
 )
-from dcgcn_pyg.evaluation.accuracy import METRICS, RULES
+from dcgcn_pyg.evaluation.accuracy import RULES, headline
 
 NAME = "dcgcn-eval"
 _FURTHER = (
@@ -119,8 +119,7 @@ def _print_report(report: dict[str, Any]) -> None:
     for title, scores in (*types, *report.get("by", {}).items(), ("run", runs)):
         if scores:
             print_table([title, "accuracy"], [(name, f"{score:.2f}") for name, score in scores.items()])
-    rule = f", {report['rule']} rule" * (METRICS["vqa"] in report["metric"])
-    print(f"accuracy {report['accuracy']:.2f} on {report['scored']:,} questions ({report['metric']}{rule})")
+    print(f"accuracy {headline(report)}")
     if report.get("std") is not None:
         kind = "ensemble" if report["ensemble"] else "mean"
         print(f"the {kind} of {len(report['runs'])} runs, whose standard deviation is {report['std']:.2f}")

@@ -142,6 +142,12 @@ def accuracy_report(
     )
 
 
+def headline(report: Mapping[str, Any]) -> str:
+    """A score, what it counts and its metric. Only VQA's metric has a rule."""
+    rule = f", {report['rule']} rule" * (METRICS[VQA] in report["metric"])
+    return f"{report['accuracy']:.2f} on {report['scored']:,} questions ({report['metric']}{rule})"
+
+
 def _metric_names(references: Sequence[Reference], rule: str) -> list[str]:
     used = {(_metric(given, rule), len(given.answers) > 1) for given in references if given.is_scored}
     used -= {(MATCH, False)} if (MATCH, True) in used else set()

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from dcgcn_pyg.data.answers import Reference
-from dcgcn_pyg.evaluation.accuracy import Results, accuracy_report, question_scores
+from dcgcn_pyg.evaluation.accuracy import Results, headline, question_scores
 from dcgcn_pyg.explain.example import Example
 from dcgcn_pyg.explain.figures import panels
 from dcgcn_pyg.explain.page import embedded, rendered
@@ -24,13 +24,14 @@ GALLERY_DPI = 80
 
 
 def report_page(
-    run: Run, split: str, results: Results, rule: str, examples: Callable[[set[int]], Mapping[int, Example]]
+    run: Run,
+    split: str,
+    results: Results,
+    scores: Mapping[str, Any],
+    examples: Callable[[set[int]], Mapping[int, Example]],
 ) -> str:
-    """`results` has the run's answers to the split, and `examples` explains some of its rows."""
-    scores, credit = (
-        accuracy_report([results], rule),
-        question_scores(results.answers, results.references, rule),
-    )
+    """`results` has the run's answers, `scores` is what `evaluate` found, and `examples` explains rows."""
+    credit = question_scores(results.answers, results.references, scores["rule"])
     confusions = Counter(
         (_expected(results.references[row]), results.answers[row]) for row in (credit == 0).nonzero()[0]
     )
@@ -62,6 +63,7 @@ def report_page(
         description=f"Model {config.model['name']}, preset {config.preset}, "
         f"seed {config.seed}, trained on {config.data.train} with regions from {run.origin.features}.",
         scores=scores,
+        headline=None if scores["accuracy"] is None else headline(scores),
         curves=embedded(learning_curves(history)) if history else None,
         types={kind: _by_type(results, scores, kind) for kind in ("answer", "question")},
         confusions=confusions.most_common(CONFUSIONS),

@@ -1,5 +1,6 @@
 """Each data set's own metric, and a word on whatever undermines a score."""
 
+import html
 import json
 import os
 import shutil
@@ -129,7 +130,7 @@ def test_answers_that_differ_by_a_sign_are_classes_of_their_own(own_cache, tmp_p
     assert sorted(json.loads((tmp_path / "run/vocabulary.json").read_text())["answers"]) == sorted(answers)
 
 
-def test_a_score_says_what_it_was_measured_on(tiny_run, own_cache):
+def test_a_score_says_what_it_was_measured_on(tiny_run, own_cache, tmp_path):
     known = {"question": "What color is the shirt?", "answer": "red"}
     odd = {"question": "Is the " + "very " * 20 + "odd okapi red?", "answer": "zebra"}
     records = (
@@ -141,7 +142,13 @@ def test_a_score_says_what_it_was_measured_on(tiny_run, own_cache):
         {"question": " "},
     )
     add(own_cache, "leaky", *records, flags=["--skip-bad"])
-    report = scored(tiny_run("dcgcn"), "--cache", own_cache, "--split", "leaky")
+    report = scored(
+        tiny_run("dcgcn"), "--cache", own_cache, "--split", "leaky", "--report", tmp_path / "a.html"
+    )
+    page = html.unescape((tmp_path / "a.html").read_text())
+    assert "on 5 questions (exact match)" in page
+    assert "2021 rule" not in page
+    assert all(caution in page for caution in report["cautions"])
     assert [caution.split(",")[0].split(". ")[0] for caution in report["cautions"]] == [
         "training shares 2 of these 3 images and 2 of these 5 questions",
         "1 bad rows were skipped when split 'leaky' was added",
