@@ -13,7 +13,9 @@ def environment() -> str:
     """The processor and the versions that a figure was measured with, in one line."""
     import torch
 
-    processor = getattr(torch.cpu, "get_capabilities", dict[str, str])().get("cpu_name", platform.machine())
+    from dcgcn_pyg.nn.linear import cpu_name
+
+    processor = cpu_name() or platform.machine()
     hardware = f"{processor}, {os.cpu_count()} cores, {torch.backends.cpu.get_cpu_capability()}"
     if torch.cuda.is_available():
         hardware += f", {torch.cuda.get_device_name()}"

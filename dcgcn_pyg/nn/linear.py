@@ -8,11 +8,17 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.nn import functional
 
+
+def cpu_name() -> str:
+    """Empty where torch does not tell it, as in 2.6."""
+    return getattr(torch.cpu, "get_capabilities", dict[str, str])().get("cpu_name", "")
+
+
 # torch gives float32 products to MKL, which leaves AVX-512 unused on AMD processors. oneDNN uses it.
 ONEDNN_IS_FASTER = (
     torch.backends.mkldnn.is_available()
     and torch.backends.cpu.get_cpu_capability() == "AVX512"
-    and "AMD" in getattr(torch.cpu, "get_capabilities", dict[str, str])().get("cpu_name", "")
+    and "AMD" in cpu_name()
 )
 _is_exporting = getattr(torch.compiler, "is_exporting", torch.compiler.is_compiling)  # torch 2.6 has none.
 SMALLEST_PRODUCT = 2**22  # multiply-adds; below this, oneDNN's set-up outweighs its gain
