@@ -63,7 +63,7 @@ def report_page(
         description=f"Model {config.model['name']}, preset {config.preset}, "
         f"seed {config.seed}, trained on {config.data.train} with regions from {run.origin.features}.",
         scores=scores,
-        headline=None if scores["accuracy"] is None else headline(scores),
+        headline=headline,
         curves=embedded(learning_curves(history)) if history else None,
         types={kind: _by_type(results, scores, kind) for kind in ("answer", "question")},
         confusions=confusions.most_common(CONFUSIONS),
