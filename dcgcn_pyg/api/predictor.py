@@ -2,11 +2,11 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 from PIL import Image
@@ -63,23 +63,57 @@ class Predictor:
         """
         return cls(Run.open(run), device, parser, boxes)
 
-    def ask(
+    @property
+    def model(self) -> VQAModel:
+        """The torch module that answers, in evaluation mode and on the predictor's device."""
+        return self._model
+
+    # A str is a Sequence[str] too, so this form has to come first.
+    @overload
+    def ask(  # type: ignore[overload-overlap]
         self,
         image: Source,
         question: str,
         *,
+        top: int = ...,
+        image_id: str | int | None = ...,
+        join: Source | None = ...,
+    ) -> list[Answer]: ...
+
+    @overload
+    def ask(
+        self,
+        image: Source,
+        question: Sequence[str],
+        *,
+        top: int = ...,
+        image_id: str | int | None = ...,
+        join: Source | None = ...,
+    ) -> list[list[Answer]]: ...
+
+    def ask(
+        self,
+        image: Source,
+        question: str | Sequence[str],
+        *,
         top: int = TOP,
         image_id: str | int | None = None,
         join: Source | None = None,
-    ) -> list[Answer]:
+    ) -> list[Answer] | list[list[Answer]]:
         """The `top` (answer, score) pairs, best first. Scores are from 0 to 1.
 
-        A question in another language, or with no word that the run knows, raises `InputError`.
+        A list of questions is answered as a batch, and gives a list of pairs for each. A question in another
+        language, or with no word that the run knows, raises `InputError`.
         """
-        tree = self._understood(question)
-        return _answers(
-            self._run, self._model, self._images.read(image, image_id, join), [question], [tree], top
-        )[0]
+        if isinstance(question, str):
+            texts, trees = [question], self._understood({"the question": question})
+        else:
+            texts = list(question)
+            trees = self._understood({f"question {number}": text for number, text in enumerate(texts, 1)})
+        ranking = _answers(
+            self._run, self._model, self._images.read(image, image_id, join), texts, trees, top
+        )
+        return ranking[0] if isinstance(question, str) else ranking
 
     def ask_file(
         self,
@@ -122,21 +156,18 @@ class Predictor:
         if refused := list(filter(None, refusals)):
             self._images.warn(f"{len(refused):,} questions get no answer, such as {refused[0]}")
 
-        answers, size = {}, BATCH_SIZES[self._device.type]
+        answers = {}
         with Reporter(verbose) as reporter, reporter.bar("answering", len(asked)) as advance:
             beside = path if any(map(is_embedded, rows_of)) else path.parent
             for image_id, image in self._images.read_many(
                 Path(images or beside), rows_of, path, ignore_folders
             ):
-                for start in range(0, len(rows_of[image_id]), size):
-                    rows = rows_of[image_id][start : start + size]
-                    own = [asked[row].text for row in rows], [trees[row] for row in rows]
-                    choices = [
-                        tuple(shuffled(filter(None, asked[row].choices), asked[row].text)) for row in rows
-                    ]
-                    found = _answers(self._run, self._model, image, *own, top, choices)
-                    answers.update(dict(zip(rows, found, strict=True)))
-                    advance(len(rows))
+                rows = rows_of[image_id]
+                own = [asked[row].text for row in rows], [trees[row] for row in rows]
+                choices = [tuple(shuffled(filter(None, asked[row].choices), asked[row].text)) for row in rows]
+                found = _answers(self._run, self._model, image, *own, top, choices)
+                answers.update(dict(zip(rows, found, strict=True)))
+                advance(len(rows))
         answers |= {row: [] for row, refusal in enumerate(refusals) if refusal}
         ids = ImageIndex().join(rows_of).ids
         return [
@@ -162,7 +193,10 @@ class Predictor:
         join: Source | None = None,
     ) -> Explanation:
         """The same answers, with the attention behind them. `photo` is drawn behind boxes from features."""
-        tree, found = self._understood(question), self._images.read(image, image_id, join)
+        (tree,), found = (
+            self._understood({"the question": question}),
+            self._images.read(image, image_id, join),
+        )
         if photo is not None:
             found = found._replace(
                 photo=upright_rgb(photo) if isinstance(photo, Image.Image) else read_photo(Path(photo))
@@ -174,7 +208,7 @@ class Predictor:
 
     def unknown_words(self, question: str) -> list[str]:
         """The words that training never saw. They look alike to the model, unless a label has them too."""
-        return _unknown_words(self._run, question, self._parse(question))
+        return _unknown_words(self._run, question, *self._parse({"the question": question}))
 
     def _prepare(self, image: Source, image_id: str | None, join: Source | None) -> None:
         """Read the image and load the parser, so that their faults show before anyone types a question."""
@@ -213,19 +247,25 @@ class Predictor:
             f"spacy:{used['pipeline']}" if is_official else used["name"].partition(":")[0], language
         )
 
-    def _parse(self, question: str) -> Tree:
-        if not question.strip():
-            raise InputError("the question", "is empty", 'Ask something, such as "What is on the table?".')
-        (tree,) = self._parser.parse([" ".join(question.split())])
-        if isinstance(tree, InputError):
-            raise tree
-        return tree
+    def _parse(self, questions: Mapping[str, str]) -> list[Tree]:
+        """Each question stands under the name that an error gives it."""
+        for place, text in questions.items():
+            if not isinstance(text, str) or not text.strip():
+                problem = "is empty" if isinstance(text, str) else f"is {text!r}, which is not text"
+                raise InputError(place, problem, 'Ask something, such as "What is on the table?".')
+        trees, parsed = [], self._parser.parse(" ".join(text.split()) for text in questions.values())
+        for place, tree in zip(questions, parsed, strict=True):
+            if isinstance(tree, InputError):
+                raise InputError(place, tree.problem.removeprefix("the question "), tree.remedy)
+            trees.append(tree)
+        return trees
 
-    def _understood(self, question: str) -> Tree:
-        tree = self._parse(question)
-        if refusal := self._refusal(question, tree, "the question"):
-            raise refusal
-        return tree
+    def _understood(self, questions: Mapping[str, str]) -> list[Tree]:
+        trees = self._parse(questions)
+        for (place, text), tree in zip(questions.items(), trees, strict=True):
+            if refusal := self._refusal(text, tree, place):
+                raise refusal
+        return trees
 
     def _refusal(self, text: str, tree: Tree, place: str) -> InputError | None:
         """To such a question the model would give its commonest answer, and seem sure of it."""
@@ -318,14 +358,25 @@ def _answers(
     choices: Sequence[tuple[str, ...]] = (),
 ) -> Ranking:
     """To several questions about one image. Each that has `choices` is answered from among them."""
-    records = [QuestionRecord(0, "", text, **tree._asdict()) for text, tree in zip(texts, trees, strict=True)]
-    table = QuestionTable.read(records, run.config.data.max_words, run.config.data.dropped_relations)
-    batcher, rows = run.batcher(table, model), np.arange(len(trees))
-    regions = pack_images([image.record] * len(batcher.image_ids(rows)), run.origin.features.width)
-    groundings = image.ground(texts, trees) if image.ground and model.needs_groundings else None
-    batch = batcher.assemble(rows, regions, groundings).to(model.feature_mean.device)
-    offered = [own or tuple(run.vocabulary.answers) for own in choices] if any(choices) else None
-    return Ranker([model], [run.vocabulary], table.form)([batch], top, offered)[0]
+    ranking, device = [], model.feature_mean.device
+    for start in range(0, len(texts), BATCH_SIZES[device.type]):
+        part = slice(start, start + BATCH_SIZES[device.type])
+        records = [
+            QuestionRecord(0, "", text, **tree._asdict())
+            for text, tree in zip(texts[part], trees[part], strict=True)
+        ]
+        table = QuestionTable.read(records, run.config.data.max_words, run.config.data.dropped_relations)
+        batcher, rows = run.batcher(table, model), np.arange(len(records))
+        regions = pack_images([image.record] * len(batcher.image_ids(rows)), run.origin.features.width)
+        groundings = (
+            image.ground(texts[part], trees[part]) if image.ground and model.needs_groundings else None
+        )
+        batch = batcher.assemble(rows, regions, groundings).to(device)
+        offered = (
+            [own or tuple(run.vocabulary.answers) for own in choices[part]] if any(choices[part]) else None
+        )
+        ranking += Ranker([model], [run.vocabulary], table.form)([batch], top, offered)[0]
+    return ranking
 
 
 def _as_read(run: Run, text: str, tree: Tree) -> Tree:

@@ -38,6 +38,16 @@ def test_a_moved_run_answers_as_evaluation_does(tiny_cache, tiny_run, tmp_path, 
         assert moved.explain(arrays, sample.question).answers == ranked
 
 
+def test_a_list_of_questions_is_one_batch_with_the_answers_of_each_alone(predictor):
+    questions, image, batches = [QUESTION, "How many?", "What is it?"], (FEATURES, BOXES), []
+    with predictor.model.register_forward_hook(lambda *call: batches.append(len(call[-1]))):
+        together = predictor.ask(image, questions, top=3)
+    assert batches == [3]
+    for question, answers in zip(questions, together, strict=True):
+        assert dict(answers) == pytest.approx(dict(predictor.ask(image, question, top=3)), abs=1e-5)
+    assert predictor.ask(image, []) == []
+
+
 def test_softmax_scores_sum_to_one(tiny_run):
     ranked = Predictor.load(tiny_run("hiecoatt")).ask((FEATURES, BOXES), QUESTION, top=99)
     assert sum(score for _, score in ranked) == pytest.approx(1)
@@ -74,6 +84,8 @@ def test_unknown_words_are_named_once(predictor):
         ((FEATURES, BOXES), " \n", "is empty"),
         ((FEATURES, BOXES), "???", "has no words"),
         ((FEATURES, BOXES), "Zorp blick?", "has no word that"),
+        ((FEATURES, BOXES), [QUESTION, "???"], "question 2: has no words"),
+        ((FEATURES, BOXES), [QUESTION, float("nan")], "question 2: is nan, which is not text"),
         ((FEATURES, BOXES), "衬衫是什么颜色", "--language"),
         ((FEATURES, BOXES), "Welche Farbe hat das Shirt?", "not in English.*--language"),
         ((FEATURES[:, :5], BOXES), QUESTION, "5 wide"),
