@@ -1,25 +1,35 @@
-"""The manual's code runs, its links lead somewhere, and its table of settings is the real one."""
+"""The manual's commands and code run, and its links lead somewhere."""
 
+import io
 import json
 import re
 import runpy
-import shlex
 import shutil
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 
-from dcgcn_pyg import Predictor
-from dcgcn_pyg.cli import evaluate, train
+from dcgcn_pyg import add_images, add_questions, train
 from dcgcn_pyg.models import MODELS
+from dcgcn_pyg.training import auto
 from dcgcn_pyg.training.settings import flat_settings, from_assignment, new_config
-from tests.commands import call
-from tests.tiny_corpus import WIDTH
+from tests import manual
+from tests.manual import PAGES, ROOT, blocks_of, commands_in
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# tests/test_recipes.py follows the first on miniature downloads.
+FOLLOWED_ELSEWHERE = {"reproducing.md", "README.md", "asking.md"}
+FOLLOWED_ELSEWHERE |= {"cache.md", "data.md", "photos.md", "training.md"}
+RUNNABLE = [
+    page
+    for page in PAGES
+    if page.name not in FOLLOWED_ELSEWHERE
+    and any(
+        block.language == "python" or (block.language == "bash" and "dcgcn-" in block.text)
+        for block in blocks_of(page)
+    )
+]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 def run_example(name):
@@ -27,41 +37,42 @@ def run_example(name):
     runpy.run_path(str(ROOT / "examples" / name))
 
 
-@pytest.mark.parametrize(
-    "name", ["README.md", *(f"docs/{page}.md" for page in ("layer", "question-graphs", "asking", "python"))]
-)
-def test_the_python_in_a_page_runs(name, tiny_run, own_cache, tmp_path, monkeypatch):
+@pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.name)
+def test_a_reader_can_follow_the_page(page, request, tiny_encoders, tmp_path, monkeypatch, forget_plugins):
+    """A page that builds no cache finds `cache` and `runs/first`, made from photos if it names one."""
     monkeypatch.chdir(tmp_path)
-    shutil.copytree(tiny_run("dcgcn"), "runs/first")
-    np.savez("kitchen.npz", features=np.eye(2, WIDTH), boxes=[[0, 0, 60, 60], [40, 40, 90, 90]])
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / name).read_text(encoding="utf-8"), re.DOTALL)
-    assert blocks
-    exec("\n".join(blocks), {})
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "stdin", io.StringIO("What is on the table?\n"))
+    monkeypatch.setattr(auto, "MOST_EPOCHS", 1)
+    manual.stand_in_for_the_hub(monkeypatch, tiny_encoders)
+    manual.write_inputs(tmp_path)
+    code = "".join(block.text for block in blocks_of(page) if block.language in ("bash", "python"))
+    if not re.search(r"dcgcn-preprocess images|add_images\(", code):
+        if "kitchen.jpg" in code:
+            add_images("cache", "photos")
+            for name in ("train", "val", "test"):
+                add_questions("cache", "questions.csv", name)
+            train("cache", "runs/first", epochs=1, members=0, val="none")
+        elif "cache" in code or "runs/first" in code:
+            manual.add_splits(request.getfixturevalue("own_cache"))
+            if "runs/first" in code and "--out runs/first" not in code:
+                shutil.copytree(request.getfixturevalue("tiny_run")("dcgcn"), "runs/first")
+    if Path("runs/first").exists():
+        manual.write_features(Path("runs/first"))
+    manual.follow(page)
 
 
-def test_from_an_empty_file_to_a_p_value(own_cache, tmp_path, monkeypatch, forget_plugins, capsys):
-    monkeypatch.chdir(tmp_path)
-    page, printed = (ROOT / "docs" / "own-model.md").read_text(encoding="utf-8"), ""
-    for language, block in re.findall(r"```(python|bash)\n(.*?)```", page, re.DOTALL):
-        if file := re.match(r"# (\w+\.py)\n", block):
-            Path(file[1]).write_text(block, encoding="utf-8")
-        elif language == "python":
-            exec(block, {})
-        for command, *arguments in map(shlex.split, block.splitlines() if language == "bash" else []):
-            outcome = call({"dcgcn-train": train.main, "dcgcn-eval": evaluate.main}[command], arguments)
-            assert outcome.status == 0, outcome.messages
-            printed += outcome.output
-    assert re.search(r"the mean of 3 runs, whose standard deviation is .*\nagainst .* p = [01]\.", printed)
-    assert 0 < float(capsys.readouterr().out.split()[2]) <= 1
-    figures = (
-        Predictor.load("runs/parts")
-        .explain((np.eye(2, WIDTH), [[0, 0, 9, 9], [20, 0, 29, 9]]), "What?")
-        .figure_names
-    )
-    assert "image-graph-layer-2" in figures
+@each_page
+def test_every_command_and_program_parses(page):
+    for block in blocks_of(page):
+        if block.language in ("py", "python"):
+            compile(block.text, page.name, "exec")
+        for module, arguments in commands_in(block.text) if block.language in ("sh", "bash") else ():
+            parser = module.build_parser()
+            (parser.parse_args if "preprocess" in module.NAME else parser.parse_intermixed_args)(arguments)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@each_page
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
         path = page.parent / (target or page.name)
