@@ -1,20 +1,18 @@
-"""What PyG's users expect of a layer."""
+"""What PyG's users expect of `DCGCNConv`, beyond what `test_layers_in_pyg.py` holds for both layers."""
 
 import copy
 import io
-import pickle
 
 import pytest
 import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
 from torch_geometric import EdgeIndex
-from torch_geometric.explain import AttentionExplainer, Explainer, GNNExplainer
-from torch_geometric.nn import MessagePassing, Sequential, to_hetero
-from torch_geometric.utils import coalesce, to_torch_coo_tensor, to_torch_csc_tensor, to_torch_csr_tensor
+from torch_geometric.nn import to_hetero
+from torch_geometric.utils import coalesce
 
 from dcgcn_pyg import DCGCNConv
-from tests.nn.reference import assert_matches_paper, random_edges, randomised
+from tests.nn.reference import assert_matches_paper, random_edges
 
 both = pytest.mark.parametrize("backend", ["scatter", "fused"])
 
@@ -31,13 +29,8 @@ def with_backend(conv, backend):
     return other
 
 
-def test_repr_and_reset():
-    conv = randomised(DCGCNConv(8, 32, heads=2, edge_dim=3))
-    assert isinstance(conv, MessagePassing)
-    assert repr(conv) == "DCGCNConv(8, 32, heads=2)"
-    before = copy.deepcopy(conv.state_dict())
-    conv.reset_parameters()
-    assert not any(torch.equal(before[name], value) for name, value in conv.state_dict().items())
+def test_repr():
+    assert repr(DCGCNConv(8, 32, heads=2, edge_dim=3)) == "DCGCNConv(8, 32, heads=2)"
 
 
 def test_pyg_generated_propagate_from_its_templates():
@@ -59,24 +52,6 @@ def test_a_lazy_layer_becomes_the_eager_one(graph, backend, in_channels, width):
         torch.testing.assert_close(other(x, edges, edge_attr), out)
 
 
-@both
-def test_flat_edge_attr(graph, backend):
-    x, edges = graph
-    conv, weights = DCGCNConv(8, edge_dim=1, backend=backend), torch.rand(edges.size(1))
-    assert torch.equal(conv(x, edges, weights), conv(x, edges, weights[:, None]))
-
-
-@both
-@pytest.mark.parametrize("order", [None, "row", "col"])
-@pytest.mark.parametrize("size", [None, (9, 9)])
-@pytest.mark.parametrize("dtype", [torch.int64, torch.int32])
-def test_edge_index_class(graph, backend, order, size, dtype):
-    x, edges = graph
-    edges = edges[:, edges[1].argsort()] if order == "col" else edges
-    edges = EdgeIndex(edges.to(dtype), sort_order=order, sparse_size=size)
-    assert_matches_paper(DCGCNConv(8, heads=2, backend=backend), x, edges)
-
-
 def test_a_sorted_edge_index_is_sorted_once_for_all_layers(graph):
     x, edges = graph
     edges, conv = EdgeIndex(edges, sort_order="row", sparse_size=(9, 9)), DCGCNConv(8)
@@ -84,34 +59,6 @@ def test_a_sorted_edge_index_is_sorted_once_for_all_layers(graph):
         conv(conv(conv(x, edges), edges), edges).sum().backward()
     calls = {event.key: event.count for event in profile.key_averages()}
     assert (calls["aten::sort"], calls["dcgcn::attend"], calls.get("dcgcn::group_edges")) == (1, 3, None)
-
-
-@both
-@pytest.mark.parametrize("to_sparse", [to_torch_coo_tensor, to_torch_csr_tensor, to_torch_csc_tensor])
-@pytest.mark.filterwarnings("ignore:Sparse")
-def test_sparse_adjacency_comes_transposed_with_its_values(backend, to_sparse):
-    x, edges = (torch.randn(5, 8), torch.randn(7, 4)), coalesce(random_edges(5, 6, 20))
-    conv, values = DCGCNConv((8, 4), heads=2, edge_dim=1, backend=backend), torch.rand(edges.size(1))
-    expected, (_, alpha) = conv(x, edges, values, return_attention_weights=True)
-    out, (weights, _) = conv(x, to_sparse(edges.flip(0), values, size=(7, 5)), return_attention_weights=True)
-    torch.testing.assert_close(out, expected)
-    torch.testing.assert_close(weights.detach().to_dense()[edges[1], edges[0]], alpha)
-
-
-@both
-def test_torch_sparse_adjacency(graph, backend):
-    sparse = pytest.importorskip("torch_sparse", reason="torch-sparse is optional, and builds from source")
-    x, edges = graph
-    conv, values = DCGCNConv(8, edge_dim=2, backend=backend), torch.rand(edges.size(1), 2)
-    expected, (_, alpha) = conv(x, edges, values, return_attention_weights=True)
-    adjacency = sparse.SparseTensor.from_edge_index(edges, values, (9, 9)).t()
-    out, weights = conv(x, adjacency, return_attention_weights=True)
-    torch.testing.assert_close(out, expected)
-    torch.testing.assert_close(weights.to_dense()[edges[1], edges[0]], alpha)
-
-
-def test_false_returns_no_weights(graph):
-    assert isinstance(DCGCNConv(8)(*graph, return_attention_weights=False), Tensor)
 
 
 def test_keywords_reach_message_passing(graph):
@@ -146,26 +93,6 @@ def test_to_hetero():
     assert_matches_paper(to_papers, (x["author"], x["paper"]), edges[writes])
 
 
-def explain(conv, algorithm, graph):
-    model = Sequential("x, edge_index", [(conv, "x, edge_index -> x")])
-    task = {"mode": "multiclass_classification", "task_level": "node", "return_type": "raw"}
-    return Explainer(model, algorithm, "model", task, edge_mask_type="object")(*graph).edge_mask
-
-
-def test_attention_explainer_sees_alpha(graph):
-    conv = DCGCNConv(8, heads=2)
-    _, (_, alpha) = conv(*graph, return_attention_weights=True)
-    torch.testing.assert_close(explain(conv, AttentionExplainer(), graph), alpha.amax(dim=1))
-
-
-def test_mask_explainer_trains_its_mask_and_leaves_the_layer_as_it_was(graph):
-    conv = DCGCNConv(8, out_act=None)
-    before = conv(*graph)
-    # The explainer zeroes the edges whose mask got no gradient.
-    assert (explain(conv, GNNExplainer(epochs=3), graph) > 0).all()
-    assert torch.equal(conv(*graph), before)
-
-
 def test_hooks_and_subclasses_take_scatter(graph):
     class Silent(DCGCNConv):
         def message(self, value_j: Tensor, alpha: Tensor) -> Tensor:
@@ -185,21 +112,6 @@ def test_another_activation_takes_scatter(graph):
     assert torch.equal(conv(*graph), with_backend(conv, "scatter")(*graph))
     with pytest.raises(RuntimeError, match="activation"):
         with_backend(conv, "fused")(*graph)
-
-
-@pytest.mark.parametrize(("backend", "compiler"), [("auto", "inductor"), ("scatter", "aot_eager")])
-def test_compiles_whole_and_once(backend, compiler):
-    conv = randomised(DCGCNConv(8, 12, heads=2, edge_dim=3, backend=backend))
-    torch.compiler.reset()
-    compiled = torch.compile(conv, fullgraph=True, dynamic=True, backend=compiler)
-    for stance, nodes, count in (("default", 7, 20), ("fail_on_recompile", 11, 37)):
-        inputs = torch.randn(nodes, 8), random_edges(nodes, nodes, count), torch.randn(count, 3)
-        with torch.compiler.set_stance(stance):
-            outs = compiled(*inputs), conv(*inputs)
-        torch.testing.assert_close(*outs)
-        torch.testing.assert_close(
-            *(torch.autograd.grad(out.square().sum(), conv.parameters()) for out in outs)
-        )
 
 
 class Wrapper(nn.Module):
@@ -226,28 +138,9 @@ def test_torchscript(graph, width, edge_dim):
 
 
 @both
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-def test_autocast_keeps_softmax_in_float32(graph, backend, dtype):
-    conv = DCGCNConv(8, heads=2, backend=backend)
-    with torch.autocast("cpu", dtype):
-        out, (_, alpha) = conv(*graph, return_attention_weights=True)
-    out.sum().backward()
-    assert alpha.dtype == torch.float32
-    torch.testing.assert_close(out, conv(*graph), atol=0.05, rtol=0.02)
-    assert all(value.grad.isfinite().all() for value in conv.parameters())
-
-
-@both
 def test_a_layer_cast_to_half(graph, backend):
     x, edges = graph
     assert_matches_paper(DCGCNConv(8, backend=backend).half(), x.half(), edges, tolerance=0.02)
-
-
-def test_deepcopy_and_pickle(graph):
-    conv = DCGCNConv(8, 4)
-    out = conv(*graph)
-    for other in (copy.deepcopy(conv), pickle.loads(pickle.dumps(conv))):
-        assert torch.equal(other(*graph), out)
 
 
 def test_double_backward_is_right_or_refused(graph):

@@ -1,11 +1,14 @@
 """`GuidedConv` against its equations, and both layers under `MessagePassing`'s arguments."""
 
+import io
 from unittest.mock import patch
 
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch import Tensor, nn
+from torch_geometric.nn import to_hetero
 
 from dcgcn_pyg import DCGCNConv, GuidedConv
 from tests.nn.reference import dense_guided_layer, random_edges
@@ -15,7 +18,7 @@ from tests.nn.reference import dense_guided_layer, random_edges
     seed=st.integers(0, 999),
     shape=st.sampled_from([(1, 2), (5, 2), (5, 2, 3)]),
     edges=st.integers(0, 12),
-    types=st.sampled_from([None, 3]),
+    types=st.sampled_from([None, 3, 200]),
     edge_dim=st.sampled_from([None, 2]),
     compares=st.booleans(),
     shared=st.booleans(),
@@ -56,13 +59,81 @@ def test_sigmoid_weights_keep_a_count_and_softmax_loses_it(weighting, ratio):
     torch.testing.assert_close(ratio * conv(x, one, instruction), conv(x, three, instruction))
 
 
-def test_compiling():
-    conv, inputs = (
-        GuidedConv(4, num_relations=2),
-        (torch.randn(4, 3), random_edges(4, 4, 6), torch.randn(1, 3, 4)),
+def test_several_graphs_need_a_batch():
+    with pytest.raises(ValueError, match="2 graphs: give batch"):
+        GuidedConv(4)(torch.ones(6, 3), random_edges(6, 6, 9), torch.ones(2, 3, 4))
+
+
+@pytest.mark.parametrize("flow", ["source_to_target", "target_to_source"])
+def test_to_hetero_gives_an_edge_the_instruction_of_its_target(flow):
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.conv = GuidedConv(-1, trait_channels=-1, weighting="softmax")
+
+        def forward(self, x, edge_index, words, batch, traits):
+            return self.conv(x, edge_index, words, batch, traits=traits)
+
+    there, back = ("a", "to", "b"), ("b", "to", "a")
+    model = to_hetero(Net(), (["a", "b"], [there, back]))
+    x, batch, traits = whole = torch.randn(10, 3), torch.randint(2, (10,)), torch.randn(10, 5)
+    sides = [{"a": each[:4], "b": each[4:]} for each in whole]
+    edges = {there: random_edges(4, 6, 9), back: random_edges(6, 4, 9)}
+    words = {"a": torch.randn(2, 3, 7), "b": torch.randn(2, 3, 7)}
+    out = model(sides[0], edges, words, *sides[1:])
+
+    conv = GuidedConv(7, trait_channels=5, weighting="softmax", flow=flow)
+    conv.load_state_dict(model.conv["__".join(there)].state_dict())
+    joined = edges[there] + torch.tensor([[0], [4]])
+    true, _ = dense_guided_layer(
+        {name: value.double() for name, value in conv.named_parameters()},
+        *(x.double(), joined, words["b"].double(), batch),
+        weighting="softmax",
+        traits=traits.double(),
     )
-    compiled, types = torch.compile(conv, fullgraph=True, backend="eager"), torch.randint(2, (6,))
-    torch.testing.assert_close(compiled(*inputs, edge_type=types), conv(*inputs, edge_type=types))
+    given = edges[there].flip(0) if flow == "target_to_source" else edges[there]
+    direct = conv((x[:4], x[4:]), given, words["b"], batch[4:], traits=(traits[:4], traits[4:]))
+    for found in (out["b"], direct):
+        torch.testing.assert_close(found, true[4:].float())
+
+
+class Wrapper(nn.Module):
+    def __init__(self, conv):
+        super().__init__()
+        self.conv = conv
+
+    def forward(self, x: Tensor, edges: Tensor, words: Tensor, types: Tensor, attr: Tensor) -> list[Tensor]:
+        out, (_, alpha) = self.conv((x, x), edges, words, None, types, attr, None, x, True)
+        return [self.conv(x, edges, words, edge_type=types, edge_attr=attr, traits=(x, x)), out, alpha]
+
+
+@pytest.fixture
+def wrapped():
+    model = Wrapper(GuidedConv(4, num_relations=99, edge_dim=1, trait_channels=3)).double()
+    x, words, attr = (torch.randn(size).double().requires_grad_() for size in ((5, 3), (1, 3, 4), (9,)))
+    return model, (x, random_edges(5, 5, 9), words, torch.randint(99, (9,)), attr)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_torchscript(wrapped):
+    (model, inputs), file = wrapped, io.BytesIO()
+    torch.jit.save(torch.jit.script(model), file)
+    file.seek(0)
+    torch.testing.assert_close(torch.jit.load(file)(*inputs), model(*inputs))
+
+
+def test_double_backward(wrapped):
+    model, inputs = wrapped
+    assert torch.autograd.gradgradcheck(lambda *inputs: model(*inputs)[0], inputs, fast_mode=True)
+
+
+def test_it_computes_only_the_types_in_use_unless_a_hook_watches(wrapped):
+    (model, inputs), shapes = wrapped, []
+    with patch.object(model.conv.lin_steer, "forward", side_effect=AssertionError):
+        expected = model(*inputs)
+    model.conv.lin_steer.register_forward_hook(lambda module, inputs, out: shapes.append(out.shape))
+    torch.testing.assert_close(model(*inputs), expected)
+    assert shapes == 2 * [(1, 3, 109)]
 
 
 @pytest.mark.parametrize(
