@@ -95,7 +95,7 @@ class Config(Struct, forbid_unknown_fields=True, kw_only=True):
     def __post_init__(self) -> None:
         if not isinstance(self.model.get("name"), str):
             raise ValueError("the model has no name")
-        if self.model["name"] == "dcgcn" and self.model.get("answer_vectors") and not self.data.text_encoder:
+        if self.model.get("answer_vectors") and not self.data.text_encoder:
             raise ValueError("model.answer_vectors come from a data.text_encoder, and none is set")
 
 

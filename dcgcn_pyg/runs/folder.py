@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike, fspath
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 import torch
@@ -99,7 +99,7 @@ class Run:
         if self.inputs:
             self.inputs.save(self.folder / INPUTS)
 
-    def write_metrics(self, history: list[EpochMetrics]) -> None:
+    def write_metrics(self, history: Sequence[EpochMetrics | Mapping[str, Any]]) -> None:
         write_atomically(self.folder / METRICS, msgspec.json.Encoder().encode_lines(history))
 
     def read_metrics(self) -> list[EpochMetrics]:

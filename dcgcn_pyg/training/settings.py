@@ -48,6 +48,7 @@ def _common_settings(section: Any = Config, prefix: str = "") -> dict[str, Setti
     for field in msgspec.structs.fields(section):
         if field.name == "model":
             settings |= {"model.name": Setting(str), "model.image_graph": Setting(str)}
+            settings["model.question_only"] = Setting(bool)
         elif hasattr(field.type, "__struct_fields__"):
             settings |= _common_settings(field.type, f"{field.name}.")
         else:
@@ -115,7 +116,7 @@ def resumed_config(config: Config, overrides: Sequence[Override], run: Path) -> 
     # The command that started a run of format 1 did not name the relation that `read_config` adds.
     if (*chosen.get("data.dropped_relations", ()), SYMBOL) == config.data.dropped_relations:
         chosen.pop("data.dropped_relations", None)
-    started = {"model.image_graph": "pruned"} | before
+    started = {"model.image_graph": "pruned", "model.question_only": False} | before
     for key, value in chosen.items():
         was = started.get(key)
         is_same = value == was or (key in PATH_SETTINGS and shareable(value) == was)
