@@ -47,38 +47,70 @@ def new_parser(name: str, description: str, *examples: str) -> argparse.Argument
 
 def add_device(parser: Any) -> None:
     parser.add_argument(
-        "--device", metavar="auto|cpu|cuda[:N]|mps", default="auto", help="default: a CUDA GPU if any"
+        "--device",
+        metavar="auto|cpu|cuda[:N]|mps",
+        default="auto",
+        help="where the networks run (default: a CUDA GPU if there is one, and otherwise the CPU)",
     )
 
 
 def add_plugin(parser: Any) -> None:
-    description = "import your own models, encoders and other parts; repeatable"
-    parser.add_argument("--plugin", action="append", default=[], metavar="FILE|MODULE", help=description)
+    parser.add_argument(
+        "--plugin",
+        action="append",
+        default=[],
+        metavar="FILE|MODULE",
+        help="a Python file or module that registers your own models, encoders or metrics. Can be repeated",
+    )
 
 
 def add_reading(parser: Any) -> None:
     """The flags for reading a file of questions."""
     parser.add_argument(
-        "--field", action="append", default=[], metavar="OURS=THEIRS", help="as in question=Frage; repeatable"
+        "--field",
+        action="append",
+        default=[],
+        metavar="OURS=THEIRS",
+        help="say which of the file's fields is which, as in question=Frage. THEIRS may also be a column "
+        "number, a path such as turns.0.say, a template such as {key}/{image} ({key} is the record's "
+        "key), or several columns of choices such as a|b|c. Leave it empty to ignore a field. Can be "
+        "repeated",
     )
     parser.add_argument(
-        "--where", action="append", default=[], metavar="FIELD=VALUE", help="keep only these rows; repeatable"
+        "--where",
+        action="append",
+        default=[],
+        metavar="FIELD=VALUE",
+        help="keep only the rows with this value, as in q_lang=en. sheet=NAME chooses a sheet of a "
+        "workbook, and part=NAME a list in a JSON file. Can be repeated",
     )
-    parser.add_argument("--images-in", metavar="FOLDER", help="where a name alone fits several images")
+    parser.add_argument(
+        "--images-in",
+        metavar="FOLDER",
+        help="the folder that the images are in, if images in several folders have the same name",
+    )
 
 
 def add_metric(parser: Any) -> None:
-    description = "match, any, vqa, relaxed, anls, ... or a plug-in's (default: by the file's layout)"
-    parser.add_argument("--metric", metavar="NAME", help=description)
+    parser.add_argument(
+        "--metric",
+        metavar="NAME",
+        help="how answers are scored, such as match, any, vqa, relaxed, anls or your own (default: the "
+        "data set's own metric, and otherwise match)",
+    )
 
 
 def add_answers(parser: Any) -> None:
     """The flags for reading answers."""
-    parser.add_argument("--separator", metavar="MARK", help="what stands between several answers in one cell")
+    parser.add_argument(
+        "--separator",
+        metavar="MARK",
+        help="the mark between several answers in one cell, or '' to keep each cell whole",
+    )
     parser.add_argument(
         "--choices-from",
         choices=("0", "1", "A", "text"),
-        help="what an answer calls the first choice, or text if it is the choice itself",
+        help="how an answer names the first choice: as 0, as 1, as A, or by its text",
     )
 
 

@@ -1,6 +1,7 @@
 """`dcgcn-preprocess`: build and inspect a cache."""
 
 import argparse
+import inspect
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -39,45 +40,86 @@ def main(argv: Sequence[str] | None = None) -> None:
 def build_parser() -> argparse.ArgumentParser:
     parser = new_parser(
         NAME,
-        "Turn photos, region features, scene graphs and questions into an LMDB cache of graphs.",
+        "Build the cache that models train from, out of images or scene graphs and questions about them.",
         f"{NAME} images photos/ --cache cache",
         f"{NAME} questions train.csv --split train --cache cache",
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(run: Callable[[argparse.Namespace], None], example: str) -> argparse.ArgumentParser:
-        summary = run.__doc__ or ""
-        options = help_options(summary, f"{NAME} {run.__name__} {example}")
-        sub = commands.add_parser(run.__name__, help=summary, **options)
+        description = inspect.cleandoc(run.__doc__ or "")
+        options = help_options(description, f"{NAME} {run.__name__} {example}")
+        sub = commands.add_parser(run.__name__, help=description.partition("\n")[0], **options)
         sub.add_argument("--cache", type=Path, required=True, metavar="DIR", help="the cache's folder")
         sub.set_defaults(run=run)
         return sub
 
-    add_images = command(images, "trainval_36.tsv --cache cache")
+    add_images = command(images, "photos/ --cache cache")
     add_images.add_argument(
-        "sources", nargs="+", type=Path, metavar="SOURCE", help="files, folders, archives or tables"
+        "sources",
+        nargs="+",
+        type=Path,
+        metavar="SOURCE",
+        help="photos, feature files or scene graphs: files, folders, zip or tar archives, or tables with a "
+        "column of images",
     )
 
     add_images.add_argument(
         "--boxes",
         metavar="FORMAT",
-        help="xyxy, xywh or cxcywh, in pixels or with -fractions (default: xyxy)",
+        help="how the boxes in the files are written: xyxy (corners), xywh or cxcywh. Append -fractions if "
+        "they are fractions of the image (default: corners, in pixels or fractions)",
     )
-    add_images.add_argument("--join", metavar="SET", help="give scene graphs the features of this set")
+    add_images.add_argument(
+        "--join",
+        metavar="SET",
+        help="add the scene graphs together with the features of this existing set, and store the result "
+        "as --features. An object is matched to a region if their IoU is at least 0.5",
+    )
 
     add_split = command(questions, "train.csv --split train --cache cache")
-    add_split.add_argument("questions", nargs="+", type=Path, metavar="FILE", help="the format is recognised")
-    add_split.add_argument("--split", required=True, metavar="NAME", help="the name to store them under")
-    add_split.add_argument("--annotations", type=Path, metavar="FILE", help="VQA's file of answers")
-    add_split.add_argument("--image-data", type=Path, metavar="FILE", help="Visual Genome's map to COCO ids")
-    add_split.add_argument("--genome-photos", action="store_true", help="the cache holds Genome's own photos")
-    add_split.add_argument("--allow-missing-images", action="store_true", help="their images will come later")
-
     add_split.add_argument(
-        "--language", metavar="CODE", help="what they are written in, such as zh (default: en)"
+        "questions",
+        nargs="+",
+        type=Path,
+        metavar="FILE",
+        help="one or more files of questions: CSV, TSV, xlsx, Parquet, JSON or JSON Lines",
+    )
+    add_split.add_argument(
+        "--split", required=True, metavar="NAME", help="the name to store the questions under, such as train"
+    )
+    add_split.add_argument(
+        "--annotations",
+        type=Path,
+        metavar="FILE",
+        help="the separate file of answers that VQA, VQA-CP and RSVQA have",
+    )
+    add_split.add_argument(
+        "--image-data",
+        type=Path,
+        metavar="FILE",
+        help="Visual Genome's image_data.json, to join its questions to COCO's photos. Questions without a "
+        "COCO photo are left out",
+    )
+    add_split.add_argument(
+        "--genome-photos",
+        action="store_true",
+        help="keep Visual Genome's own image numbers. They clash with COCO's, so use this only in a cache "
+        "without COCO's photos",
+    )
+    add_split.add_argument(
+        "--allow-missing-images", action="store_true", help="keep questions whose images you will add later"
     )
 
-    add_split.add_argument("--ignore-folders", action="store_true", help="join images that lie elsewhere")
+    add_split.add_argument(
+        "--language", metavar="CODE", help="the language of the questions, such as de or zh (default: en)"
+    )
+
+    add_split.add_argument(
+        "--ignore-folders",
+        action="store_true",
+        help="match images by file name alone, even if the questions give another folder",
+    )
     add_reading(add_split)
     add_answers(add_split)
     add_metric(add_split)
@@ -85,50 +127,96 @@ def build_parser() -> argparse.ArgumentParser:
     divide = command(split, "all --into train=0.8,val=0.1,test=0.1 --cache cache")
     divide.add_argument("name", metavar="NAME", help="the split to divide")
     divide.add_argument(
-        "--into", required=True, metavar="NAME=SHARE,...", help="the parts' shares of the images"
+        "--into",
+        required=True,
+        metavar="NAME=SHARE,...",
+        help="each part's name and its share of the images, or of the groups with --group. The shares add "
+        "up to 1",
     )
-    divide.add_argument("--replace", action="store_true", help="overwrite splits of those names")
-    divide.add_argument("--group", metavar="FIELD", help="keep together the questions with one value of it")
+    divide.add_argument(
+        "--replace", action="store_true", help="overwrite existing splits that have the parts' names"
+    )
+    divide.add_argument(
+        "--group",
+        metavar="FIELD",
+        help="keep questions that have the same value of this field, such as a patient, in one part",
+    )
 
     add_all = command(dataset, "downloads/vqa --cache cache")
-    add_all.add_argument("root", type=Path, metavar="ROOT", help="the folder to search")
+    add_all.add_argument("root", type=Path, metavar="ROOT", help="the folder that holds the download")
 
     for sub in (add_images, add_all):
-        sub.add_argument("--features", default="default", metavar="NAME", help="the set (default: default)")
+        sub.add_argument(
+            "--features",
+            default="default",
+            metavar="NAME",
+            help="the feature set to add the images to. A cache can hold several, each from one extractor "
+            "(default: default)",
+        )
         sub.add_argument(
             "--extractor",
             metavar="NAME|HUB_ID|FOLDER",
-            help=f"for photos: {', '.join(EXTRACTORS)}, or an image encoder "
-            f"(default: the set's, or {DEFAULT_EXTRACTOR})",
+            help=f"what turns photos into regions: {', '.join(EXTRACTORS)}, or the id or folder of a Hugging "
+            f"Face image encoder (default: {DEFAULT_EXTRACTOR}, or the one that the set was started with)",
         )
         sub.add_argument(
-            "--detector", metavar="owlvit|HUB_ID|none", help="finds the regions (default: owlvit's own)"
+            "--detector",
+            metavar="owlvit|HUB_ID|FOLDER|none",
+            help="the OWL-ViT that finds objects (default: owlvit with the default extractor, and otherwise "
+            "none)",
         )
         sub.add_argument(
             "--joint-encoder",
-            metavar="blip|HUB_ID|none",
-            help="reads each question with its photo (default: owlvit has blip)",
-        )
-        sub.add_argument("--precision", choices=PRECISIONS, help="default: bf16 where the device has it")
-        sub.add_argument(
-            "--regions", type=int, metavar="N", help="the most for a photo (default: by the extractor)"
+            metavar="blip|HUB_ID|FOLDER|none",
+            help="the network that reads each question with its photo (default: blip with the default "
+            "extractor, and otherwise none)",
         )
         sub.add_argument(
-            "--size", type=int, metavar="PIXELS", help="a photo's side for DETR (320) or grid (448)"
+            "--precision",
+            choices=PRECISIONS,
+            help="the precision of the pretrained networks (default: bf16 if the device supports it)",
         )
         sub.add_argument(
-            "--keep-duplicates", action="store_true", help="DETR's best boxes as they come, and no tiles"
+            "--regions",
+            type=int,
+            metavar="N",
+            help="the most regions for each photo, including tiles (default: depends on the extractor)",
+        )
+        sub.add_argument(
+            "--size",
+            type=int,
+            metavar="PIXELS",
+            help="the size at which DETR (default: 320) or the grid (default: 448) sees a photo, as a "
+            "multiple of 32. Without --extractor, this chooses siglip",
+        )
+        sub.add_argument(
+            "--keep-duplicates",
+            action="store_true",
+            help="take DETR's most confident boxes even if they overlap, and add no tiles. Runs from the "
+            "first release need this. Without --extractor, this chooses siglip",
         )
     for sub in (add_split, add_all):
         sub.add_argument(
-            "--parser", default="spacy", help="spacy (default), benepar, or a .conllu file of trees"
+            "--parser",
+            default="spacy",
+            metavar="spacy|benepar|FILE.conllu",
+            help="what builds the dependency trees (default: spacy)",
         )
     for sub in (add_images, add_split, add_all, divide):
         add_device(sub)
         add_plugin(sub)
     for sub in (add_images, add_split, add_all):
-        sub.add_argument("--replace", action="store_true", help="overwrite what the cache holds differently")
-        sub.add_argument("--skip-bad", action="store_true", help="list bad rows and continue without them")
+        sub.add_argument(
+            "--replace",
+            action="store_true",
+            help="overwrite images or splits that the cache already has with other content. Splits that were "
+            "cut from a replaced split are removed",
+        )
+        sub.add_argument(
+            "--skip-bad",
+            action="store_true",
+            help="list bad rows, photos and files, and continue without them",
+        )
 
     command(info, "--cache cache --json").add_argument("--json", action="store_true", help="print JSON")
     command(verify, "--cache cache")
@@ -136,14 +224,21 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def images(args: argparse.Namespace) -> None:
-    """Add region features or scene graphs, or extract regions from photos."""
+    """Add photos, region features or scene graphs.
+
+    Photos go through pretrained networks, which are downloaded on first use. If the
+    command is stopped, run it again to continue.
+    """
     from dcgcn_preprocess.api import add_images
 
     add_images(**_keywords(args))
 
 
 def questions(args: argparse.Namespace) -> None:
-    """Parse a file of questions into a split."""
+    """Add a split of questions.
+
+    Add the images first, so that each question's image can be checked.
+    """
     from dcgcn_preprocess.api import add_questions
     from dcgcn_preprocess.graphs.parsing.parallel import import_spacy_without_torch
 
@@ -153,14 +248,23 @@ def questions(args: argparse.Namespace) -> None:
 
 
 def split(args: argparse.Namespace) -> None:
-    """Divide a split by image, the same way every time."""
+    """Divide a split into parts that share no image.
+
+    The result is the same every time, and copies of an image stay together. The
+    original split is kept. If a part takes its name, it is kept as NAME-all.
+    """
     from dcgcn_preprocess import api
 
     api.split(**_keywords(args))
 
 
 def dataset(args: argparse.Namespace) -> None:
-    """Find a whole download by its official file names, and add all of it."""
+    """Add a whole download of VQA, GQA, CLEVR or others.
+
+    It finds the official file names anywhere under ROOT, also in zip archives. VQA
+    v2, GQA and CLEVR give splits such as train and val. The others give v1-*,
+    v1-mc-*, cp-*, cp-v1-*, vg, cocoqa-* and daquar-*.
+    """
     from dcgcn_preprocess.api import add_images, add_questions
 
     options = _keywords(args)
@@ -198,7 +302,12 @@ def _found_under(root: Path) -> "Download":
 
 
 def info(args: argparse.Namespace) -> None:
-    """Show what a cache holds. Regions, edges and relations are means over the images."""
+    """Show what a cache holds.
+
+    Regions, edges and relations are means over the images. `pruned` is the share of
+    pairs of regions that have no edge. Memos are the stored outputs of the detector
+    and BLIP.
+    """
     from dcgcn_preprocess.cache.reader import Cache, summarize
 
     summary = summarize(Cache(args.cache))
@@ -254,7 +363,10 @@ def info(args: argparse.Namespace) -> None:
 
 
 def verify(args: argparse.Namespace) -> None:
-    """Check every store of a cache, and name what is damaged."""
+    """Check a cache for damage.
+
+    To repair it, repeat the commands that built the damaged part, with --replace.
+    """
     from dcgcn_preprocess.cache.reader import Cache
     from dcgcn_preprocess.cache.store import REPAIR
     from dcgcn_preprocess.cache.verify import find_damage

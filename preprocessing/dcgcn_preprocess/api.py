@@ -44,11 +44,20 @@ def add_images(
     skip_bad: bool = False,
     verbose: bool = False,
 ) -> ImageCounts:
-    """Add images to a feature set. Returns how many were `added`, `replaced` and `unchanged`.
+    """Add photos, region features or scene graphs to a cache, as `dcgcn-preprocess images` does.
 
-    `sources` is a path or a list of paths, a DataFrame or a `datasets.Dataset` with a column of images, or
-    any iterable of `(id, image)`. An image is a PIL image, a path, a scene as a dict, or
-    `dict(features=[n, width], boxes=[n, 4], width=, height=)`.
+    The keywords are that command's flags. If the input is bad, this raises `InputError` and leaves the cache
+    unchanged.
+
+    Args:
+        cache: The cache's folder. It is created if it does not exist.
+        sources: A path or a list of paths, a DataFrame or a `datasets.Dataset` with a column of images, or
+            any iterable of `(id, image)`. An image is a PIL image, a path, a scene as a dict, or a dict with
+            the keys of an `.npz` file: `features` `[n, width]`, `boxes` `[n, 4]`, `width` and `height`.
+        verbose: Show the command's messages and progress bars.
+
+    Returns:
+        The numbers of images that were `added`, `replaced` and `unchanged`.
     """
     from dcgcn_preprocess.ingest.images import ImageOptions, write_images
 
@@ -92,10 +101,20 @@ def add_questions(
     skip_bad: bool = False,
     verbose: bool = False,
 ) -> int:
-    """Parse questions into a split. Returns how many it holds.
+    """Add a split of questions to a cache, as `dcgcn-preprocess questions` does.
 
-    `questions` is a path or a list of paths, a DataFrame, a `datasets.Dataset`, or any iterable of dicts.
-    `field` and `where` are dicts, or lists such as `["question=Frage"]`.
+    The keywords are that command's flags. If the input is bad, this raises `InputError` and leaves the cache
+    unchanged.
+
+    Args:
+        cache: The cache's folder.
+        questions: A path or a list of paths, a DataFrame, a `datasets.Dataset`, or any iterable of dicts.
+        split: The name to store the questions under.
+        field, where: A dict such as `{"question": "Frage"}`, or a list such as `["question=Frage"]`.
+        verbose: Show the command's messages and progress bars.
+
+    Returns:
+        The number of questions in the split.
     """
     from dcgcn_preprocess.ingest.questions import SplitOptions, write_split
     from dcgcn_preprocess.readers.questions import read_questions
@@ -131,9 +150,16 @@ def split(
     replace: bool = False,
     verbose: bool = False,
 ) -> dict[str, int]:
-    """Divide a split by image, the same way every time. Returns the number of questions in each part.
+    """Divide a split into parts that share no image, as `dcgcn-preprocess split` does.
 
-    `into` gives each part its share. Questions with one value of the field `group` stay together.
+    Args:
+        cache: The cache's folder.
+        name: The split to divide.
+        into: Each part's name and share, such as `{"train": 0.8, "val": 0.2}`.
+        group: A field of the questions, such as `"patient"`. Questions with the same value stay in one part.
+
+    Returns:
+        The number of questions in each part.
     """
     from dcgcn_preprocess.ingest.dividing import checked_shares, divide_split
 

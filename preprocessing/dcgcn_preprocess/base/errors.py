@@ -2,7 +2,13 @@
 
 
 class InputError(ValueError):
-    """Something that the user can fix: where it is, what is wrong, and what to do."""
+    """A `ValueError` about something that you can fix. The commands show it without a traceback.
+
+    Attributes:
+        place: Where the fault is, such as a file and a line.
+        problem: What is wrong.
+        remedy: What to do.
+    """
 
     def __init__(self, place: object, problem: str, remedy: str = "") -> None:
         super().__init__(str(place), problem, remedy)

@@ -86,9 +86,7 @@ def output_format(path: Path, allowed: Sequence[str]) -> str:
     kind = path.suffix.lower()[1:]
     if kind not in allowed:
         suffixes = " or ".join(f".{name}" for name in allowed)
-        raise InputError(
-            path, "has no suffix of a format that can be written", f"End its name in {suffixes}."
-        )
+        raise InputError(path, "cannot be written in this format", f"End its name in {suffixes}.")
     require_place_for(path)
     return kind
 

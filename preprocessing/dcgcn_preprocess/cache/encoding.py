@@ -1,8 +1,12 @@
 """How the cache stores a question and an image.
 
-A question is a JSON object, keyed by its position in the split. An image is little-endian, in this order: the
-header, float16 features `[n, width]`, float32 boxes `[n, 4]`, float32 IoU `[E]`, uint16 sources `[E]` sorted
-by target, and the uint16 number of edges that each region receives `[n]`. Its scene follows, if it has one.
+A question is a JSON object without its empty fields. Its key is its position in the split, in nine digits.
+
+An image's key is its id in UTF-8. With `n` regions and `E` edges, its value is these little-endian arrays: a
+uint64 fingerprint; uint32 width, height, `n` and `E`; float16 features `[n, width]`; float32 boxes `[n, 4]`;
+float32 IoU `[E]`; uint16 sources `[E]`, sorted by target; and the uint16 number of edges that each region
+receives `[n]`. Its scene follows, if it has one. Every overlapping pair has an edge each way, and a run
+applies its own threshold.
 """
 
 import struct

@@ -29,17 +29,17 @@ TEXT_ENCODERS = Registry("text_encoder", NONE)
 
 
 def register_image_encoder(name: str) -> Callable[[Part], Part]:
-    """Make a subclass of `ImageEncoder` the encoder of `--extractor NAME`."""
+    """Register a subclass of `ImageEncoder`, so that `--extractor NAME` chooses it."""
     return IMAGE_ENCODERS.register(name)
 
 
 def register_joint_encoder(name: str) -> Callable[[Part], Part]:
-    """Make a subclass of `JointEncoder` the encoder of `--joint-encoder NAME`."""
+    """Register a subclass of `JointEncoder`, so that `--joint-encoder NAME` chooses it."""
     return JOINT_ENCODERS.register(name)
 
 
 def register_text_encoder(name: str) -> Callable[[Part], Part]:
-    """Make a subclass of `TextEncoder` the encoder of `--set text_encoder=NAME`."""
+    """Register a subclass of `TextEncoder`, so that `--set text_encoder=NAME` chooses it."""
     return TEXT_ENCODERS.register(name)
 
 

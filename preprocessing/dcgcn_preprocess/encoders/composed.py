@@ -40,6 +40,11 @@ _OURS = {"owlvit": owlvit.MODEL, "blip": blip.MODEL}
 
 
 class ComposedExtractor(Extractor):
+    """The default. The regions are up to 50 boxes from the OWL-ViT detector, 13 tiles and the whole photo,
+    each described by SigLIP and by its colours. BLIP then reads each question with its photo. A photo takes
+    0.63 MB, of which 0.45 MB is for BLIP, and a question takes about 11 kB.
+    """
+
     def __init__(self, pretrained: Pretrained, options: ExtractorOptions) -> None:
         super().__init__(pretrained)
         self._name = options.extractor or DEFAULT_EXTRACTOR

@@ -19,7 +19,10 @@ MAX_ASPECT = 3.0
 
 
 class DetrExtractor(SingleExtractor):
-    """With `keep_duplicates`, the regions are simply the most confident boxes and the whole photo."""
+    """The same regions as `siglip`, described by DETR's own backbone (2,048 values).
+
+    With `keep_duplicates`, the regions are simply the most confident boxes and the whole photo.
+    """
 
     def __init__(self, pretrained: Pretrained, options: ExtractorOptions) -> None:
         super().__init__(pretrained)

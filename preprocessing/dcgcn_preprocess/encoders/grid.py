@@ -14,7 +14,9 @@ MODEL = "microsoft/resnet-50"
 
 
 class GridExtractor(SingleExtractor):
-    """448 pixels give Co-Attention's 14 x 14 grid. Cells only touch, so the image graph has no edges."""
+    """ResNet-50's grid of features (2,048 values), which is Co-Attention's 14 x 14 at the default `--size`.
+    Its cells do not overlap, so DC-GCN's image graph has no edges.
+    """
 
     def __init__(self, pretrained: Pretrained, options: ExtractorOptions) -> None:
         super().__init__(pretrained)

@@ -16,19 +16,40 @@ _PLAIN_TRANSFORMERS = ("vit", "deit", "dinov2", "clip_vision_model", "siglip_vis
 
 
 class ImageEncoder:
-    """Subclasses give `feature_map`, and `side` unless it is 224. `pretrained.device` is where to run."""
+    """The base class of your own image encoder. Write `feature_map`, and each region's features will be the
+    mean of the map under its box.
 
-    side = 224  # A photo is squashed to a square of this many pixels.
+    You need this only for a network that transformers cannot load. `--extractor` already takes the id or the
+    folder of ViT, DeiT, DINOv2, CLIP, SigLIP, Swin, ConvNeXt, ResNet and the like, if it has safetensors
+    weights and a `preprocessor_config.json`.
+
+    Attributes:
+        side: Each photo is resized to a square of this many pixels. The default is 224.
+        pretrained.device: The device that your network must run on.
+
+    Example:
+        # Save this as mine.py, and give every command `--plugin mine.py`.
+        from dcgcn_pyg import ImageEncoder, register_image_encoder
+
+        @register_image_encoder("colours")  # for `--extractor colours`
+        class Colours(ImageEncoder):
+            side = 32
+
+            def feature_map(self, pixels):
+                return pixels
+    """
+
+    side = 224
 
     def __init__(self, pretrained: Pretrained) -> None:
         self.pretrained = pretrained
 
     def feature_map(self, pixels: Tensor) -> Tensor:
-        """From RGB `[B, 3, side, side]` between 0 and 1, to `[B, width, rows, columns]`."""
+        """Turn RGB pixels `[B, 3, side, side]`, from 0 to 1, into features `[B, width, rows, columns]`."""
         raise NotImplementedError
 
     def describe(self, pixels: Tensor, boxes: Tensor) -> Tensor:
-        """With fractional boxes `[B, n, 4]`, to `[B, n, width]`."""
+        """Return the features `[B, n, width]` of boxes `[B, n, 4]`, which are fractions of the photo."""
         return pool_boxes(self.feature_map(pixels).float(), boxes)
 
     @cached_property

@@ -9,36 +9,53 @@ from dcgcn_preprocess.encoders.pretrained import Pretrained
 
 
 class Reading(NamedTuple):
-    """Of one question."""
+    """What a `JointEncoder` makes of one question about a photo.
 
-    states: Tensor  # [tokens, width]
-    spans: Sequence[tuple[int, int]]  # each token's first character in the text, and one past its last
-    summary: Tensor  # [width]
+    Attributes:
+        states: A vector for each token, `[tokens, width]`.
+        spans: For each token, its start and end in the question's text, as for a slice.
+        summary: One vector for the whole question, `[width]`.
+    """
+
+    states: Tensor
+    spans: Sequence[tuple[int, int]]
+    summary: Tensor
 
 
 class JointEncoder:
-    """Subclasses give `side`, `look` and `read`. `pretrained.device` is where to run."""
+    """The base class of a network that reads a question together with its photo, as BLIP does. Set `side`,
+    and write `look` and `read`.
 
-    side: int  # A photo is squashed to a square of this many pixels.
+    Attributes:
+        side: Each photo is resized to a square of this many pixels.
+        pretrained.device: The device that your network must run on.
+    """
+
+    side: int
 
     def __init__(self, pretrained: Pretrained) -> None:
         self.pretrained = pretrained
 
     def look(self, pixels: Tensor) -> Tensor:
-        """Once for a photo: from RGB `[B, 3, side, side]` between 0 and 1, to patches `[B, P, C]`."""
+        """Turn RGB pixels `[B, 3, side, side]`, from 0 to 1, into patches `[B, P, C]`, which are cached."""
         raise NotImplementedError
 
     def read(self, patches: Sequence[Tensor], questions: Sequence[Sequence[str]]) -> list[Reading]:
-        """For some photos' patches `[P, C]` and the questions about each: a reading of every question."""
+        """Return a `Reading` of every question, in order.
+
+        `patches` has a tensor `[P, C]` for each photo, and `questions` has the list of questions about each
+        photo.
+        """
         raise NotImplementedError
 
     def answer_vectors(self, answers: Sequence[str]) -> Tensor | None:
-        """If it can answer by itself: `[2, answers, width + 1]`, for each answer's first token and its last.
+        """Write this if the network can also answer by itself.
 
-        A token's logit is the dot product of its vector with a summary that is followed by a 1.
+        Return `[2, answers, width + 1]`: the output weights of each answer's first token and of its last,
+        with the bias at the end. They turn a reading's `summary` into that token's logit.
         """
         return None
 
     def proposals(self, summaries: Tensor) -> set[str]:
-        """The answers that it would itself consider for questions with these summaries `[Q, width]`."""
+        """Optionally, suggest answers for the questions with these summaries `[Q, width]`."""
         return set()

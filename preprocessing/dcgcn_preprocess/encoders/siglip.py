@@ -23,7 +23,11 @@ TILED_REGIONS, MOST_TILES = 14, 1_000  # The first is 2 x 2, 3 x 3 and the whole
 
 
 class TilesExtractor(SingleExtractor):
-    """SigLIP's own pooling head, looking only inside the box. The whole photo gets its usual embedding."""
+    """The regions are a 2 x 2 and a 3 x 3 grid of overlapping tiles and the whole photo, each described by
+    SigLIP (768 values). It finds no objects, but it is fast and suits scans. A photo takes 22 kB.
+
+    It uses SigLIP's own pooling head, which here looks only inside the box.
+    """
 
     def __init__(self, pretrained: Pretrained, options: ExtractorOptions) -> None:
         super().__init__(pretrained)
@@ -78,7 +82,9 @@ def pooled_by_head(head: Any, tokens: Tensor, boxes: Tensor) -> Tensor:
 
 
 class SiglipExtractor(TilesExtractor):
-    """The same under DETR's boxes. Where it finds little, as in an X-ray, most of those are tiles."""
+    """The regions are up to 15 boxes from the DETR detector and the whole photo, each described by SigLIP
+    (768 values). Where DETR finds fewer, as in an X-ray, tiles fill the remaining places.
+    """
 
     def __init__(self, pretrained: Pretrained, options: ExtractorOptions) -> None:
         SingleExtractor.__init__(self, pretrained)

@@ -17,13 +17,28 @@ _shared_parser = cache(load_parser)
 def question_graph(
     text: str, *, max_words: int | None = None, parser: str = "spacy", language: str = ENGLISH
 ) -> Data:
-    """Parse a question into the graph that `tree_graph` describes, over its first `max_words` words.
+    """Parse a question into its dependency tree, with a node for each word and an edge each way for each
+    dependency.
 
-    `parser` is "spacy", "benepar" or a .conllu file, and is loaded once a process.
-    `language` is a code such as "zh". An unusable text raises `InputError`.
+    The labels are those of Universal Dependencies v2, in which content words are the heads: the root of "Is
+    the shirt blue?" is "blue". Words are put in lower case, punctuation is dropped, and a possessive stays
+    with its noun. Signs such as `<` and `/` count as words, with the label `dep:symbol`. A second sentence is
+    attached to the first.
 
-    >>> question_graph("What color is the umpire's shirt?").words
-    ['what', 'color', 'is', 'the', "umpire's", 'shirt']
+    Args:
+        text: The question. One that has no words or is too long raises `InputError`.
+        max_words: Keep only the first words. A word that loses its head is attached to its nearest remaining
+            ancestor.
+        parser: As for `--parser`. Each parser is loaded only once.
+        language: A code such as `"zh"`.
+
+    Returns:
+        `Data` with `words` and `edge_index`, which is sorted by target. For each edge, `relations` has its
+            label, and `to_head` says whether it runs from a dependent to its head.
+
+    Example:
+        question_graph("What color is the umpire's shirt?").words
+        # ['what', 'color', 'is', 'the', "umpire's", 'shirt']
     """
     if max_words is not None and max_words < 1:
         raise InputError("max_words", f"{max_words} leaves no words", "Give 1 or more, or None for all.")

@@ -19,7 +19,8 @@ class Job(Reporter):
     def reject(self, error: InputError) -> None:
         """Stop at a bad row, or list it and continue."""
         if not self.skip_bad:
-            raise InputError(error.place, error.problem, f"{error.remedy} --skip-bad leaves it out.".strip())
+            remedy = f"{error.remedy} To continue without it, add --skip-bad."
+            raise InputError(error.place, error.problem, remedy.strip())
         self.skipped += 1
         self.warn(f"skipped {error.place}: {error.problem}")
 

@@ -44,7 +44,7 @@ class FeatureSetUpdate:
             raise InputError(
                 place,
                 f"comes from {recipe}, but feature set {self.name!r} is made from {self.recipe}",
-                "A set has one extractor and one width: name another with --features."
+                "One set cannot mix the two. Use another --cache, or start a new set with --features NAME."
                 + f" Add --join {self.name} to join the graphs to its features." * (not recipe.width),
             )
         return self.recipe

@@ -118,7 +118,7 @@ def write_split(
 def _make_room(manifest: Manifest, name: str, place: object, job: Job) -> None:
     """Parts of the old questions would pass for parts of the new, so they go too."""
     if not job.replace:
-        problem = f"differs from the cache's split {name!r}, in its questions, fields or parser"
+        problem = f"the cache already has a split {name!r}, with other questions, fields or another parser"
         raise InputError(place, problem, "Pass --replace to overwrite it, or choose another --split.")
     if manifest.splits[name].cut_from == (whole := WHOLE.format(name)):
         del manifest.splits[whole]
@@ -146,7 +146,7 @@ def _read(file: QuestionFile, options: SplitOptions, job: Job) -> Iterator[_Row]
         problem = (
             f"{len(foreign):,} of {count:,} questions do not look like English, such as {first.text!r:.80}"
         )
-        remedy = "Say their language, as with --language zh or --language en."
+        remedy = "Give their language, such as --language zh. If they are English, add --language en."
         remedy += f" To keep one language of several, add --where {column}=en." * bool(column)
         raise InputError(first.place, problem, remedy)
 
@@ -197,7 +197,7 @@ class _Images:
             joined.ids[name] = str(self._index.find_anywhere(name))
             del lacking[name]
         count, examples = sum(row.image_name in lacking for row in rows), ", ".join(islice(lacking, 5))
-        summary = f"{count:,} questions are on {len(lacking):,} missing images, such as {examples}"
+        summary = f"missing images: {len(lacking):,}, such as {examples}; questions about them: {count:,}"
         # Training keeps only those of Genome's questions that are on its own images.
         may_lack = self._options.allow_missing_images or file.format == VISUAL_GENOME or not self._present
         if not self._present:
@@ -221,7 +221,7 @@ class _Images:
 
     def _missing(self, row: _Row, summary: str) -> InputError:
         problem = f"image {row.image_name} is not in {self._folder}"
-        remedy = "Add them with `dcgcn-preprocess images`; --allow-missing-images lets them come later."
+        remedy = "Add it with `dcgcn-preprocess images`, or pass --allow-missing-images to add it later."
         if self.finds(row.image_name) and not is_embedded(row.image_name):
             other = self._index.find_anywhere(row.image_name)
             problem += f", which has only {self._index.fitting(other).get(str(other), other)} of that name"

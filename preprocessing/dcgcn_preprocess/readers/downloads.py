@@ -114,8 +114,10 @@ def find_download(root: Path) -> Download:
         feature_files = scene_files
     splits = [*_official_splits(files, missing), *_cocoqa_splits(files, missing)]
     if not (photos or feature_files or splits):
-        remedy = "Keep the official file names, or use the commands `images` and `questions` for other files."
-        raise InputError(root, "holds no whole data set that is known by name", " ".join([*missing, remedy]))
+        remedy = "Add other files with `dcgcn-preprocess images` and `dcgcn-preprocess questions`."
+        raise InputError(
+            root, "holds no whole data set under its official file names", " ".join([*missing, remedy])
+        )
     names = {split.name for split in splits}
     for pair in _PARTNERS.items():
         for found, partner in (pair, pair[::-1]):

@@ -126,7 +126,7 @@ def _sources_in(path: Path) -> Sources:
             path,
             "holds no photos and no feature files",
             f"Photos end in {', '.join(PHOTO_SUFFIXES)}, and feature files in .tsv, .npz, .npy or .hdf5. "
-            "Name a file of scene graphs itself.",
+            "For scene graphs, give the JSON file instead of its folder.",
         )
     return found
 
@@ -134,7 +134,7 @@ def _sources_in(path: Path) -> Sources:
 def _named_file(path: Path) -> Sources:
     """A file named outright counts whatever its suffix, except for the side files that `*` sweeps in."""
     if not file_exists(path):
-        raise InputError(path, "does not exist, or is not a file", "Check the path.")
+        raise InputError(path, "does not exist", "Check the path.")
     if is_tar(path) or is_photo(path) or is_table(path):
         return Sources([path], [])
     if _SIDE_FILE_NAME.search(plain_name(path)):

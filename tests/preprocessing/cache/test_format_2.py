@@ -52,7 +52,7 @@ def test_an_older_cache_is_written_in_the_newest_format_and_keeps_its_fingerprin
 
 def test_a_repeated_column_hides_nothing(tmp_path):
     (tmp_path / "q.csv").write_text("image_id,question,note,note,,\n1,What?,a,b,,\n")
-    assert "kept for --by: note, note 4" in run(
+    assert "kept, for --by and --group: note, note 4" in run(
         tmp_path / "cache", "questions", tmp_path / "q.csv", "--split=new"
     )
     assert Cache(tmp_path / "cache").split("new")[0].extra_fields == {"note": "a", "note 4": "b"}

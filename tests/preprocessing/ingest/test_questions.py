@@ -87,7 +87,7 @@ def test_other_trees_need_replace(cache, tmp_path):
 
 def test_missing_images_are_counted_and_may_come_later(cache, tmp_path):
     path = question_file(tmp_path / "q.jsonl", {}, {"image_id": 7}, {"image_id": 7}, {"image_id": "x.jpg"})
-    summary = "3 questions are on 2 missing images, such as 7, x"
+    summary = "missing images: 2, such as 7, x; questions about them: 3"
     error = refused(cache, *adding(path))
     assert summary in error
     assert "--allow-missing-images" in error

@@ -21,6 +21,11 @@ MAX_BATCHED_CHARACTERS = 200
 
 
 class BeneparParser(Parser):
+    """The Berkeley Neural Parser, with its constituents converted to dependencies. It needs the `benepar`
+    extra and `benepar.download("benepar_en3")`. Write `benepar:NAME_OR_FOLDER` for another model. It is
+    tested only with tiny models, and not with `benepar_en3` itself.
+    """
+
     batch_size = 32
 
     def __init__(self, model: str = DEFAULT_MODEL) -> None:

@@ -19,7 +19,11 @@ _TREE = msgspec.msgpack.Decoder(Tree)
 
 
 class ConlluParser(Parser):
-    """Holds the whole file, as one packed tree a distinct text. The first parse of a text counts."""
+    """Trees that any Universal Dependencies v2 parser, such as Stanza or UDPipe, wrote to a file. Each
+    question is found by its `# text =` line or by its words, and a question that the file lacks is refused.
+
+    The whole file is held in memory. If a text is parsed twice, the first parse counts.
+    """
 
     def __init__(self, path: Path) -> None:
         self.file_name = path.name

@@ -15,7 +15,9 @@ _TOKEN = regex.compile(rf"[{_UNSPACED}]\p{{M}}*|\d+(?:[.,]\d+)+|[\w--[{_UNSPACED
 
 
 class ChainParser(Parser):
-    """Each word hangs on the one before it."""
+    """Joins each word to the one before it, for a language that has no spaCy pipeline installed. In Chinese,
+    Japanese and Thai, each character is a word.
+    """
 
     def __init__(self, language: str) -> None:
         self.description = {"name": "chain", "language": language, "conversion": CONVERSION_VERSION}

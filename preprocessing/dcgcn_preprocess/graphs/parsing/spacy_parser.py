@@ -17,6 +17,14 @@ UNUSED_COMPONENTS = ("attribute_ruler", "lemmatizer", "ner", "senter")
 
 
 class SpacyParser(Parser):
+    """The default. It parses with spaCy's `en_core_web_sm`, repairs that parser's usual mistakes on
+    questions, and converts the tree to Universal Dependencies v2. Write `spacy:PIPELINE` for another
+    pipeline. With `--language`, it takes that language's pipeline if one is installed.
+
+    The repairs were developed on the training questions of UD English EWT and on unlabelled VQA v2 questions.
+    Names of several words get `compound` where UD has `flat`, and a wrong tag usually gives a wrong tree.
+    """
+
     def __init__(self, pipeline: str = "en_core_web_sm") -> None:
         import spacy
         from thinc.api import use_ops

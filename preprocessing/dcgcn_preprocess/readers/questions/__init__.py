@@ -128,7 +128,7 @@ def _finished(questions: Rows, source: Source, metric: str | None, warnings: lis
         return
     answers = ", ".join(map(repr, dict.fromkeys(example.answers))) or "no answer"
     source.notes.append(
-        f"example: question {example.question_id} on {example.image_name or example.image_id}: "
+        f"example: question {example.question_id}, about image {example.image_name or example.image_id}: "
         f"{example.text!r:.200} -> {answers:.200}"
     )
     if not example.answers:

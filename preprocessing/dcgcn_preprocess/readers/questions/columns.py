@@ -12,7 +12,7 @@ from dcgcn_preprocess.records.image_ids import is_photo_name, name_parts
 from dcgcn_preprocess.records.image_index import could_be_one, is_embedded
 
 # For each of our fields, groups of names. A later group counts only where the file has none of an earlier.
-_USUAL = {
+USUAL_NAMES = {
     "question": [
         "question",
         "questiontext questionstr questionstring",
@@ -36,13 +36,13 @@ _USUAL = {
     "distractors": ["distractors wrongchoices incorrectanswers"],
     "correct_choice": ["correctchoice correctchoiceidx answeridx answerindex correctindex"],
 }
-FIELDS = tuple(_USUAL)
+FIELDS = tuple(USUAL_NAMES)
 ANSWERS = ("answer", "answers", "multiple_choice_answer")
 ONE_IMAGE = "Save a question's images side by side as one picture, and name that in a field `image`."
 _LISTS = ("answers", "multiple_choices", "distractors")  # Each may be spread over columns, named as `a|b|c`.
 _RANKS = {
     name: (field, rank)
-    for field, groups in _USUAL.items()
+    for field, groups in USUAL_NAMES.items()
     for rank, group in enumerate(groups)
     for name in group.split()
 }

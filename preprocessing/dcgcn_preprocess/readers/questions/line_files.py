@@ -37,7 +37,7 @@ def cocoqa_records(source: Source) -> Records:
             read_text_head(path)
             columns[name] = list(filled_lines(path))
         elif name != "types.txt":
-            remedy = "Name a file of questions, or a folder with COCO-QA's four files."
+            remedy = "Give the file of questions itself. Only COCO-QA is read from a folder."
             raise InputError(folder, f"is a folder that has no {name}", remedy)
     if len({len(lines) for lines in columns.values()}) > 1:
         counts = ", ".join(f"{name} has {len(lines):,}" for name, lines in columns.items())

@@ -136,7 +136,7 @@ class _Converter:
         meanings = ", ".join(f"{field} from {' and '.join(names[field])}" for field in names)
         pointers = f" Each answer picks a choice, counting from {self._reading}." * (self._reading != "text")
         unused = [key for key in self.columns.keys if key and key not in self.columns.used]
-        others = f" Not used in training, and kept for --by: {listed(unused)}." if unused else ""
+        others = f" Also kept, for --by and --group: {listed(unused)}." if unused else ""
         return f"fields: {meanings}.{pointers}{others}"
 
 

@@ -47,8 +47,9 @@ class ReadOptions:
         named, allowed = {}, defaultdict(set)
         for ours, theirs in _pairs("--field", fields, "question=Frage"):
             if (known := usual_field(ours)) is None or known in named:
-                problem = f"{ours} is {'given twice' if known else 'none of our fields'}"
-                raise InputError(f"--field {ours}={theirs}", problem, f"Start with one of {listed(FIELDS)}.")
+                problem = f"{ours} is {'given twice' if known else 'not a field that we read'}"
+                remedy = f"Put our name first, as in --field question=Frage. Ours are {listed(FIELDS)}."
+                raise InputError(f"--field {ours}={theirs}", problem, remedy)
             named[known] = theirs
         for name, value in _pairs("--where", where, "q_lang=en"):
             allowed[name].add(comparable(value))
