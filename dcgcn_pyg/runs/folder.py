@@ -20,6 +20,7 @@ from dcgcn_preprocess.records.recipe import FeatureRecipe
 from dcgcn_pyg.data.batching import Batcher
 from dcgcn_pyg.data.table import QuestionTable
 from dcgcn_pyg.data.vocabulary import Vocabulary
+from dcgcn_pyg.evaluation.calibration import Calibration
 from dcgcn_pyg.models import model_class
 from dcgcn_pyg.models.base import VQAModel, build_model
 from dcgcn_pyg.runs.checkpoint import FORMAT, RESTORE, Checkpoint, EpochMetrics, Position
@@ -34,7 +35,7 @@ WEIGHTS = "model.safetensors"
 STATE = "state.safetensors"
 INPUTS = "inputs.safetensors"
 FILES = RECORD, CONFIG, VOCABULARY, METRICS, WEIGHTS, INPUTS, STATE
-SEED_PREFIX = "seed-"
+SEED_PREFIX, FOLD_PREFIX = "seed-", "fold-"
 HUB = re.compile(r"hf:/+")  # A Path makes one slash of the two.
 Document = TypeVar("Document")
 
@@ -51,6 +52,8 @@ class Origin(Struct, kw_only=True):
     features: FeatureRecipe
     splits: dict[str, SplitOrigin]
     holds_out_copies: bool = False  # of a held-out image too. Format 1 went by ids alone.
+    calibrates: bool = False  # A run from before calibration keeps its scores, also when it is resumed.
+    calibration: Calibration | None = None
 
 
 class _Lists(Struct, omit_defaults=True):
@@ -71,12 +74,10 @@ class Run:
     def open(cls, place: str | PathLike[str]) -> "Run":
         """A folder, or `hf://USER/REPO`."""
         folder = local_folder(place)
-        if seeds := seed_folders(folder):
-            raise InputError(
-                place,
-                "is a folder of seeds",
-                f"Name one, such as {fspath(place).rstrip('/')}/{seeds[0].name}.",
-            )
+        if inside := runs_in(folder):
+            kind, first = "folds" if fold_folders(folder) else "seeds", inside[0].relative_to(folder)
+            remedy = f"Name one, such as {fspath(place).rstrip('/')}/{first.as_posix()}."
+            raise InputError(place, f"is a folder of {kind}", remedy)
         if not (folder / RECORD).is_file():
             raise InputError(place, f"is not a run (it has no {RECORD})", "Give the --out of `dcgcn-train`.")
         origin = read_origin(folder)
@@ -95,9 +96,17 @@ class Run:
         config = with_shareable_paths(self.config)
         documents = (RECORD, self.origin), (CONFIG, config), (VOCABULARY, lists)
         for name, document in documents[:: -1 if has_progress(self.folder) else 1]:
-            write_atomically(self.folder / name, msgspec.json.format(msgspec.json.encode(document)) + b"\n")
+            write_json(self.folder / name, document)
         if self.inputs:
             self.inputs.save(self.folder / INPUTS)
+
+    def write_record(self) -> None:
+        write_json(self.folder / RECORD, self.origin)
+
+    @property
+    def calibration(self) -> Calibration | None:
+        """None without validation data, and until training has ended."""
+        return self.origin.calibration
 
     def write_metrics(self, history: Sequence[EpochMetrics | Mapping[str, Any]]) -> None:
         write_atomically(self.folder / METRICS, msgspec.json.Encoder().encode_lines(history))
@@ -200,7 +209,8 @@ def local_folder(place: str | PathLike[str]) -> Path:
     user, repository, *inside = [*fspath(place)[prefix.end() :].split("/"), ""]
     repository, _, revision = repository.partition("@")
     folder = "".join(f"{name}/" for name in inside if name)
-    wanted = [f"{folder}{seed}{name}" for seed in ("", f"{SEED_PREFIX}*/") for name in FILES if name != STATE]
+    within = "", f"{SEED_PREFIX}*/", f"{FOLD_PREFIX}*/"
+    wanted = [f"{folder}{run}{name}" for run in within for name in FILES if name != STATE]
     try:
         found = Path(
             snapshot_download(f"{user}/{repository}", revision=revision or None, allow_patterns=wanted),
@@ -217,11 +227,31 @@ def local_folder(place: str | PathLike[str]) -> Path:
 
 def seed_folders(folder: Path) -> list[Path]:
     """What `--seeds` wrote, by seed."""
-    found = [] if (folder / RECORD).exists() else folder.glob(f"{SEED_PREFIX}*/")
-    seeds = {path: path.name.removeprefix(SEED_PREFIX) for path in found}
+    return _numbered(folder, SEED_PREFIX)
+
+
+def fold_folders(folder: Path) -> list[Path]:
+    """What `--folds` wrote, in order. Each is a run or a folder of seeds."""
+    return _numbered(folder, FOLD_PREFIX)
+
+
+def runs_in(folder: Path) -> list[Path]:
+    """Of a folder of seeds or folds."""
+    return seed_folders(folder) or [
+        run for fold in fold_folders(folder) for run in seed_folders(fold) or [fold]
+    ]
+
+
+def _numbered(folder: Path, prefix: str) -> list[Path]:
+    found = [] if (folder / RECORD).exists() else folder.glob(f"{prefix}*/")
+    numbers = {path: path.name.removeprefix(prefix) for path in found}
     return sorted(
-        (path for path, seed in seeds.items() if seed.isdecimal()), key=lambda path: int(seeds[path])
+        (path for path in numbers if numbers[path].isdecimal()), key=lambda path: int(numbers[path])
     )
+
+
+def write_json(path: Path, document: object) -> None:
+    write_atomically(path, msgspec.json.format(msgspec.json.encode(document)) + b"\n")
 
 
 def has_progress(folder: Path) -> bool:
