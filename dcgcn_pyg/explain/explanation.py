@@ -34,7 +34,7 @@ class Explanation(Example):
     def save(self, path: str | PathLike[str], figure: str = "overview") -> None:
         """By the suffix: the whole page as .html, or one figure as .png, .svg or .pdf."""
         from dcgcn_pyg.explain.page import explanation_page
-        from dcgcn_pyg.explain.plots import encoded
+        from dcgcn_pyg.explain.sheet import encoded
 
         kind = output_format(Path(path), FORMATS)
         content = explanation_page(self).encode() if kind == "html" else encoded(self.figure(figure), kind)

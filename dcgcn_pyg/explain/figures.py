@@ -1,24 +1,22 @@
 """Which figures an explanation has, and how each is laid out."""
 
-import math
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from matplotlib.figure import Figure, FigureBase
+from matplotlib.figure import Figure
 
 from dcgcn_preprocess.base.errors import InputError
-from dcgcn_pyg.explain import plots
+from dcgcn_pyg.explain import plots, regions
 from dcgcn_pyg.explain.example import Example
-from dcgcn_pyg.explain.grounding import ROLES, grounded_graph
-from dcgcn_pyg.explain.plots import label, new_figure
+from dcgcn_pyg.explain.grounding import ROLES, grounded_graph, matched
+from dcgcn_pyg.explain.names import shown_names
 from dcgcn_pyg.explain.scene_graph import scene_graph
+from dcgcn_pyg.explain.sheet import COLUMN, LARGE, MARGIN, NORMAL, Column, Sheet
 from dcgcn_pyg.nn.recorder import Attention
 
 OVERVIEW, STEP = "overview", "step"
-WIDTH, HEIGHT = 5.6, 4.6  # inches
-WORDS_A_ROW, PANELS_A_ROW = 4, 3
+PANELS_A_ROW = 2  # as wide as a paper's page
 TITLES = {
     "answers": "Answers",
     "scene": "Scene graph",
@@ -36,8 +34,8 @@ TITLES = {
 class Panel(NamedTuple):
     kind: str  # of TITLES
     choice: str  # which of that kind, such as "graph 2"
-    draw: Callable[[FigureBase], None]
-    height: float = HEIGHT
+    draw: Callable[..., None]  # takes a column, and then the arguments
+    arguments: tuple[Any, ...]
 
     @property
     def name(self) -> str:
@@ -47,25 +45,26 @@ class Panel(NamedTuple):
     def title(self) -> str:
         return f"{TITLES[self.kind]}{',' * (self.kind != STEP)} {self.choice}".removesuffix(", ")
 
+    def column(self, sheet: Sheet, titled: bool = True) -> Column:
+        column = Column(sheet)
+        if titled:
+            column.paragraph(self.title, NORMAL, bold=True)
+        self.draw(column, *self.arguments)
+        return column
+
     def figure(self, titled: bool = True) -> Figure:
-        with new_figure(WIDTH, self.height) as figure:
-            self.draw(figure)
-            if titled:
-                figure.suptitle(self.title)
-        return figure
+        sheet = Sheet()
+        sheet.arrange([[self.column(sheet, titled)]])
+        return sheet
 
 
 def panels(shown: Example) -> Iterator[Panel]:
-    def plot(draw: Callable[..., None], *arguments: Any) -> Callable[[FigureBase], None]:
-        return lambda figure: draw(figure.subplots(), *arguments)
-
-    names, scores = zip(*shown.answers, strict=True)
-    yield Panel("answers", "", plot(plots.bars, names, scores), 0.6 + 0.3 * len(names))
+    yield Panel("answers", "", plots.bars, (shown.answers,))
     summaries: dict[str, dict[str, np.ndarray]] = {}
     if shown.scene and (shown.scene.relations or not shown.photo):
-        yield Panel("scene", "", plot(scene_graph, shown))
+        yield Panel("scene", "", scene_graph, (shown,))
     if is_grounded := {"grounding", *ROLES[:2]} <= {attention.part for attention in shown.attention}:
-        yield Panel("grounding", "", partial(grounded_graph, shown))
+        yield Panel("grounding", "", grounded_graph, (shown,))
     steps = [attention for attention in shown.attention if attention.part == STEP]
     for level in dict.fromkeys(attention.level for attention in steps):
         own = [attention for attention in steps if attention.level == level]
@@ -73,7 +72,7 @@ def panels(shown: Example) -> Iterator[Panel]:
             attention.columns: attention.weights for attention in own if attention.rows is None
         }
         graph = next((attention for attention in own if attention.edge_index is not None), None)
-        yield Panel(STEP, level, partial(_focus, shown, sides, edges=graph), HEIGHT + 0.4)
+        yield Panel(STEP, level, _step, (shown, sides, graph))
     drawn = (STEP, *ROLES * is_grounded)
     for attention in (attention for attention in shown.attention if attention.part not in drawn):
         part, level, rows, columns, weights, edges = attention
@@ -81,17 +80,17 @@ def panels(shown: Example) -> Iterator[Panel]:
             choice = f"{level} level" if part == "coattention" else f"{part} {level}".removesuffix(" 1")
             summaries.setdefault(choice, {})[columns] = weights
         elif rows != columns:
-            height = 0.5 + 1.5 * math.ceil(len(shown.words) / WORDS_A_ROW)
-            yield Panel("guided", guided_choice(attention), partial(_guided, shown, attention), height)
+            by_word = regions_by_word(attention)
+            yield Panel("guided", guided_choice(attention), regions.overlay_by_word, (shown, by_word))
         else:
-            yield Panel(rows, f"{part} {level}", plot(plots.matrix, shown, attention))
+            yield Panel(rows, f"{part} {level}", plots.matrix, (shown, attention))
         layer = f"{'layer' if part == 'graph' else part} {level}"
         if edges is not None and rows == "regions":
-            yield Panel("image-graph", layer, plot(plots.image_graph, shown, attention))
+            yield Panel("image-graph", layer, regions.image_graph, (shown, attention))
         elif edges is not None:
-            yield Panel("tree", layer, plot(plots.tree, shown, attention), 3.0)
+            yield Panel("tree", layer, plots.tree, (shown, attention))
     for choice, sides in summaries.items():
-        yield Panel("focus", choice, partial(_focus, shown, sides), HEIGHT if "regions" in sides else 1.2)
+        yield Panel("focus", choice, _focus, (shown, sides))
 
 
 def named_figure(shown: Example, name: str) -> Figure:
@@ -113,50 +112,49 @@ def regions_by_word(attention: Attention) -> np.ndarray:
 
 
 def _overview(shown: Example, every: list[Panel]) -> Figure:
-    """The pictures above, and below them the last tree and the answers."""
+    """The question, then the pictures, the last tree and the answers."""
     last = {panel.kind: panel for panel in every}
-    above = [
-        panel
-        for panel in every
-        if panel.kind in ("scene", "grounding", STEP, "focus") or panel is last.get("image-graph")
-    ]
-    rows = [above[start : start + PANELS_A_ROW] for start in range(0, len(above), PANELS_A_ROW)]
-    below = [last[kind] for kind in ("tree", "answers") if kind in last]
-    rows = [above + below] if above == [last.get("grounding")] else [*rows, below]
-    heights = [max(panel.height for panel in row) for row in rows]
-    with new_figure(0.85 * WIDTH * max(map(len, rows)), 0.85 * sum(heights) + 0.4) as figure:
-        figure.suptitle(label(shown.question, 50 * max(map(len, rows))), size=13, weight="bold")
-        for row, band in zip(
-            rows, figure.subfigures(len(rows), 1, False, height_ratios=heights).flat, strict=True
-        ):
-            for panel, cell in zip(row, band.subfigures(1, len(row), False).flat, strict=True):
-                panel.draw(cell)
-                cell.suptitle(panel.title)
-    return figure
+    kinds = {"scene", "grounding", STEP, "focus"}
+    if "grounding" in last and "focus" in last and not matched(shown):  # It would be a bare picture.
+        kinds.remove("grounding")
+    if shown.scene and not (shown.scene.relations or _is_graph_alone(shown)):  # It would be bare numbers.
+        kinds.remove("scene")
+    chosen = [panel for panel in every if panel.kind in kinds or panel is last.get("image-graph")]
+    chosen += [last[kind] for kind in ("tree", "answers") if kind in last]
+    sheet = Sheet()
+    heading = Column(sheet, min(len(chosen), PANELS_A_ROW) * (COLUMN + 2 * MARGIN) - 2 * MARGIN)
+    heading.paragraph(shown.question, LARGE, bold=True, lines=6)
+    columns = [panel.column(sheet) for panel in chosen]
+    rows = [columns[start : start + PANELS_A_ROW] for start in range(0, len(columns), PANELS_A_ROW)]
+    sheet.arrange([[heading], *rows])
+    return sheet
 
 
-def _focus(
-    shown: Example, sides: dict[str, np.ndarray], figure: FigureBase, edges: Attention | None = None
-) -> None:
-    lines = math.ceil(sum(len(word) + 2.5 for word in shown.words) / plots.LETTERS_A_LINE)
-    heights = {side: height for side, height in (("regions", 14), ("words", lines)) if side in sides}
-    axes = figure.subplot_mosaic([[side] for side in heights], height_ratios=list(heights.values()))
-    if "regions" in sides and (edges or _is_graph_alone(shown)):
-        weights = sides["regions"]
-        scene_graph(axes["regions"], shown, weights if edges else weights / max(weights.max(), 0.5), edges)
-    elif "regions" in sides:
-        plots.spotlight(axes["regions"], shown, sides["regions"])
+def _step(column: Column, shown: Example, sides: dict[str, np.ndarray], edges: Attention | None) -> None:
+    """A step's weights are gates, each from 0 to 1."""
+    if "regions" in sides and not (edges or _is_graph_alone(shown)):
+        return _focus(column, shown, sides)
+    if "regions" in sides:
+        scene_graph(column, shown, sides["regions"], edges)
     if "words" in sides:
-        plots.shaded_words(axes["words"], shown.words, sides["words"])
+        plots.shaded_words(column, shown.words, sides["words"], 1)
+    return column.scale("weight", 0, 1)
+
+
+def _focus(column: Column, shown: Example, sides: dict[str, np.ndarray]) -> None:
+    highs = {side: float(weights.max()) or 1 for side, weights in sides.items()}
+    if "regions" in sides and _is_graph_alone(shown):
+        scene_graph(column, shown, sides["regions"] / highs["regions"])
+        column.scale("object weight", 0, highs["regions"])
+    elif "regions" in sides:
+        regions.overlay(column, shown, sides["regions"])
+    if "words" in sides:
+        plots.shaded_words(column, shown.words, sides["words"], highs["words"])
+        column.scale("word weight", 0, highs["words"])
 
 
 def _is_graph_alone(shown: Example) -> bool:
-    """Without a photo, or without boxes on it, there is nothing to light up but the names."""
-    return bool(shown.scene) and not (shown.photo and (shown.boxes[:, 2:] > shown.boxes[:, :2]).any())
-
-
-def _guided(shown: Example, attention: Attention, figure: FigureBase) -> None:
-    rows = math.ceil(len(shown.words) / WORDS_A_ROW)
-    for number, (word, weights) in enumerate(zip(shown.words, regions_by_word(attention), strict=True), 1):
-        axes = figure.add_subplot(rows, WORDS_A_ROW, number, title=label(word, plots.MOST_LETTERS))
-        plots.spotlight(axes, shown, weights, is_small=True)
+    """Objects are drawn by name if they have no boxes, or if names say more than boxes on a blank."""
+    has_boxes = (shown.boxes[:, 2:] > shown.boxes[:, :2]).any()
+    is_named = 2 * sum(map(bool, shown_names(shown))) > len(shown.boxes)
+    return bool(shown.scene) and (not has_boxes or (is_named and not shown.photo))

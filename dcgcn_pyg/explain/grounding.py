@@ -4,16 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from matplotlib.figure import FigureBase
-from matplotlib.patches import FancyArrowPatch
 
 from dcgcn_preprocess.encoders.boxes import WHOLE
 from dcgcn_preprocess.graphs.spatial import DIRECTIONS, relation_name
-from dcgcn_pyg.explain import plots
 from dcgcn_pyg.explain.example import Example
+from dcgcn_pyg.explain.fonts import fitted
+from dcgcn_pyg.explain.sheet import BLUE, COLUMN, INK, NORMAL, ORANGE, SMALL, Column
+from dcgcn_pyg.explain.stage import Stage, backdrop, centres, half_size, outline, size_within
 
 SUBJECT, REFERENCE, ANSWER = ROLES = "subject", "reference", "answer"
-_COLOURS = {SUBJECT: plots.ACCENT, REFERENCE: "#1864ab", ANSWER: "#2b8a3e"}
+_COLOURS = {SUBJECT: ORANGE, ANSWER: ORANGE, REFERENCE: BLUE}
 LEAST_MATCH, MOST_COUNTED = 0.05, 12
 
 
@@ -55,36 +55,30 @@ def verdict(shown: Example, found: list[Finding]) -> str:
     return f"{found[0].text}: {relation_name(boxes[found[0].region], box, axis)} {name}"
 
 
-def grounded_graph(shown: Example, figure: FigureBase) -> None:
-    axes, sought = figure.subplots(), findings(shown)
-    found = [each for each in sought if each.match >= LEAST_MATCH]
-    plots.show(axes, shown, 0.15 * 255 + 0.85 * np.asarray(plots.backdrop(shown)))
-    if (
-        found and shown.answers[0].answer.isdecimal() and found[0].role != ANSWER
-    ):  # the others that it counted
-        row = next(each.weights for each in shown.attention if each.part == "grounding")[
-            shown.words.index(found[0].text)
-        ]
-        plots.outline(
-            axes, shown.boxes[row > found[0].match / 2][:MOST_COUNTED], _COLOURS[found[0].role], 1.2, 1
-        )
-    for number, (role, text, region, match) in enumerate(found):
-        plots.outline(axes, shown.boxes[[region]], _COLOURS[role], 2.5, 1)
-        x1, y1, x2, y2 = shown.boxes[region]
-        is_left = x1 < 0.6 * shown.image_size[0]  # The label grows towards the middle, and two never meet.
-        y, edge = (min(y2, shown.image_size[1]), "bottom") if number else (max(y1, 0), "top")
-        axes.text(
-            x1 if is_left else x2,
-            y,
-            plots.label(text, 18) + f" {match:.2f}" * (role != ANSWER),
-            ha="left" if is_left else "right",
-            va=edge,
-            color="white",
-            weight="bold",
-            bbox={"facecolor": _COLOURS[role], "edgecolor": "none", "pad": 2},
-        )
+def matched(shown: Example) -> list[Finding]:
+    return [each for each in findings(shown) if each.match >= LEAST_MATCH]
+
+
+def grounded_graph(column: Column, shown: Example) -> None:
+    stage, found = Stage(column, size_within(shown, COLUMN, COLUMN)), matched(shown)
+    stage.show(backdrop(shown, stage.size))
+    boxes = stage.boxes(shown)
+    if found and shown.answers[0].answer.isdecimal() and found[0].role != ANSWER:
+        matches = next(each.weights for each in shown.attention if each.part == "grounding")
+        is_counted = matches[shown.words.index(found[0].text)] > max(found[0].match / 2, LEAST_MATCH)
+        counted = boxes[is_counted][:MOST_COUNTED]
+        outline(column, counted, "white", 1.6)
+        outline(column, counted, _COLOURS[found[0].role], 0.8)
+    for role, word, region, match in found:
+        outline(column, boxes[[region]], "white", 2.6)  # It shows on a photo of any colour.
+        outline(column, boxes[[region]], _COLOURS[role], 1.5)
+        text = fitted(word, 90, SMALL, bold=True) + f" {match:.2f}" * (role != ANSWER)
+        (x1, y1, _, y2), (across, down) = boxes[region], half_size(text, bold=True)
+        beside = np.array([(x1 + across, y1 - down), (x1 + across, y2 + down)])  # A small box stays in sight.
+        label = stage.label(text, beside, bold=True, colour="white", facecolor=_COLOURS[role])
+        stage.tie(label, beside)
     if found[1:]:
-        ends = (shown.boxes[each.region].reshape(2, 2).mean(axis=0) for each in found[::-1])
-        style = {"facecolor": "white", "edgecolor": plots.INK, "mutation_scale": 18, "zorder": 2.5}
-        axes.add_patch(FancyArrowPatch(*map(tuple, ends), arrowstyle="simple", **style))  # type: ignore[arg-type]
-    axes.set_xlabel(plots.label(verdict(shown, sought), 60), size=11, weight="bold")
+        end, start = centres(boxes[[each.region for each in found]])
+        style = {"facecolor": "white", "edgecolor": INK, "linewidth": 0.5, "mutation_scale": 11}
+        stage.arrow(start, end, arrowstyle="simple", **style)
+    column.paragraph(verdict(shown, findings(shown)), NORMAL)

@@ -5,11 +5,14 @@ from base64 import b64encode
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
+from dcgcn_pyg.explain import regions
 from dcgcn_pyg.explain.example import Example
 from dcgcn_pyg.explain.figures import TITLES, guided_choice, panels, regions_by_word
-from dcgcn_pyg.explain.plots import DIMMEST, PAGE_DPI, backdrop, brightness, encoded
+from dcgcn_pyg.explain.sheet import COLUMN, PAGE_DPI, encoded, scale_ends
+from dcgcn_pyg.explain.stage import backdrop, size_within
 
 MOST_LISTED = 1_000
 _TEMPLATES = Environment(
@@ -36,13 +39,16 @@ def explanation_page(shown: Example) -> str:
         if panel.kind not in ("answers", "guided"):  # The page has its own of these.
             pictures[panel.kind][panel.choice] = embedded(panel.figure(titled=False))
     guided = {
-        guided_choice(attention): [
-            brightness(weights).astype(float).round(3).tolist() for weights in regions_by_word(attention)
-        ]
+        guided_choice(attention): {
+            "strengths": regions.strengths(regions_by_word(attention)).astype(float).round(2).tolist(),
+            "ends": scale_ends(*regions.weight_range(attention.weights)),
+        }
         for attention in shown.attention
         if attention.rows not in (None, attention.columns)
     }
-    backdrop(shown).save(photo := io.BytesIO(), "webp")
+    photo = io.BytesIO()
+    if guided:
+        backdrop(shown, size_within(shown, COLUMN, COLUMN)).convert("L").save(photo, "webp")
     return rendered(
         "explanation.html",
         shown=shown,
@@ -51,7 +57,8 @@ def explanation_page(shown: Example) -> str:
         guided=guided,
         boxes=shown.boxes.astype(float).round(3).tolist(),
         photo=_data_url(photo.getvalue()),
-        dimmest=DIMMEST,
+        overlay=regions,
+        tints=[to_hex(regions.TINTS(end)) for end in (0.0, 1.0)],
         relations=_relations(shown),
     )
 

@@ -13,14 +13,14 @@ from dcgcn_pyg.evaluation.accuracy import Results, headline, question_scores
 from dcgcn_pyg.explain.example import Example
 from dcgcn_pyg.explain.figures import panels
 from dcgcn_pyg.explain.page import embedded, rendered
-from dcgcn_pyg.explain.plots import ACCENT, new_figure
+from dcgcn_pyg.explain.sheet import NORMAL, ORANGE, Sheet
 from dcgcn_pyg.runs.checkpoint import EpochMetrics
 from dcgcn_pyg.runs.folder import Run
 
 CONFUSIONS = 12
 EXAMPLES = 6
 MOST_TYPES = 100
-GALLERY_DPI = 80
+GALLERY_DPI = 115
 
 
 def report_page(
@@ -64,24 +64,33 @@ def report_page(
         f"seed {config.seed}, trained on {config.data.train} with regions from {run.origin.features}.",
         scores=scores,
         headline=headline,
-        curves=embedded(learning_curves(history)) if history else None,
+        curves={title: embedded(figure) for title, figure in learning_curves(history).items()},
         types={kind: _by_type(results, scores, kind) for kind in ("answer", "question")},
         confusions=confusions.most_common(CONFUSIONS),
         gallery={title: list(map(card, rows)) for title, rows in drawn.items()},
     )
 
 
-def learning_curves(history: Sequence[EpochMetrics]) -> Figure:
-    curves = {"training loss": [epoch.train_loss for epoch in history]}
-    if any(epoch.val_accuracy is not None for epoch in history):
-        curves["validation accuracy"] = [epoch.val_accuracy or 0 for epoch in history]
-    with new_figure(5 * len(curves), 2.8) as figure:
-        for axes, (title, values) in zip(
-            figure.subplots(1, len(curves), squeeze=False).flat, curves.items(), strict=True
-        ):
-            axes.plot([epoch.epoch for epoch in history], values, "o-", color=ACCENT, markersize=4)
-            axes.set(title=title, xlabel="epoch")
-            axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+def learning_curves(history: Sequence[EpochMetrics]) -> dict[str, Figure]:
+    curves = {
+        "training loss": {epoch.epoch: epoch.train_loss for epoch in history},
+        "validation accuracy": {
+            epoch.epoch: epoch.val_accuracy for epoch in history if epoch.val_accuracy is not None
+        },
+    }
+    return {title: _curve(title, values) for title, values in curves.items() if values}
+
+
+def _curve(title: str, by_epoch: Mapping[int, float]) -> Figure:
+    figure = Sheet((3.33, 1.9))
+    axes = figure.add_axes((0.19, 0.21, 0.77, 0.72))
+    axes.plot(list(by_epoch), list(by_epoch.values()), "o-", color=ORANGE, markersize=2.5, linewidth=1)
+    axes.set_xlabel("epoch", size=NORMAL)
+    axes.set_ylabel(title, size=NORMAL)
+    axes.tick_params(labelsize=NORMAL)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+    axes.yaxis.set_major_locator(MaxNLocator(4))
     return figure
 
 

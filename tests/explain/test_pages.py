@@ -9,7 +9,6 @@ from PIL import Image
 from selenium.webdriver import ActionChains
 from selenium.webdriver.support.select import Select
 
-from dcgcn_preprocess.records.scene import Scene
 from dcgcn_pyg import Predictor
 from dcgcn_pyg.explain.example import Answer
 from dcgcn_pyg.nn.recorder import Attention
@@ -72,16 +71,8 @@ def test_the_paper_s_depth_with_100_regions_on_a_noisy_photo_stays_under_2_mb(ti
     assert set(re.findall(r'(?:src|href)="(.{5})', page)) == {"data:"}
 
 
-def test_the_whole_photo_s_box_does_not_light_everything(shown):
-    boxes = np.float32([[0, 0, 320, 480], [0, 0, 640, 480]])
-    attention = [Attention("pooling", "1", None, "regions", np.float32([0.55, 0.45]))]
-    figure = replace(shown, boxes=boxes, attention=attention).figure("focus-pooling")
-    left, right = np.array_split(figure.axes[0].images[0].get_array(), 2, axis=1)
-    assert left.mean() > 5 * right.mean()
-
-
 def test_pointing_at_a_word_lights_up_its_regions(browser, shown, tmp_path):
-    halves, leaning = np.float32([[0, 0, 320, 480], [320, 0, 640, 480]]), 0.45 + 0.1 * np.eye(2)
+    halves, leaning = np.float32([[0, 0, 320, 480], [320, 0, 640, 480]]), np.array([[0.6, 0.4], [0.4, 0.6]])
     attention = [
         Attention("alignment", str(level), "regions", "words", weights)
         for level, weights in enumerate((leaning[::-1], leaning))
@@ -90,16 +81,16 @@ def test_pointing_at_a_word_lights_up_its_regions(browser, shown, tmp_path):
     visit(browser, tmp_path / "page.html")
 
     def lit_half():
-        pixels = np.asarray(
-            Image.open(io.BytesIO(find(browser, "#guided svg")[0].screenshot_as_png)).convert("L")
-        )
-        left, right = (half.mean() for half in np.array_split(pixels, 2, axis=1))
+        picture = Image.open(io.BytesIO(find(browser, "#guided svg")[0].screenshot_as_png))
+        red, _, blue = np.moveaxis(np.asarray(picture.convert("RGB"), int), 2, 0)
+        left, right = (half.mean() for half in np.array_split(red - blue, 2, axis=1))
         assert abs(left - right) > 100
         return "left" if left > right else "right"
 
     for button in find(browser, "#guided button"):
         ActionChains(browser).move_to_element(button).perform()
         assert lit_half() == button.text
+    assert [end.text for end in find(browser, ".scale span")] == ["0.40", "0.60"]
     browser.execute_script("level.selectedIndex = 0; level.onchange()")
     assert lit_half() == "left"
 
@@ -171,20 +162,14 @@ def test_a_scene_s_labels_stay_text(browser, scene_cache, tmp_path):
     assert not find(browser, "img[onerror]")
 
 
-def test_regions_in_one_place_get_names_that_do_not_collide(shown):
-    boxes = np.float32([[200, 200, 300, 300]] * 4 + [[0, 0, 640, 480]])
-    scene = Scene(
-        ["cup", "$\\nope$ <b>", "dining table", "", ""], scores=np.array([0.93, 0.5, 0.4, np.nan, np.nan])
+def test_the_page_fits_a_phone(browser, shown, tmp_path):
+    long = replace(
+        shown, question="x" * 200, words=["y" * 80, *shown.words[1:]], answers=[Answer("z" * 200, 1)]
     )
-    figure = replace(shown, boxes=boxes, scene=scene).figure("image-graph-layer-1")
-    figure.draw_without_rendering()
-    texts = figure.axes[0].texts
-    assert [text.get_text() for text in texts] == [
-        "cup 0.93",
-        "$\\nope$ <b> 0.50",
-        "dining table 0.40",
-        "3",
-        "whole image",
-    ]
-    extents = [text.get_window_extent() for text in texts]
-    assert [extent.count_overlaps(extents) for extent in extents] == [1] * 5
+    (tmp_path / "page.html").write_text(long._repr_html_().replace('width="100%"', 'width="320"'), "utf-8")
+    browser.get((tmp_path / "page.html").as_uri())
+    browser.switch_to.frame(0)
+    assert find(browser, "#guided button")
+    widths = "const page = document.documentElement; return [page.scrollWidth, page.clientWidth]"
+    content, window = browser.execute_script(widths)
+    assert content <= window <= 320
