@@ -5,17 +5,22 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from dcgcn_preprocess.base.errors import InputError
+from dcgcn_preprocess.cache.encoding import PackedImages
 from dcgcn_preprocess.cache.reader import Cache, FeatureSet, Split
 from dcgcn_preprocess.encoders.blip import training_overlap
 from dcgcn_preprocess.graphs.parsing.language import language_of
 from dcgcn_preprocess.limits import MAX_QUESTION_WORDS
 from dcgcn_pyg.data.batching import soft_targets
+from dcgcn_pyg.data.graphs import RELATIONS
 from dcgcn_pyg.data.table import QuestionTable
+from dcgcn_pyg.models import model_class
+from dcgcn_pyg.runs.familiarity import FEWEST_IMAGES
 from dcgcn_pyg.runs.folder import Run
 from dcgcn_pyg.training.splits import inputs_of
 
 # Shares of the questions.
 MANY_UNKNOWN, MANY_UNANSWERABLE = 0.05, 0.1
+MANY_UNFAMILIAR = 0.25  # of the images
 _IMAGES_SAMPLED = 50
 
 
@@ -40,7 +45,7 @@ def cautions(
     found = [
         *_shared(run, cache, is_its_set, splits, table, images),
         changed and f"{changed.place}: {changed.problem}. Check that they come from the same detector",
-        None if is_its_set else foreign_features(run, images, table.image_ids()),
+        None if is_its_set else unfamiliar_images(run, images, table.image_ids()),
         *(run.other_parser(split.entry.parser, f"split {split.name!r}") for split in splits),
         *(
             f"{split.entry.skipped:,} bad rows were skipped when split {split.name!r} was added, "
@@ -91,17 +96,51 @@ def chose_its_epoch(run: Run, splits: Sequence[Split], table: QuestionTable, ima
     return len(table) if is_holdout or (val and val.fingerprint == first.entry.fingerprint) else 0
 
 
-def foreign_features(run: Run, images: FeatureSet, image_ids: Sequence[str]) -> str | None:
-    """Files from another detector can have the same width."""
-    if not run.inputs or images.recipe.extractor != "file":
-        return None
-    sample = images.read(image_ids[:: len(image_ids) // _IMAGES_SAMPLED + 1])
-    return foreign_warning(run, images.place) if run.inputs.looks_foreign(sample.features) else None
+def is_unfamiliar(run: Run, image: PackedImages) -> bool | None:
+    """By its features, or because most names in its scene graph are new. None if the run cannot tell."""
+    settings = run.config.model
+    is_joined = settings.get("image_graph") == RELATIONS and model_class(settings["name"]).reads_labels
+    if image.scenes and (is_joined or not run.origin.features.width):
+        names = list(filter(None, map(run.vocabulary.label_ids, image.scenes.unpacked().names)))
+        if 2 * sum(map(any, names)) < len(names):
+            return True
+    if not image.features.size:
+        return False
+    return run.inputs.is_unfamiliar(image.features) if run.inputs else None
 
 
-def foreign_warning(run: Run, place: str) -> str:
+def unfamiliar_warning(run: Run, what: str) -> str:
+    """`what` ends in its verb, as in "kitchen.jpg looks"."""
+    recipe = run.origin.features
+    if not recipe.width:
+        cause = ": most of the objects have names that it does not know"
+    else:
+        cause = ". Check that the features come from the same detector" * (recipe.extractor == "file")
+    return f"{what} unlike the images that {run.folder} was trained on, so do not trust the answers{cause}"
+
+
+def cannot_tell_warning(run: Run) -> str:
     return (
-        f"{place}: the features look unlike those that {run.folder} was trained on. "
+        f"{run.folder} cannot tell whether an image is unlike its training images: "
+        f"it was trained by an earlier version, or on fewer than {FEWEST_IMAGES} images"
+    )
+
+
+def unfamiliar_images(run: Run, images: FeatureSet, image_ids: Sequence[str]) -> str | None:
+    sample = image_ids[:: len(image_ids) // _IMAGES_SAMPLED + 1]
+    count = sum(bool(is_unfamiliar(run, images.read([image_id]))) for image_id in sample)
+    if count <= MANY_UNFAMILIAR * len(sample):
+        return None
+    return unfamiliar_warning(run, f"{images.place}: {count} of {len(sample)} sampled images look")
+
+
+def foreign_features(source: Run, images: FeatureSet, image_ids: Sequence[str]) -> str | None:
+    """For fine-tuning, where new images are the point, but files from another detector are a mistake."""
+    is_from_files = images.recipe.width and images.recipe.extractor == "file"
+    if not (is_from_files and unfamiliar_images(source, images, image_ids)):
+        return None
+    return (
+        f"{images.place}: the features look unlike those that {source.folder} was trained on. "
         "Check that they come from the same detector"
     )
 

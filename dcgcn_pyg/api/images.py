@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from itertools import chain
 from os import PathLike
@@ -31,7 +32,6 @@ from dcgcn_preprocess.records.boxes import check_box_format
 from dcgcn_preprocess.records.grounding import Grounding
 from dcgcn_preprocess.records.image_index import ImageIndex
 from dcgcn_preprocess.records.tree import Tree
-from dcgcn_pyg.api.cautions import foreign_warning
 from dcgcn_pyg.data.graphs import RELATIONS
 from dcgcn_pyg.runs.folder import Run
 
@@ -52,12 +52,15 @@ class ImageLoader:
         check_box_format(boxes)
         self._run, self._recipe, self._device, self._boxes = run, run.origin.features, device, boxes
         self._warned: set[str] = set()
+        self._collected: list[str] | None = None
         self._last: dict[Hashable, ImageInput] = {}
 
     def read(
         self, source: Source, image_id: str | int | None = None, join: Source | None = None
     ) -> ImageInput:
         """With `join`, the source is a scene, and `join` gives the image's features."""
+        if isinstance(source, ImageInput):
+            return source
         if join is None:
             return self._with_its_graph(self._read(source, image_id))
         if not self._recipe.width:
@@ -149,9 +152,27 @@ class ImageLoader:
 
     def warn(self, message: str) -> None:
         """Once, however many questions give cause."""
-        if message not in self._warned:
+        if self._collected is not None:
+            self._collected.append(message)
+        elif message not in self._warned:
             self._warned.add(message)
             Reporter().warn(message)
+
+    @contextmanager
+    def collecting_warnings(self) -> Iterator[list[str]]:
+        """In place of logging them."""
+        self._collected = []
+        try:
+            yield self._collected
+        finally:
+            self._collected = None
+
+    def forget(self) -> None:
+        self._last = {}
+
+    def load_networks(self) -> None:
+        if self._recipe.extractor != "file":
+            self._extractor.load_networks()
 
     def _made_from(self, source: Source, image_id: str | int | None) -> ImageInput:
         found = image_record(source, "the image", image_id, self._boxes)
@@ -212,6 +233,4 @@ class ImageLoader:
             raise InputError(
                 regions.place, oddity, "To take them as they are, add --boxes xyxy (boxes= in Python)."
             )
-        if not photo and self._run.inputs and self._run.inputs.looks_foreign(regions.features):
-            self.warn(foreign_warning(self._run, "an image"))
         return ImageInput(memoryview(encode_image(regions)), photo, name)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, overload
 
 import numpy as np
+from msgspec.structs import replace
 from PIL import Image
 
 from dcgcn_preprocess.base.devices import choose_device
@@ -22,9 +23,11 @@ from dcgcn_preprocess.readers.photos import read_photo, upright_rgb
 from dcgcn_preprocess.readers.questions import read_questions
 from dcgcn_preprocess.readers.questions.choices import shuffled
 from dcgcn_preprocess.readers.questions.source import ReadOptions
+from dcgcn_preprocess.records import Question
 from dcgcn_preprocess.records.image_index import ImageIndex, is_embedded
 from dcgcn_preprocess.records.scene import Scene
 from dcgcn_preprocess.records.tree import Tree
+from dcgcn_pyg.api.cautions import cannot_tell_warning, is_unfamiliar, unfamiliar_warning
 from dcgcn_pyg.api.images import ImageInput, ImageLoader, Source
 from dcgcn_pyg.api.ranking import BATCH_SIZES, TOP, Ranker, Ranking
 from dcgcn_pyg.data.table import QuestionTable, tree_to_read
@@ -110,9 +113,8 @@ class Predictor:
         else:
             texts = list(question)
             trees = self._understood({f"question {number}": text for number, text in enumerate(texts, 1)})
-        ranking = _answers(
-            self._run, self._model, self._images.read(image, image_id, join), texts, trees, top
-        )
+        records = list(map(_record, range(len(texts)), texts, trees))
+        ranking = _answers(self._run, self._model, self._read(image, image_id, join), records, top)
         return ranking[0] if isinstance(question, str) else ranking
 
     def ask_file(
@@ -133,8 +135,8 @@ class Predictor:
 
         `images` holds the photos or feature files, and defaults to the file's own folder. The keywords are
         the flags of `dcgcn-ask`. Returns a dict for each question: `question_id`, `image_id`, `question`,
-        `prediction`, `answers` and `unknown_words`. A question with choices is answered from among them. One
-        that the run cannot understand has no answers, and its prediction is None.
+        `prediction`, `answers`, `unknown_words` and `unfamiliar`. A question with choices is answered from
+        among them. One that the run cannot understand has no answers, and its prediction is None.
         """
         path, asked, rows_of = Path(questions), [], defaultdict(list)
         file = read_questions(
@@ -156,19 +158,22 @@ class Predictor:
         if refused := list(filter(None, refusals)):
             self._images.warn(f"{len(refused):,} questions get no answer, such as {refused[0]}")
 
-        answers = {}
+        answers, unfamiliar = {}, {}
         with Reporter(verbose) as reporter, reporter.bar("answering", len(asked)) as advance:
             beside = path if any(map(is_embedded, rows_of)) else path.parent
             for image_id, image in self._images.read_many(
                 Path(images or beside), rows_of, path, ignore_folders
             ):
                 rows = rows_of[image_id]
-                own = [asked[row].text for row in rows], [trees[row] for row in rows]
-                choices = [tuple(shuffled(filter(None, asked[row].choices), asked[row].text)) for row in rows]
-                found = _answers(self._run, self._model, image, *own, top, choices)
+                records = [_record_of(asked[row], trees[row]) for row in rows]
+                found = _answers(self._run, self._model, image, records, top)
+                unfamiliar[image_id] = self._is_unfamiliar(image)
                 answers.update(dict(zip(rows, found, strict=True)))
                 advance(len(rows))
         answers |= {row: [] for row, refusal in enumerate(refusals) if refusal}
+        if odd := [name for name, is_odd in unfamiliar.items() if is_odd]:
+            what = f"{len(odd):,} of {len(unfamiliar):,} images, such as {odd[0]}, look"
+            self._images.warn(unfamiliar_warning(self._run, what))
         ids = ImageIndex().join(rows_of).ids
         return [
             {
@@ -178,6 +183,7 @@ class Predictor:
                 "prediction": answers[row][0].answer if answers[row] else None,
                 "answers": [answer._asdict() for answer in answers[row]],
                 "unknown_words": _unknown_words(self._run, question.text, trees[row]),
+                "unfamiliar": unfamiliar[question.image_name or question.image_id],
             }
             for row, question in enumerate(asked)
         ]
@@ -193,10 +199,8 @@ class Predictor:
         join: Source | None = None,
     ) -> Explanation:
         """The same answers, with the attention behind them. `photo` is drawn behind boxes from features."""
-        (tree,), found = (
-            self._understood({"the question": question}),
-            self._images.read(image, image_id, join),
-        )
+        (tree,) = self._understood({"the question": question})
+        found = self._read(image, image_id, join)
         if photo is not None:
             found = found._replace(
                 photo=upright_rgb(photo) if isinstance(photo, Image.Image) else read_photo(Path(photo))
@@ -206,14 +210,36 @@ class Predictor:
             self._images.warn(warning)
         return shown
 
+    def is_unfamiliar(
+        self, image: Source, *, image_id: str | int | None = None, join: Source | None = None
+    ) -> bool | None:
+        """Whether the image is unlike those that the run was trained on, so that its answers mean little.
+
+        A photo or a feature file is judged by its features, and a scene graph by its objects' names. A run of
+        an earlier version, or of fewer than 10 images, may be unable to tell: it warns, and gives None.
+        """
+        verdict = self._is_unfamiliar(self._images.read(image, image_id, join))
+        if verdict is None:
+            self._images.warn(cannot_tell_warning(self._run))
+        return verdict
+
     def unknown_words(self, question: str) -> list[str]:
         """The words that training never saw. They look alike to the model, unless a label has them too."""
         return _unknown_words(self._run, question, *self._parse({"the question": question}))
 
-    def _prepare(self, image: Source, image_id: str | None, join: Source | None) -> None:
-        """Read the image and load the parser, so that their faults show before anyone types a question."""
-        self._images.read(image, image_id, join)
+    def _is_unfamiliar(self, image: ImageInput) -> bool | None:
+        return is_unfamiliar(self._run, pack_images([image.record], self._run.origin.features.width))
+
+    def _read(self, image: Source, image_id: str | int | None, join: Source | None) -> ImageInput:
+        found = self._images.read(image, image_id, join)
+        if self._is_unfamiliar(found):
+            self._images.warn(unfamiliar_warning(self._run, f"{found.name or 'the image'} looks"))
+        return found
+
+    def _load_everything(self) -> None:
+        """So that a fault shows before anyone types a question, and the first answer is as quick as any."""
         _ = self._parser
+        self._images.load_networks()
 
     @cached_property
     def _parser(self) -> Parser:
@@ -331,7 +357,7 @@ def explain_answer(
     if not len(boxes):  # The model gets one blank region.
         scene, boxes = Scene(["no objects"]), np.zeros((1, 4), np.float32)
     with recording(len(words), len(boxes)) as attention:
-        (answers,) = _answers(run, model, image, [question], [tree], top)
+        (answers,) = _answers(run, model, image, [_record(0, question, tree)], top)
     return Explanation(
         question=question,
         answers=answers,
@@ -348,33 +374,37 @@ def explain_answer(
     )
 
 
+def _record(question_id: int | str, text: str, tree: Tree) -> QuestionRecord:
+    return QuestionRecord(question_id, "", text, **tree._asdict())
+
+
+def _record_of(question: Question, tree: Tree) -> QuestionRecord:
+    return replace(
+        _record(question.question_id, question.text, tree),
+        choices=tuple(shuffled(filter(None, question.choices), question.text)),
+        answer_type=question.answer_type,
+        question_type=question.question_type,
+        extra_fields=question.extra_fields,
+    )
+
+
 def _answers(
-    run: Run,
-    model: VQAModel,
-    image: ImageInput,
-    texts: Sequence[str],
-    trees: Sequence[Tree],
-    top: int,
-    choices: Sequence[tuple[str, ...]] = (),
+    run: Run, model: VQAModel, image: ImageInput, questions: Sequence[QuestionRecord], top: int
 ) -> Ranking:
-    """To several questions about one image. Each that has `choices` is answered from among them."""
+    """To several questions about one image. Each that has choices is answered from among them."""
+    if model.needs_groundings and not image.ground:
+        problem = f"is not a photo, and {run.folder} looks at the photo itself for each question"
+        raise InputError(image.name or "the image", problem, "Give the photo.")
     ranking, device = [], model.feature_mean.device
-    for start in range(0, len(texts), BATCH_SIZES[device.type]):
-        part = slice(start, start + BATCH_SIZES[device.type])
-        records = [
-            QuestionRecord(0, "", text, **tree._asdict())
-            for text, tree in zip(texts[part], trees[part], strict=True)
-        ]
+    for start in range(0, len(questions), BATCH_SIZES[device.type]):
+        records = questions[start : start + BATCH_SIZES[device.type]]
         table = QuestionTable.read(records, run.config.data.max_words, run.config.data.dropped_relations)
         batcher, rows = run.batcher(table, model), np.arange(len(records))
         regions = pack_images([image.record] * len(batcher.image_ids(rows)), run.origin.features.width)
-        groundings = (
-            image.ground(texts[part], trees[part]) if image.ground and model.needs_groundings else None
-        )
+        texts, trees, choices = zip(*((each.text, each.tree, each.choices) for each in records), strict=True)
+        groundings = image.ground(texts, trees) if image.ground and model.needs_groundings else None
         batch = batcher.assemble(rows, regions, groundings).to(device)
-        offered = (
-            [own or tuple(run.vocabulary.answers) for own in choices[part]] if any(choices[part]) else None
-        )
+        offered = [own or tuple(run.vocabulary.answers) for own in choices] if any(choices) else None
         ranking += Ranker([model], [run.vocabulary], table.form)([batch], top, offered)[0]
     return ranking
 

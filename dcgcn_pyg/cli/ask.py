@@ -39,32 +39,70 @@ def build_parser() -> argparse.ArgumentParser:
         f'{NAME} runs/guided scene.json "What is left of the red ball?" --explain why.html',
         f"{NAME} runs/first --questions new.csv --images photos/ > answers.jsonl",
     )
-    parser.add_argument("run", metavar="RUN", help="the --out of dcgcn-train, or hf://USER/REPO")
-    parser.add_argument(
-        "source", nargs="?", type=Path, metavar="IMAGE", help="a photo, a scene or a feature file"
+    add = parser.add_argument
+    add("run", metavar="RUN", help="the folder that dcgcn-train wrote, or hf://USER/REPO")
+    add("source", nargs="?", type=Path, metavar="IMAGE", help="a photo, a scene graph or a feature file")
+    add("question", nargs="?", metavar="QUESTION", help="leave it out to type one question after another")
+    add("--top", type=int, default=5, metavar="N", help="how many answers to show (default: 5)")
+    add(
+        "--json",
+        action="store_true",
+        help="print a line of JSON for each question, with question, answers, unknown_words and unfamiliar",
     )
-    parser.add_argument("question", nargs="?", metavar="QUESTION", help="without one, it prompts for many")
-    parser.add_argument("--questions", type=Path, metavar="FILE", help="answer all of these, as JSON Lines")
-    parser.add_argument("--images", type=Path, metavar="FOLDER", help="theirs (default: the file's folder)")
+    add(
+        "--explain",
+        type=Path,
+        metavar="OUT.html",
+        help="write what the model attended to, as a page (.html) or a figure (.png, .svg or .pdf)",
+    )
+    add(
+        "--figure",
+        metavar="NAME",
+        help="which figure --explain writes (default: overview); a wrong name lists the right ones",
+    )
+    add("--image", metavar="ID", help="which image to ask about, if the file holds several")
+    add("--photo", type=Path, metavar="FILE", help="a photo for --explain to draw behind a scene or features")
+    add(
+        "--join",
+        type=Path,
+        metavar="FILE",
+        help="the scene graph's photo or feature file, for a run that was trained on both",
+    )
+    add_boxes_and_parser(parser)
+    add(
+        "--questions",
+        type=Path,
+        metavar="FILE",
+        help="answer every question of this file, and print JSON Lines; "
+        "a question with choices is answered from among them",
+    )
+    add(
+        "--images",
+        type=Path,
+        metavar="FOLDER",
+        help="where the images of --questions are (default: the folder of that file)",
+    )
+    add(
+        "--ignore-folders",
+        action="store_true",
+        help="find each question's image by its file name, even in another folder than the question names",
+    )
     add_reading(parser)
-    parser.add_argument("--ignore-folders", action="store_true", help="take images that lie elsewhere")
     add_answers(parser)
-    parser.add_argument("--boxes", metavar="FORMAT", help="xyxy, xywh, ..., as for dcgcn-preprocess images")
-    parser.add_argument(
-        "--explain", type=Path, metavar="OUT.html", help="a page, or a .png, .svg or .pdf figure"
-    )
-    parser.add_argument("--figure", metavar="NAME", help="which figure to write (default: overview)")
-    parser.add_argument("--image", metavar="ID", help="which image, where a feature file holds several")
-    parser.add_argument("--photo", type=Path, metavar="FILE", help="to draw behind the boxes")
-    parser.add_argument(
-        "--join", type=Path, metavar="FILE", help="a scene's photo or features, for a joined run"
-    )
-    parser.add_argument("--top", type=int, default=5, metavar="N", help="how many answers (default: 5)")
-    parser.add_argument("--parser", metavar="spacy|benepar|FILE.conllu", help="default: as in training")
-    parser.add_argument("--json", action="store_true", help="print a line of JSON for each question")
     add_device(parser)
     add_plugin(parser)
     return parser
+
+
+def add_boxes_and_parser(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--boxes", metavar="FORMAT", help="how a file writes its boxes, as for dcgcn-preprocess images"
+    )
+    parser.add_argument(
+        "--parser",
+        metavar="spacy|benepar|FILE.conllu",
+        help="what parses the questions (default: the parser of the training questions)",
+    )
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -83,8 +121,10 @@ def main(argv: Sequence[str] | None = None) -> None:
         from dcgcn_pyg.explain.explanation import FORMATS
 
         kind = output_format(args.explain, FORMATS) if args.explain else None
-        if (args.figure and kind in (None, "html")) or (args.photo and not kind):
-            parser.error("--photo needs --explain, and --figure needs it to end in .png, .svg or .pdf")
+        if args.figure and kind in (None, "html"):
+            parser.error("--figure needs --explain with a file that ends in .png, .svg or .pdf")
+        if args.photo and not kind:
+            parser.error("--photo is only drawn in an explanation, so it needs --explain")
         require_apart([args.explain], [args.source, args.photo, args.join])
         predictor = Predictor.load(args.run, device=args.device, parser=args.parser, boxes=args.boxes)
         if args.questions:
@@ -109,12 +149,13 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 def _converse(predictor: "Predictor", args: argparse.Namespace) -> None:
     """A question that cannot be parsed does not end the conversation, but a script learns of it."""
-    predictor._prepare(args.source, args.image, args.join)
+    predictor._read(args.source, args.image, args.join)
+    predictor._load_everything()
     is_typed, failed = sys.stdin.isatty(), False
     if is_typed:
         with suppress(ImportError):
             import_module("readline")  # It gives input() its editing keys and history.
-        say("Ask away. Ctrl-D ends.")
+        say("Type a question and press Enter. Press Ctrl-D to stop.")
     with suppress(EOFError):
         while True:
             if is_typed and not sys.stdout.isatty():
@@ -134,6 +175,7 @@ def _answer(predictor: "Predictor", args: argparse.Namespace, question: str) -> 
     shown = predictor.explain(
         args.source, question, top=args.top, image_id=args.image, photo=args.photo, join=args.join
     )
+    unfamiliar = predictor.is_unfamiliar(args.source, image_id=args.image, join=args.join)
     if shown.unknown_words:
         say(f"the model does not know: {', '.join(shown.unknown_words)}", "yellow")
     if args.explain:
@@ -141,10 +183,8 @@ def _answer(predictor: "Predictor", args: argparse.Namespace, question: str) -> 
         say(f"wrote {args.explain}")
     if args.json:
         answers = [answer._asdict() for answer in shown.answers]
-        print(
-            json.dumps({"question": question, "answers": answers, "unknown_words": shown.unknown_words}),
-            flush=True,
-        )
+        cautions = {"unknown_words": shown.unknown_words, "unfamiliar": unfamiliar}
+        print(json.dumps({"question": question, "answers": answers, **cautions}), flush=True)
     else:
         print_table(["answer", "score"], [(answer, f"{score:.2f}") for answer, score in shown.answers])
 

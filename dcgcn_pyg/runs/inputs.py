@@ -12,10 +12,9 @@ from xxhash import xxh3_64_intdigest
 from dcgcn_preprocess.cache.reader import FeatureSet
 from dcgcn_pyg.data.table import QuestionTable
 from dcgcn_pyg.runs.checkpoint import FORMAT, load_tensors, save_tensors
+from dcgcn_pyg.runs.familiarity import Familiar, unit_scale
 
-IMAGES_SAMPLED = 1_000
-# Of the mean variance, added to each channel's: a channel that is nearly always zero must not be blown up.
-VARIANCE_FLOOR = 0.01
+IMAGES_SAMPLED, VAL_IMAGES = 1_000, 200
 ODD_SPREAD = 8.0  # in variances, and either way
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 
@@ -25,7 +24,7 @@ class _Record(Struct):
 
 
 class Inputs(NamedTuple):
-    """All but the mean and the variance are uint64 hashes."""
+    """All arrays but the mean and the variance are uint64 hashes."""
 
     image_ids: np.ndarray  # of every image in the feature set, sorted
     contents: np.ndarray  # beside them
@@ -34,35 +33,55 @@ class Inputs(NamedTuple):
     mean: np.ndarray  # [width], of the training images' features
     variance: np.ndarray
     validated_questions: np.ndarray = np.empty(0, np.uint64)  # Format 1 has none.
+    familiar: Familiar | None = None  # Earlier releases and the smallest training sets have none.
 
     @classmethod
     def of(cls, images: FeatureSet, train: QuestionTable, val: QuestionTable | None = None) -> "Inputs":
         ids, (contents, questions) = list(images.store_of), _fingerprints(images, train)
         hashes = _hashes(ids)
         order, own = hashes.argsort(), np.array(images.contents(ids), np.uint64)
-        moments = _moments(images, train.image_ids())
-        found = cls(hashes[order], own[order], np.unique(contents), np.unique(questions), *moments)
-        return found._replace(validated_questions=np.unique(_fingerprints(images, val)[1])) if val else found
+        counts, moments = _moments(images, train.image_ids())
+        mean, mean_square = np.tensordot(counts, moments, 1) / max(counts.sum(), 1)
+        return cls(
+            hashes[order],
+            own[order],
+            np.unique(contents),
+            np.unique(questions),
+            mean,
+            (mean_square - mean**2).clip(min=0),
+            np.unique(_fingerprints(images, val)[1]) if val else np.empty(0, np.uint64),
+            Familiar.of(moments, _moments(images, val.image_ids()[:VAL_IMAGES] if val else [])[1]),
+        )
 
     def after(self, source: "Inputs") -> "Inputs":
-        """For a run that starts from the source's weights, and so has seen all that those have."""
+        """For a run that starts from the source's weights, and so has seen all that those have.
+
+        Only its own images are familiar to it, since its answers are fitted to those.
+        """
         seen = "trained_images", "trained_questions", "validated_questions"
         return self._replace(
             **{name: np.union1d(getattr(self, name), getattr(source, name)) for name in seen}
         )
 
     def save(self, path: Path) -> None:
-        arrays = {
-            name: each.view(np.int64) if each.dtype == np.uint64 else each
-            for name, each in self._asdict().items()
+        arrays = self._asdict()
+        if familiar := arrays.pop("familiar"):
+            arrays |= {f"familiar.{name}": each for name, each in familiar._asdict().items()}
+        tensors = {
+            name: torch.tensor(each.view(np.int64) if each.dtype == np.uint64 else each)
+            for name, each in arrays.items()
         }
-        save_tensors(path, {name: torch.tensor(each) for name, each in arrays.items()}, _Record())
+        save_tensors(path, tensors, _Record())
 
     @classmethod
     def load(cls, path: Path) -> "Inputs":
-        tensors = load_tensors(path, _Record)[0]
-        arrays = [tensors[name].numpy() for name in cls._fields if name in tensors]
-        return cls(*(each.view(np.uint64) if each.dtype == np.int64 else each for each in arrays))
+        arrays = {
+            name: each.numpy().view(np.uint64) if each.dtype == torch.int64 else each.numpy()
+            for name, each in load_tensors(path, _Record)[0].items()
+        }
+        found = cls(*(arrays[name] for name in cls._fields if name in arrays))
+        parts = [arrays[key] for name in Familiar._fields if (key := f"familiar.{name}") in arrays]
+        return found._replace(familiar=Familiar(*parts)) if parts else found
 
     def changed(self, images: FeatureSet, image_ids: Sequence[str]) -> list[str]:
         """Those that the run's set had too, with other content."""
@@ -89,20 +108,19 @@ class Inputs(NamedTuple):
 
     def scale(self) -> np.ndarray:
         """What gives each channel unit variance."""
-        variance = self.variance.astype(np.float64)
-        return (
-            (variance + VARIANCE_FLOOR * variance.mean()) ** -0.5
-            if variance.any()
-            else np.ones_like(variance)
-        )
+        return unit_scale(self.variance.astype(np.float64))
 
-    def looks_foreign(self, features: np.ndarray) -> bool:
-        """Whether features `[regions, width]` lie far outside the spread of the training ones."""
-        if not (features.size and self.variance.any()):
-            return False
+    def is_unfamiliar(self, features: np.ndarray) -> bool | None:
+        """Of an image's `[regions, width]`. Without `familiar`, only features of a far other size show."""
         values, usual = features.astype(np.float64), self.variance.mean()
         is_far = np.square(values - self.mean).mean() > ODD_SPREAD * usual
-        return bool(is_far or ODD_SPREAD**2 * np.square(values).mean() < usual + np.square(self.mean).mean())
+        is_faint = ODD_SPREAD**2 * np.square(values).mean() < usual + np.square(self.mean).mean()
+        if usual and (is_far or is_faint):
+            return True
+        if self.familiar is None:
+            return None
+        moments = np.stack([values.mean(axis=0), np.square(values).mean(axis=0)])
+        return bool((self.familiar.distances(moments[None]) > self.familiar.limit).any())
 
 
 def _hashes(texts: Iterable[str | None]) -> np.ndarray:
@@ -120,10 +138,10 @@ def _fingerprints(images: FeatureSet, table: QuestionTable) -> tuple[np.ndarray,
 
 
 def _moments(images: FeatureSet, image_ids: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-    rows, moments = 0, torch.zeros(2, images.recipe.width, dtype=torch.float64)
-    for image_id in image_ids[:: max(1, len(image_ids) // IMAGES_SAMPLED)] if images.recipe.width else ():
+    """Of a sample: each image's number of regions, and their mean and mean square as `[images, 2, width]`."""
+    sample = image_ids[:: max(1, len(image_ids) // IMAGES_SAMPLED)] if images.recipe.width else ()
+    counts, moments = np.zeros(len(sample)), np.zeros((len(sample), 2, images.recipe.width))
+    for row, image_id in enumerate(sample):
         features = torch.from_numpy(images.read([image_id]).features).double()
-        rows += len(features)
-        moments += torch.stack([features.sum(dim=0), features.square().sum(dim=0)])
-    mean, mean_square = (moments / max(rows, 1)).numpy()
-    return mean, (mean_square - mean**2).clip(min=0)
+        counts[row], moments[row] = len(features), (features.mean(dim=0), features.square().mean(dim=0))
+    return counts[counts > 0], moments[counts > 0]

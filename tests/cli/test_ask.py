@@ -78,7 +78,7 @@ def test_a_file_of_questions_is_answered_as_evaluation_does(tiny_cache, tiny_run
     ):
         same = {key: row[key] for key in ("question_id", "image_id", "question", "prediction")}
         answers = [one | {"score": pytest.approx(one["score"], abs=1e-5)} for one in row["top"]]
-        assert json.loads(line) == same | {"answers": answers, "unknown_words": []}
+        assert json.loads(line) == same | {"answers": answers, "unknown_words": [], "unfamiliar": False}
 
 
 @pytest.mark.parametrize(

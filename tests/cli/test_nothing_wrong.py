@@ -25,7 +25,7 @@ from tests.tiny_corpus import WIDTH
 def features(folder, ids, scale=1.0, boxes=((0, 0, 40, 40), (20, 20, 90, 90))):
     folder.mkdir(exist_ok=True)
     for id in ids:
-        values = np.random.default_rng(id).normal(1.4, 1, (2, WIDTH)) * scale
+        values = np.random.default_rng(id).normal(np.eye(WIDTH)[id % 3] * 3 + 1, 0.3, (2, WIDTH)) * scale
         np.savez(folder / f"{id}.npz", features=values, boxes=boxes, width=100, height=100)
     return folder
 
@@ -232,7 +232,7 @@ def test_features_of_another_detector_are_named(tiny_run, tmp_path, caplog, scal
         "look unlike" in try_scoring(tiny_run("dcgcn"), "--cache", cache, "--split", "test").messages
     ) == is_foreign
     Predictor.load(tiny_run("dcgcn")).ask(tmp_path / "x/50.npz", "How many?")
-    assert ("look unlike" in caplog.text) == is_foreign
+    assert ("looks unlike" in caplog.text) == is_foreign
 
 
 @pytest.mark.parametrize("name", ["model", "state", "inputs"])
