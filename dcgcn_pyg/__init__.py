@@ -26,12 +26,23 @@ if TYPE_CHECKING:
     from dcgcn_pyg.data.dataset import VQADataset as VQADataset
     from dcgcn_pyg.data.graphs import register_graph as register_graph
     from dcgcn_pyg.evaluation.metrics import register_metric as register_metric
+    from dcgcn_pyg.models.ban import BAN as BAN
     from dcgcn_pyg.models.base import VQAModel as VQAModel
     from dcgcn_pyg.models.base import register_model as register_model
+    from dcgcn_pyg.models.butd import BUTD as BUTD
     from dcgcn_pyg.models.convs import register_conv as register_conv
     from dcgcn_pyg.models.dcgcn import DCGCN as DCGCN
+    from dcgcn_pyg.models.glimpse import Glimpse as Glimpse
+    from dcgcn_pyg.models.grounded import Grounded as Grounded
+    from dcgcn_pyg.models.guided import Guided as Guided
+    from dcgcn_pyg.models.hiecoatt import HieCoAtt as HieCoAtt
+    from dcgcn_pyg.models.losses import collect_losses as collect_losses
+    from dcgcn_pyg.models.losses import record_loss as record_loss
+    from dcgcn_pyg.models.mcan import MCAN as MCAN
+    from dcgcn_pyg.models.regat import ReGAT as ReGAT
     from dcgcn_pyg.models.settings import PositiveInt as PositiveInt
     from dcgcn_pyg.models.settings import Probability as Probability
+    from dcgcn_pyg.models.text_states import TextStates as TextStates
     from dcgcn_pyg.nn.conv import DCGCNConv as DCGCNConv
     from dcgcn_pyg.nn.guided import GuidedConv as GuidedConv
     from dcgcn_pyg.nn.layout import Layout as Layout
@@ -60,10 +71,20 @@ _EXPORTS = {
     "dcgcn_pyg.data.dataset": ["Encode", "VQADataset"],
     "dcgcn_pyg.data.graphs": ["register_graph"],
     "dcgcn_pyg.evaluation.metrics": ["register_metric"],
+    "dcgcn_pyg.models.ban": ["BAN"],
     "dcgcn_pyg.models.base": ["VQAModel", "register_model"],
+    "dcgcn_pyg.models.butd": ["BUTD"],
     "dcgcn_pyg.models.convs": ["register_conv"],
     "dcgcn_pyg.models.dcgcn": ["DCGCN"],
+    "dcgcn_pyg.models.glimpse": ["Glimpse"],
+    "dcgcn_pyg.models.grounded": ["Grounded"],
+    "dcgcn_pyg.models.guided": ["Guided"],
+    "dcgcn_pyg.models.hiecoatt": ["HieCoAtt"],
+    "dcgcn_pyg.models.losses": ["collect_losses", "record_loss"],
+    "dcgcn_pyg.models.mcan": ["MCAN"],
+    "dcgcn_pyg.models.regat": ["ReGAT"],
     "dcgcn_pyg.models.settings": ["PositiveInt", "Probability"],
+    "dcgcn_pyg.models.text_states": ["TextStates"],
     "dcgcn_pyg.nn.conv": ["DCGCNConv"],
     "dcgcn_pyg.nn.guided": ["GuidedConv"],
     "dcgcn_pyg.nn.layout": ["Layout"],

@@ -126,3 +126,12 @@ def forget_plugins(monkeypatch):
 
     yield forget
     forget()
+
+
+@pytest.fixture
+def plugin_models(forget_plugins):
+    """Registers the models of `experiments/plugins`, also if an earlier test has imported them."""
+    from experiments.plugins import auxiliary, lcgn
+
+    MODELS.register("lcgn")(lcgn.LCGN)
+    MODELS.register("auxiliary")(auxiliary.Auxiliary)

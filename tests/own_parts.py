@@ -8,7 +8,7 @@ from torch import nn
 from torch_geometric.data import Data
 from torch_geometric.nn import GATv2Conv, SAGEConv, global_mean_pool
 
-from dcgcn_pyg import DCGCN, DCGCNConv, VQAModel, register_conv, register_graph, register_model
+from dcgcn_pyg import DCGCN, DCGCNConv, VQAModel, record_loss, register_conv, register_graph, register_model
 
 AWKWARD_RUN = {
     "model": "awkward",
@@ -18,6 +18,7 @@ AWKWARD_RUN = {
     "batch_size": 8,
 }
 AWKWARD_RUN |= {"optimizer": "adamw", "weight_decay": 0.1, "device": "cpu"}
+MEASURED_RUN = {"model": "measured", "preset": "small", "mean": True, "batch_size": 8, "device": "cpu"}
 
 
 @register_model("plain")
@@ -35,6 +36,27 @@ class Plain(VQAModel):
             self.regions(batch.features.float()), batch.region_batch, batch.num_questions
         )
         return self.out(question * image)
+
+
+@register_model("measured")
+class Measured(Plain):
+    """Losses whose values are known, and rates of its own."""
+
+    def __init__(self, *sizes, mean: bool = False):
+        super().__init__(*sizes)
+        self.mean, self.slope, self.scale = mean, *(nn.Parameter(torch.ones(())) for _ in range(2))
+
+    def parameter_groups(self):
+        yield {"params": [self.slope, self.scale], "lr_factor": 0.5}
+        yield {"params": self.out.parameters(), "lr": 0.03}
+
+    def forward(self, batch):
+        ids = torch.tensor(batch.question_ids, device=batch.tokens.device)
+        record_loss("ids", (self.slope * ids).mean() if self.mean else self.slope * ids)
+        record_loss("words", self.scale * batch.words.pool(batch.tokens[:, None].float())[0][:, 0])
+        if 10 in batch.question_ids:  # Only some batches, and so only some ranks, record this one.
+            record_loss("first", (ids == 10).float())
+        return super().forward(batch)
 
 
 @register_model("awkward")

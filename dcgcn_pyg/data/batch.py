@@ -1,8 +1,9 @@
 """What a model takes."""
 
-from collections.abc import Callable, Sequence
+import json
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any, ClassVar, NamedTuple
 
@@ -12,7 +13,7 @@ from torch import Tensor, nn
 from torch_geometric.data import HeteroData
 
 from dcgcn_preprocess.records.tree import EDGE_TYPES, edge_type
-from dcgcn_pyg.data.grounding import Grounded
+from dcgcn_pyg.data.grounding import GroundedWords
 from dcgcn_pyg.nn.layout import Layout, StaticLayout, row_ranges, to_device
 
 DEFAULT_GRAPH = "pruned"
@@ -21,6 +22,7 @@ RELATES = ("region", "relates", "region")
 DEPENDS = ("word", "depends", "word")
 DESCRIBES = ("label", "describes", "region")
 MATCHES = ("word", "matches", "region")
+_SAMPLE_KEYS = {"question_ids": "question_id", "texts": "question", "fields": "fields_json"}
 
 
 class Edges(NamedTuple):
@@ -66,8 +68,9 @@ class VQABatch:
     region_pairs: Tensor | None = None  # [2, P]: from `paired`
     pair_of_edge: Tensor | None = None  # [2 * E]
     static: StaticSizes | None = None
-    grounding: Grounded | None = None
-    word_texts: Sequence[str] = ()  # [W], beside `grounding`
+    grounding: GroundedWords | None = None
+    read_column: Callable[[str], list[Any]] | None = None  # such as "texts", only once a model asks for it
+    unpadded: "VQABatch | None" = None  # beside `static`, on the host
     # Sizes stay on the host, so that nothing waits for a GPU to learn them.
     word_counts: np.ndarray  # [questions]
     region_counts: np.ndarray  # [images]
@@ -103,8 +106,11 @@ class VQABatch:
                 "unknown_matches": data[MATCHES].edge_index,
                 "relations": Edges(relates.edge_index, relates.edge_type, attr),
             }
+        written = {name: data[key] for name, key in _SAMPLE_KEYS.items() if key in data}
+        written |= {"word_texts": words.words} if "words" in words else {}
         return cls(
             **scene,
+            read_column=partial(_column_of_samples, written, "ptr" in words),
             tokens=words.token,
             word_edges=depends[:, order],
             word_edge_type=order.new_tensor(types)[order] if len(types) == len(order) else None,
@@ -120,6 +126,32 @@ class VQABatch:
     @property
     def num_questions(self) -> int:
         return len(self.word_counts)
+
+    @cached_property
+    def question_ids(self) -> list[int | str]:
+        return self._column("question_ids", self.num_questions)
+
+    @cached_property
+    def texts(self) -> list[str]:
+        """Each question as its file has it."""
+        return self._column("texts", self.num_questions)
+
+    @cached_property
+    def fields(self) -> list[dict[str, str]]:
+        """The other fields that its file gives each question, as text."""
+        return self._column("fields", self.num_questions)
+
+    @cached_property
+    def word_texts(self) -> list[str]:
+        """`[W]`: the words that `tokens` stand for, in lower case, also those that training never saw."""
+        return self._column("word_texts", len(self.tokens))
+
+    def _column(self, name: str, length: int) -> list[Any]:
+        """Blank questions and their words repeat the last real one, so that looking them up cannot fail."""
+        if self.read_column is None:
+            raise ValueError(f"the batch has no {name}, since it was made without read_column")
+        values = self.read_column(name)
+        return values + values[-1:] * (length - len(values))
 
     @property
     def word_batch(self) -> Tensor:
@@ -206,6 +238,41 @@ class VQABatch:
             changes["relations"] = self.relations._replace(edge_index=moved[self.relations.edge_index])
         return replace(self, region_counts=self.region_counts + is_empty, **changes)
 
+    def without_images(self) -> "VQABatch":
+        """Each question gets the same image: one region, with zeros for its features and box, and no edge."""
+        count, none = self.num_questions, self.tokens[:0]
+        no_edges, static, grounding = none.view(2, 0), self.static, self.grounding
+        if static:
+            counts = torch.stack([static.counts[0], torch.ones_like(static.counts[1])])
+            static = static._replace(counts=counts, most_regions=1)
+        if grounding:  # A joint encoder has seen the image.
+            grounding = grounding._replace(
+                states=torch.zeros_like(grounding.states),
+                summaries=torch.zeros_like(grounding.summaries),
+                match_edges=no_edges,
+                matches=grounding.matches[:0],
+            )
+        return replace(
+            self,
+            features=self.features.new_zeros(count, self.features.size(1)),
+            boxes=self.boxes.new_zeros(count, 4),
+            image_sizes=self.image_sizes.new_ones(count, 2),
+            region_counts=np.ones(count, np.int64),
+            image_of_question=None,
+            region_edges=None if self.region_edges is None else no_edges,
+            region_edge_type=none,
+            region_edge_attr=None if self.region_edge_attr is None else self.region_edge_attr[:0],
+            region_pairs=no_edges,
+            pair_of_edge=none,
+            labels=none,
+            label_region=none,
+            unknown_matches=no_edges,
+            relations=None,
+            unpadded=None,
+            static=static,
+            grounding=grounding,
+        )
+
     def to(self, device: torch.device | str) -> "VQABatch":
         # A copy to the host must be over before anyone reads it.
         to_gpu = torch.device(device).type == "cuda"
@@ -222,8 +289,19 @@ class VQABatch:
 
     def with_tensors(self, change: Callable[[Tensor], Tensor]) -> "VQABatch":
         def changed(value: Any) -> Any:
-            if isinstance(value, Edges | StaticSizes | Grounded):
+            if isinstance(value, Edges | StaticSizes | GroundedWords):
                 return type(value)(*map(changed, value))
             return change(value) if isinstance(value, Tensor) else value
 
         return replace(self, **{field.name: changed(getattr(self, field.name)) for field in fields(self)})
+
+
+def _column_of_samples(written: dict[str, Any], is_batch: bool, name: str) -> list[Any]:
+    if name not in written:
+        raise ValueError(f"the batch has no {name}, since its samples lack what VQADataset's have")
+    values = written[name] if is_batch else [written[name]]
+    if name == "word_texts":
+        return list(chain(*values))
+    if name == "fields":
+        return list(map(json.loads, values))
+    return values.tolist() if isinstance(values, Tensor) else list(values)

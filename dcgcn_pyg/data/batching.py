@@ -12,7 +12,7 @@ from dcgcn_preprocess.records.grounding import Grounding
 from dcgcn_preprocess.records.metrics import ANLS, ANY, RELAXED
 from dcgcn_pyg.data.answers import credit
 from dcgcn_pyg.data.batch import DEFAULT_GRAPH, VQABatch
-from dcgcn_pyg.data.graphs import RELATIONS, with_image_graph
+from dcgcn_pyg.data.graphs import RELATIONS, asks_for_words, with_image_graph
 from dcgcn_pyg.data.grounding import grounded_words
 from dcgcn_pyg.data.scenes import label_tokens, relation_edges, unknown_matches
 from dcgcn_pyg.data.table import QuestionTable, Ragged
@@ -23,6 +23,7 @@ class Batcher:
     """A table's questions as numbers. It names the images that some rows need, and makes a batch of both.
 
     With `share_images`, a batch holds each image once, however many of its questions ask about it.
+    An image graph that depends on the question's words rules that out.
     """
 
     def __init__(
@@ -39,11 +40,12 @@ class Batcher:
         grounding: bool = False,
         needs_groundings: bool = False,
     ) -> None:
-        self._hashes, self._form = table.hashes, table.form
+        self._hashes, self._form, self._column = table.hashes, table.form, table.column
         self._grounding, self.needs_groundings = grounding, needs_groundings
         self._vocabulary, self._words, self._labels, self._pairs = vocabulary, table.words, labels, pairs
         self._image_graph, self._iou_threshold = image_graph, np.float32(iou_threshold)
-        self._texts, self._image_of_row, self._share_images = table.texts, table.images, share_images
+        self._texts, self._image_of_row = table.texts, table.images
+        self._share_images = share_images and not asks_for_words(image_graph)
         self._tokens = Ragged.of(_looked_up(table, table.words, vocabulary.word_id), table.words.counts)
         positions = table.words.positions()
         self._heads, self._edge_types = table.heads[positions], table.edge_types[positions]
@@ -79,12 +81,10 @@ class Batcher:
             region_counts=regions.counts,
             image_sizes=torch.from_numpy(regions.sizes),
             target=self.targets(rows),
+            read_column=partial(self._column, rows),
         )
         if self._grounding:
-            batch.word_texts, tree = (
-                self._texts[self._words.take(rows).flat()].tolist(),
-                (self._heads[positions], self._edge_types[positions]),
-            )
+            tree = self._heads[positions], self._edge_types[positions]
             if groundings and (is_symbol := self._is_symbol[positions]).any():
                 groundings = list(
                     map(_with_symbols, groundings, np.split(is_symbol, tokens.counts.cumsum()[:-1]))

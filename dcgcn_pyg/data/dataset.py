@@ -1,5 +1,6 @@
 """A split of a cache as PyG samples, and the transform that adds token ids and targets to them."""
 
+import json
 from collections import Counter
 from collections.abc import Callable, Sequence
 from os import PathLike
@@ -21,7 +22,7 @@ from dcgcn_preprocess.records.tree import ROOT, Tree
 from dcgcn_pyg.data.batch import DEPENDS, DESCRIBES, MATCHES, OVERLAPS, RELATES
 from dcgcn_pyg.data.batching import Batcher
 from dcgcn_pyg.data.scenes import label_tokens, relation_edges, tally_scenes
-from dcgcn_pyg.data.table import QuestionTable
+from dcgcn_pyg.data.table import QuestionTable, other_fields
 from dcgcn_pyg.data.vocabulary import (
     MAX_RELATIONS,
     Vocabulary,
@@ -42,7 +43,8 @@ class VQADataset(Dataset):
         - `["word"]`: `words`, uncut;
         - `["word", "depends", "word"]`: `edge_index`, and for each edge `relations` and `to_head`;
         - `question_id`, `question`, `image_id`, `image_size` (width, height) and the raw `answers`;
-        - their `metric` and, with soft labels, `answer_scores`.
+        - their `metric` and, with soft labels, `answer_scores`;
+        - `fields_json`: the file's other fields. PyG cannot batch dicts whose keys differ.
 
     In a set with names or relations, it also has:
         - `["region"]`: `names` (a string a region), `attributes` (a list a region) and `score` `[n]`;
@@ -76,6 +78,7 @@ class VQADataset(Dataset):
             image_size=tuple(image.sizes[0].tolist()),
             answers=list(question.answers),
             metric=question.metric or MATCH,
+            fields_json=json.dumps(other_fields(question)),
         )
         if question.metric == SOFT:
             sample.answer_scores = list(question.scores)

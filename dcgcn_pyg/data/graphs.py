@@ -1,7 +1,9 @@
 """A batch's image graph: one of ours, or one that a researcher registered."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -57,6 +59,8 @@ def register_graph(name: str) -> Callable[[Part], Part]:
 
     It takes one image's `boxes` `[n, 4]` in pixels and its `image_size` (width, height). It returns a `Data`
     with `edge_index` `[2, E]`, and maybe `edge_attr` `[E]` or `[E, k]` and `edge_type` `[E]`.
+
+    If it has a parameter `words`, it is called for each question, and gets that question's words as a list.
     """
     return GRAPHS.register(name)
 
@@ -64,6 +68,10 @@ def register_graph(name: str) -> Callable[[Part], Part]:
 def require_graph(name: str) -> None:
     if name not in _BUILT_IN:
         _ = GRAPHS[name]
+
+
+def asks_for_words(name: str) -> bool:
+    return name not in _BUILT_IN and "words" in inspect.signature(GRAPHS[name]).parameters
 
 
 def with_image_graph(batch: VQABatch, name: str) -> VQABatch:
@@ -82,9 +90,13 @@ def with_image_graph(batch: VQABatch, name: str) -> VQABatch:
 def _registered(batch: VQABatch, name: str) -> Edges:
     build, place, device = GRAPHS[name], f"graph {name!r}", batch.boxes.device
     each_image = batch.boxes.cpu().split(batch.region_counts.tolist())
+    keywords: list[dict[str, list[str]]] = [{}] * len(each_image)
+    if asks_for_words(name):
+        words = iter(batch.word_texts)
+        keywords = [{"words": list(islice(words, count))} for count in batch.word_counts.tolist()]
     graphs = [
-        _checked(build(boxes.clone(), tuple(size)), len(boxes), place)
-        for boxes, size in zip(each_image, batch.image_sizes.tolist(), strict=True)
+        _checked(build(boxes.clone(), tuple(size), **own), len(boxes), place)
+        for boxes, size, own in zip(each_image, batch.image_sizes.tolist(), keywords, strict=True)
     ]
     starts = batch.images.starts.tolist()
     edges = torch.cat([graph["edge_index"] + start for graph, start in zip(graphs, starts, strict=True)], 1)

@@ -15,7 +15,7 @@ from dcgcn_pyg.data.answers import Form
 from dcgcn_pyg.data.vocabulary import Vocabulary
 
 
-class Grounded(NamedTuple):
+class GroundedWords(NamedTuple):
     """For `W` words of `Q` questions. Without a joint encoder `C` is 0, and without a detector `E` is."""
 
     states: Tensor  # [W, C]
@@ -36,7 +36,7 @@ def grounded_words(
     relations: np.ndarray,
     vocabulary: Vocabulary,
     form: Form,
-) -> Grounded:
+) -> GroundedWords:
     """`heads` `[W]` are places within a question, or -1, and `counts` `[Q]` are the questions' lengths."""
     starts = counts.cumsum() - counts
     if groundings is None:
@@ -62,4 +62,4 @@ def grounded_words(
         relations.astype(np.int64),
         np.array([DIRECTIONS.get(word, (0, 0)) for word in words], np.float32),
     )
-    return Grounded(*map(torch.from_numpy, arrays))
+    return GroundedWords(*map(torch.from_numpy, arrays))

@@ -95,6 +95,7 @@ class StaticShapes:
         return replace(
             batch,
             **changes,
+            unpadded=batch,
             image_sizes=_filled(batch.image_sizes, self._questions, 1),
             word_counts=word_counts,
             region_counts=region_counts,

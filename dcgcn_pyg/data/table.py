@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from dcgcn_preprocess.graphs.parsing.symbols import SYMBOL, with_symbols
 from dcgcn_preprocess.records import AOKVQA, GQA, MATCH, SOFT
 from dcgcn_preprocess.records.tree import Tree, edge_type
 from dcgcn_pyg.data.answers import Form, Reference, is_official, normalize, plain, reference_of, votes
+from dcgcn_pyg.data.compressed import CompressedList
 from dcgcn_pyg.nn.layout import row_ranges
 
 
@@ -50,6 +51,16 @@ def tree_to_read(text: str, parsed: Tree, max_words: int, dropped_relations: Col
     return parsed.pruned(max_words, [label for label in dropped_relations if label != SYMBOL])
 
 
+def other_fields(record: QuestionRecord) -> dict[str, str]:
+    """What its file says of a question, beside its ids, text, answers and choices."""
+    fields = dict(record.extra_fields or ())
+    if record.question_type:
+        fields["question_type"] = record.question_type
+    if record.answer_type:
+        fields["answer_type"] = record.answer_type
+    return fields
+
+
 @dataclass(frozen=True)
 class QuestionTable:
     """Every text is stored as its position in `texts`, where 0 stands for none."""
@@ -70,6 +81,8 @@ class QuestionTable:
     metrics: np.ndarray  # [Q]
     own_references: np.ndarray  # [Q] of None, or of what the columns cannot hold
     was_cut: np.ndarray  # [Q]: whether the question had more than the most words
+    written: CompressedList  # each question's text and other fields
+    written_at: np.ndarray  # [Q]: its position there
     form: Form  # Answers of one form are one class.
 
     @classmethod
@@ -81,9 +94,10 @@ class QuestionTable:
         question_ids, own_references, edge_types, form = [], [], bytearray(), plain
         scores: dict[int, float] = {}
         columns, words, heads, answers = (array("i") for _ in range(4))
-        hashes, symbols = array("Q"), list[int]()
+        hashes, symbols, written = array("Q"), list[int](), CompressedList()
         for record in records:
             hashes.append(question_hash(record.text, record.words))
+            written.append((record.text, other_fields(record)))
             own_references.append(reference_of(record) if record.metric in (AOKVQA, GQA, SOFT) else None)
             record.answers = tuple(votes(record.answers, record.metric))
             form = normalize if is_official(record.metric, len(record.answers)) else form
@@ -131,6 +145,8 @@ class QuestionTable:
             metrics,
             np.fromiter(own_references, object, len(own_references)),
             cut.astype(bool),
+            written,
+            np.arange(len(cut)),
             form,
         )
 
@@ -152,7 +168,17 @@ class QuestionTable:
             metrics=self.metrics[rows],
             own_references=self.own_references[rows],
             was_cut=self.was_cut[rows],
+            written_at=self.written_at[rows],
         )
+
+    def column(self, rows: np.ndarray, name: str) -> list[Any]:
+        """The `question_ids`, `texts`, `fields` or `word_texts` of a batch of these rows."""
+        if name == "question_ids":
+            return self.question_ids[rows].tolist()
+        if name == "word_texts":
+            return self.texts[self.words.take(rows).flat()].tolist()
+        part = ("texts", "fields").index(name)
+        return [each[part] for each in self.written.take(self.written_at[rows].tolist())]
 
     def with_consensus_alone(self) -> "QuestionTable":
         """Each answered question keeps one answer: its consensus, or else the first of the commonest."""

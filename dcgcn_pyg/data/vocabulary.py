@@ -22,6 +22,10 @@ def label_words(label: str) -> list[str]:
 
 
 def relation_name(relation: str) -> str:
+    return _as_spelled(tidy(relation))
+
+
+def _as_spelled(relation: str) -> str:
     return " ".join(relation.lower().replace("_", " ").split())
 
 
@@ -33,7 +37,8 @@ class Vocabulary:
 
     def __init__(self, words: Sequence[str], answers: Sequence[str], relations: Sequence[str] = ()) -> None:
         self.words, self.answers, self.relations = list(words), list(answers), list(relations)
-        self._relation_ids = {relation: position for position, relation in enumerate(relations, 1)}
+        self._spelled_ids = {relation: position for position, relation in enumerate(relations, 1)}
+        self._relation_ids = {relation_name(name): at for name, at in reversed(self._spelled_ids.items())}
         self._label_ids: dict[str, list[int]] = {}
         self._word_ids = {word: position for position, word in enumerate(words)}
         self._answer_ids: dict[Form, dict[str, int]] = {}
@@ -47,7 +52,9 @@ class Vocabulary:
         return self._label_ids[label]
 
     def relation_id(self, relation: str) -> int:
-        return self._relation_ids.get(relation_name(relation), 0)
+        """Earlier runs have a type for each Unicode form of a name, so the very spelling comes first."""
+        spelled = self._spelled_ids.get(_as_spelled(relation))
+        return spelled or self._relation_ids.get(relation_name(relation), 0)
 
     def answer_id(self, answer: str, form: Form = plain) -> int:
         """Of the first answer with the same form, or -1."""

@@ -1,6 +1,6 @@
 """What a model is, and building one from its settings."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
@@ -16,6 +16,9 @@ from dcgcn_pyg.data.batch import DEFAULT_GRAPH, VQABatch
 from dcgcn_pyg.data.graphs import require_graph, with_image_graph
 from dcgcn_pyg.models import MODELS, model_class
 from dcgcn_pyg.models.settings import settings_of
+from dcgcn_pyg.nn.recorder import current_recording, recording
+
+_COMMON_SETTINGS = {"image_graph", "question_only"}  # They need no keyword.
 
 
 class VQAModel(nn.Module):
@@ -30,6 +33,7 @@ class VQAModel(nn.Module):
     - `has_softmax` makes the answers compete in a softmax. Otherwise each has a sigmoid.
     - `reads_labels = False` spares it the regions' names wherever they have features.
     - `reads_pairs` gives it `batch.paired()`.
+    - `knows_every_word` says that a text encoder reads the words, so that `Predictor` calls none unknown.
     - The settings `num_relations` and `edge_attr_width` are filled in from the image graph.
     """
 
@@ -38,8 +42,10 @@ class VQAModel(nn.Module):
     has_softmax = False
     reads_labels = True
     reads_pairs = False
-    reads_grounding = needs_groundings = False  # `grounded` gets the words' texts, and their memos.
+    knows_every_word = False
+    reads_grounding = needs_groundings = False  # `grounded` gets `batch.grounding`, and its memos.
     _image_graph = DEFAULT_GRAPH
+    _question_only = False
     _can_replay = False  # Its step reads nothing from the host, so a CUDA graph can hold it.
     feature_mean: Tensor
     feature_scale: Tensor
@@ -50,7 +56,15 @@ class VQAModel(nn.Module):
         self.register_buffer("feature_scale", torch.ones(feature_width))
 
     def __call__(self, batch: VQABatch | HeteroData, *arguments: Any, **options: Any) -> Any:
-        return super().__call__(self.prepare_batch(batch), *arguments, **options)
+        batch = self.prepare_batch(batch)
+        if self._question_only:
+            batch = batch.without_images()
+        if not (self._question_only and (shown := current_recording())):
+            return super().__call__(batch, *arguments, **options)
+        with recording(len(batch.tokens), 1) as attention:  # The blank region is none of the image's.
+            logits = super().__call__(batch, *arguments, **options)
+        shown.attention.extend(one for one in attention if "regions" not in (one.rows, one.columns))
+        return logits
 
     def prepare_batch(self, batch: VQABatch | HeteroData) -> VQABatch:
         """What `forward` gets: a `VQABatch` with the model's image graph, and standardised features."""
@@ -72,6 +86,14 @@ class VQAModel(nn.Module):
         if self.has_softmax:
             return cross_entropy(logits.float(), target, reduction="none")
         return binary_cross_entropy_with_logits(logits.float(), target, reduction="none").sum(dim=1)
+
+    def parameter_groups(self) -> Iterable[Mapping[str, Any]]:
+        """Dicts as torch's optimisers take them, for the weights that do not follow the run's settings.
+
+        Each has `params`, and maybe `weight_decay` and either `lr` or `lr_factor`, a factor on the run's
+        rate. The schedule scales every rate. A part of the model may have this method too.
+        """
+        return []
 
     def compile_parts(self) -> None:
         """Apply `torch.compile` where it helps. `system.compile` calls this."""
@@ -104,7 +126,7 @@ def build_model(
     name, image_graph = given.pop("name"), given.get("image_graph", DEFAULT_GRAPH)
     kind, place = model_class(name), f"model {name!r}"
     known = settings_of(kind)
-    for key in given.keys() - known.keys() - {"image_graph"}:
+    for key in given.keys() - known.keys() - _COMMON_SETTINGS:
         problem = f"has no setting {key}, which the run was trained with"
         raise InputError(place, problem, "Use the version of its code that trained the run.")
     require_graph(image_graph)
@@ -114,6 +136,7 @@ def build_model(
     model = kind(num_words, num_answers, feature_width, **keywords)
     if image_graph != DEFAULT_GRAPH:
         model._image_graph = image_graph
+    model._question_only = bool(given.get("question_only"))
     model.register_forward_hook(partial(_check_logits, place, num_answers))
     return model
 

@@ -64,6 +64,10 @@ class BUTD(VQAModel):
         self.classifier = Linear(answer_hidden, num_answers)
 
     def forward(self, batch: VQABatch) -> Tensor:
+        return self.classifier(self.fuse(batch))
+
+    def fuse(self, batch: VQABatch) -> Tensor:
+        """`[questions, answer_hidden]`: what the classifier reads."""
         question = batch.words.last(batch.words.recur(self.lstm, self.embedding(batch.tokens)))
         regions = batch.region_inputs(self.embedding)
         sought = self.look_for(question).index_select(0, batch.region_batch)
@@ -71,4 +75,4 @@ class BUTD(VQAModel):
         image, weights = batch.regions.pool(batch.per_question(regions), scores)
         record_attention("pooling", weights, "regions")
         joint = self.project_question(question).relu() * self.project_image(image).relu()
-        return self.classifier(self.head(joint))
+        return self.head(joint)

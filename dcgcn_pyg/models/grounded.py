@@ -17,7 +17,7 @@ from dcgcn_preprocess.base.errors import InputError
 from dcgcn_preprocess.encoders.text import ENGLISH_MODEL, TextEncoder, load_text_encoder
 from dcgcn_preprocess.records.tree import EDGE_TYPES
 from dcgcn_pyg.data.batch import VQABatch
-from dcgcn_pyg.data.grounding import Grounded
+from dcgcn_pyg.data.grounding import GroundedWords
 from dcgcn_pyg.models.base import VQAModel, register_model
 from dcgcn_pyg.models.glimpse import DROPPED, PADDING, Member, trigrams
 from dcgcn_pyg.models.grounded_graph import GroundedGraph, damped
@@ -43,13 +43,13 @@ _RECIPE = {
 
 
 @register_model("grounded")
-class GroundedModel(VQAModel):
+class Grounded(VQAModel):
     """It has no vocabulary of words, and its last `unseen_answers` were never right in training.
 
     The settings from `encoder` on are measured from the data.
     """
 
-    has_softmax = reads_grounding = True
+    has_softmax = reads_grounding = knows_every_word = True
     reads_labels = False
     presets: ClassVar = {"paper": _RECIPE, "small": _RECIPE}
     word_mean: Tensor
@@ -145,7 +145,7 @@ class GroundedModel(VQAModel):
     def _mean_on_host(self) -> Tensor:
         return self.word_mean.cpu()
 
-    def _prior(self, batch: VQABatch, grounding: Grounded, question: Tensor) -> tuple[Tensor, Tensor]:
+    def _prior(self, batch: VQABatch, grounding: GroundedWords, question: Tensor) -> tuple[Tensor, Tensor]:
         """`[Q, A]` without the regions, and the joint encoder's alone. The question weighs each source."""
         images = self.answer_images.expand(len(question), -1)
         if self.training and batch.target is not None:
@@ -229,7 +229,7 @@ class _Reader(nn.Module):
         self.layers, self.dropout = nn.ModuleList(Linear(5 * width, width) for _ in range(2)), nn.Dropout(0.1)
         self.attention, self.question = nn.Linear(width, 2), nn.Linear(2 * width, width)
 
-    def forward(self, batch: VQABatch, grounding: Grounded, vectors: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, batch: VQABatch, grounding: GroundedWords, vectors: Tensor) -> tuple[Tensor, Tensor]:
         """Words `[W, width]` and questions `[Q, width]`."""
         positions, heads = batch.words.positions, grounding.heads
         x = (

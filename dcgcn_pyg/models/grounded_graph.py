@@ -16,7 +16,7 @@ from dcgcn_preprocess.graphs.grounding import PHRASES
 from dcgcn_preprocess.graphs.spatial import SPATIAL_FEATURES, spatial_features
 from dcgcn_preprocess.records.tree import EDGE_TYPES, base_relation
 from dcgcn_pyg.data.batch import VQABatch
-from dcgcn_pyg.data.grounding import Grounded
+from dcgcn_pyg.data.grounding import GroundedWords
 from dcgcn_pyg.nn.recorder import current_recording, record_attention
 
 NO_MATCH, FOUND = -8.0, -2.5  # the detector's logits
@@ -79,7 +79,7 @@ class GroundedGraph(nn.Module):
         self.colour = damped(nn.Linear(COLOURS, key_width, bias=False))
 
     def forward(
-        self, batch: VQABatch, grounding: Grounded, words: Tensor, question: Tensor, logits: Tensor
+        self, batch: VQABatch, grounding: GroundedWords, words: Tensor, question: Tensor, logits: Tensor
     ) -> Tensor:
         """Adds the graph's votes to `logits` `[Q, A]`."""
         with torch.autocast(logits.device.type, enabled=False):
@@ -88,7 +88,7 @@ class GroundedGraph(nn.Module):
             )
 
     def _vote(
-        self, batch: VQABatch, grounding: Grounded, words: Tensor, question: Tensor, logits: Tensor
+        self, batch: VQABatch, grounding: GroundedWords, words: Tensor, question: Tensor, logits: Tensor
     ) -> Tensor:
         corners = batch.boxes / batch.image_sizes.repeat(1, 2)[batch.regions.batch]
         boxes, is_real = batch.regions.pad(corners.to(logits))
@@ -156,7 +156,7 @@ class GroundedGraph(nn.Module):
         return logits
 
     def _roles(
-        self, batch: VQABatch, grounding: Grounded, words: Tensor, question: Tensor
+        self, batch: VQABatch, grounding: GroundedWords, words: Tensor, question: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Each word's share `[W, 2]` in the two roles, and `[Q, 1]` the whole photo's in the reference."""
         layout, sources = batch.words, grounding.match_edges[0]
@@ -182,7 +182,7 @@ class GroundedGraph(nn.Module):
         return layout.pack(scores.softmax(dim=1)), is_photo * (1 - is_named)
 
     def _matches(
-        self, batch: VQABatch, grounding: Grounded, words: Tensor, roles: Tensor, regions: int
+        self, batch: VQABatch, grounding: GroundedWords, words: Tensor, roles: Tensor, regions: int
     ) -> Tensor:
         """`[Q, 2, N]`: how well each region fits each role, summed over the edges from words."""
         sources, places = grounding.match_edges
@@ -230,7 +230,7 @@ def _geometry(boxes: Tensor) -> Tensor:
 
 def _record(
     batch: VQABatch,
-    grounding: Grounded,
+    grounding: GroundedWords,
     roles: Tensor,
     is_photo: Tensor,
     found: Tensor,

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import torch
@@ -20,7 +20,7 @@ MIXIN = "mixin"
 RESTORE = "Restore the run from a copy, or train it again."
 
 
-class EpochMetrics(Struct):
+class EpochMetrics(Struct, omit_defaults=True):
     epoch: int
     train_loss: float
     val_accuracy: float | None
@@ -28,6 +28,13 @@ class EpochMetrics(Struct):
     data_wait_share: float
     learning_rate: float
     seconds: float
+    recorded_losses: dict[str, float] = {}  # the parts of `train_loss` that the model named
+
+    def line(self) -> dict[str, Any]:
+        """As `metrics.jsonl` has it."""
+        values = msgspec.structs.asdict(self)
+        recorded = values.pop("recorded_losses")
+        return values | recorded
 
 
 class Position(Struct, kw_only=True):
@@ -36,8 +43,9 @@ class Position(Struct, kw_only=True):
     format: int = FORMAT
     history: list[EpochMetrics] = []
     kept_epoch: int = 0  # Format 1 has none, and kept the highest score.
-    batches: int = 0  # This and the next three count within the epoch under way.
+    batches: int = 0  # This and the next four count within the epoch under way.
     loss_sum: float = 0.0
+    recorded_sums: dict[str, float] = {}
     seconds: float = 0.0
     waiting_seconds: float = 0.0
     scaler: dict[str, int | float] = {}

@@ -22,7 +22,7 @@ from dcgcn_pyg.data.answers import plain
 from dcgcn_pyg.data.batching import Batcher, soft_targets
 from dcgcn_pyg.data.vocabulary import Vocabulary
 from dcgcn_pyg.models.base import VQAModel
-from dcgcn_pyg.models.grounded import GroundedModel
+from dcgcn_pyg.models.grounded import Grounded
 from dcgcn_pyg.runs.config import Config
 from dcgcn_pyg.training.splits import TrainingData
 
@@ -86,7 +86,7 @@ def with_grounded_settings(config: Config, data: TrainingData) -> TrainingData:
 @torch.no_grad()
 def fill_grounded(model: VQAModel, data: TrainingData, keep_mean: bool) -> None:
     """With `keep_mean`, the words keep the mean that the weights were trained with."""
-    assert isinstance(model, GroundedModel)
+    assert isinstance(model, Grounded)
     vocabulary, texts = data.vocabulary, list(map(plain, data.vocabulary.answers))
     if not keep_mean:
         model.word_mean.copy_(model.text_encoder.encode(vocabulary.words[1:]).mean(dim=0))

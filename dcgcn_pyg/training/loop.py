@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, chain
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -102,6 +102,7 @@ class Trainer:
                 data_wait_share=round(done.waiting_seconds / done.seconds, 4),
                 learning_rate=self._learning_rate(self._steps_before[epoch] - 1),
                 seconds=round(done.seconds, 2),
+                recorded_losses={name: total / questions for name, total in done.recorded_sums.items()},
             )
             self._position = done.after(metrics, self._optim.margin if epoch == self._optim.epochs else 0)
             self._save()
@@ -152,6 +153,10 @@ class Trainer:
         for loss in self._world.sum(torch.stack(losses)).tolist():
             self._position.loss_sum += loss
         losses.clear()
+        recorded, sums = self._stepper.take_recorded(), self._position.recorded_sums
+        if any(self._world.max(len(recorded))):  # A rank may not have met every name.
+            for name, total in chain(*map(dict.items, self._world.of_each_rank(recorded))):
+                sums[name] = sums.get(name, 0) + total
         if not math.isfinite(self._position.loss_sum):
             raise self._diverged("the loss is not finite")
 
@@ -196,7 +201,7 @@ class Trainer:
         if position.history and not position.batches:
             if position.best() is position.history[-1]:
                 Checkpoint(self._model.state_dict(), position).save(self._run.folder / WEIGHTS)
-            self._run.write_metrics(position.history)
+            self._run.write_metrics([epoch.line() for epoch in position.history])
             if self._run.config.system.tensorboard:
                 _log_to_tensorboard(self._run.folder, position.history[-1])
 
@@ -214,7 +219,7 @@ def _call_back(callbacks: Sequence[Callback], metrics: EpochMetrics) -> bool:
     stops = False
     for callback in callbacks:
         try:
-            callback(msgspec.structs.asdict(metrics))
+            callback(metrics.line())
         except StopIteration:
             stops = True
     return stops
@@ -222,8 +227,9 @@ def _call_back(callbacks: Sequence[Callback], metrics: EpochMetrics) -> bool:
 
 def _describe(metrics: EpochMetrics, epochs: int) -> str:
     accuracy = "" if metrics.val_accuracy is None else f", accuracy {metrics.val_accuracy:.2f}"
+    recorded = "".join(f", {name} {loss:.4f}" for name, loss in metrics.recorded_losses.items())
     return (
-        f"epoch {metrics.epoch}/{epochs}: loss {metrics.train_loss:.4f}{accuracy}, "
+        f"epoch {metrics.epoch}/{epochs}: loss {metrics.train_loss:.4f}{recorded}{accuracy}, "
         f"{metrics.questions_per_second:,.0f} questions/s, {metrics.data_wait_share:.0%} waiting for data"
     )
 
@@ -232,7 +238,7 @@ def _log_to_tensorboard(run: Path, finished: EpochMetrics) -> None:
     """It replaces what was logged for that epoch before, so a resumed run may repeat it."""
     from torch.utils.tensorboard import SummaryWriter
 
-    metrics = msgspec.structs.asdict(finished)
+    metrics = finished.line()
     epoch = metrics.pop("epoch")
     with SummaryWriter(str(run / "tensorboard"), purge_step=epoch) as writer:
         for name, value in metrics.items():

@@ -17,23 +17,55 @@ from dcgcn_pyg.data.batching import soft_targets
 from dcgcn_pyg.data.table import QuestionTable
 from dcgcn_pyg.data.vocabulary import Vocabulary
 from dcgcn_pyg.models.base import VQAModel
+from dcgcn_pyg.models.losses import ONE_FOR_EACH, collect_losses, wrong_shape
 from dcgcn_pyg.nn.layout import to_device
 from dcgcn_pyg.nn.linear import Linear
+from dcgcn_pyg.runs.checkpoint import EpochMetrics
 
 MOST_KINDS = 200  # A rarer kind's prior would be little more than its questions' own answers.
 
 
 class Objective(nn.Module):
-    """The model's own loss."""
+    """The loss of the model's answers, plus those that it records."""
 
     def __init__(self, model: VQAModel) -> None:
         super().__init__()
         self.model = model
         self.smoothing = 0.0  # The share of a target that is spread over all answers.
         self.rounded_dtype: torch.dtype | None = None  # That of autocast, to round all weights to at once.
+        self.recorded: dict[str, Tensor] = {}  # In the last call: [questions], without gradients.
 
     def forward(self, batch: VQABatch, rows: np.ndarray) -> Tensor:
         """A loss for each question of the batch, which holds these rows of the training table."""
+        with collect_losses() as recorded:
+            losses = self._answer_losses(batch, rows)
+        self.recorded = {}
+        for name, value in recorded.items():
+            if name in EpochMetrics.__struct_fields__:
+                raise InputError(
+                    f"record_loss({name!r})", "a run's metrics have that name", "Choose another."
+                )
+            if value.dim() and value.shape != losses.shape:
+                raise wrong_shape(name, value, f" for {len(losses)} questions")
+            if batch.static and not value.dim():
+                return self._without_blanks(batch, rows, name)
+            self.recorded[name] = value.detach().to(losses).expand_as(losses)
+            losses = losses + value.to(losses)
+        return losses
+
+    def _without_blanks(self, batch: VQABatch, rows: np.ndarray, name: str) -> Tensor:
+        """One number may be a mean that counts the blank questions, so the model runs again without them."""
+        if batch.unpadded is None:
+            problem = "is one number, which cannot leave out the blank questions that CUDA graphs need"
+            raise InputError(
+                f"record_loss({name!r})", problem, f"{ONE_FOR_EACH}, or set static_shapes=false."
+            )
+        losses = self.forward(batch.unpadded.to(batch.tokens.device), rows)
+        blanks = 0, batch.num_questions - len(losses)
+        self.recorded = {name: functional.pad(value, blanks) for name, value in self.recorded.items()}
+        return functional.pad(losses, blanks)
+
+    def _answer_losses(self, batch: VQABatch, rows: np.ndarray) -> Tensor:
         return self._losses(self._logits(batch), batch)
 
     def _logits(self, batch: VQABatch) -> Tensor:
@@ -120,7 +152,7 @@ class DebiasedObjective(Objective):
         self._penalty, self._kind_of_row = penalty, question_kinds(table)
         self.register_buffer("priors", torch.from_numpy(answer_priors(table, vocabulary, self._kind_of_row)))
 
-    def forward(self, batch: VQABatch, rows: np.ndarray) -> Tensor:
+    def _answer_losses(self, batch: VQABatch, rows: np.ndarray) -> Tensor:
         model: Any = self.model
         seen: list[Tensor] = []
         with model.classifier.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -36,6 +37,7 @@ class Replayer:
     def __call__(self, update: Update, batch: VQABatch) -> Tensor:
         if batch.static is None:
             return update(batch)
+        batch = replace(batch, unpadded=None)  # A graph would freeze it.
         tensors = batch.tensors()
         shape = batch.static.most_regions, *((name, tensor.shape) for name, tensor in tensors.items())
         if shape not in self._captured:

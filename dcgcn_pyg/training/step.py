@@ -1,7 +1,6 @@
 """One update of the weights: its learning rate, precision and optimiser. Nothing in it waits for a GPU."""
 
 import math
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -19,6 +18,7 @@ from dcgcn_pyg.models.base import VQAModel
 from dcgcn_pyg.nn.conv import DCGCNConv
 from dcgcn_pyg.runs.config import Config, OptimSettings
 from dcgcn_pyg.training.fast_paths import GRAPHS, KERNEL, PRECISION
+from dcgcn_pyg.training.groups import weight_groups
 from dcgcn_pyg.training.muon import Muon
 from dcgcn_pyg.training.objective import Objective
 from dcgcn_pyg.training.replay import Replayer
@@ -69,18 +69,7 @@ class Precision:
 
 
 def _optimizer(model: VQAModel, settings: OptimSettings, **options: Any) -> torch.optim.Optimizer:
-    """Weight decay spares biases and norms, which have fewer than two dimensions."""
-    groups = defaultdict(list)
-    # Rows that stand for words or answers are seldom all in a batch, so Muon leaves them to AdamW.
-    tables = [part for part in model.modules() if isinstance(part, torch.nn.Embedding)]
-    rows = {getattr(part, "weight", None) for part in (*tables, getattr(model, "classifier", None))}
-    for weight in model.parameters():
-        is_orthogonal = settings.optimizer == "muon" and weight.dim() == 2 and weight not in rows
-        groups[weight.dim() > 1, is_orthogonal].append(weight)
-    weights = [
-        {"params": chosen, "weight_decay": settings.weight_decay * decays, "orthogonal": is_orthogonal}
-        for (decays, is_orthogonal), chosen in groups.items()
-    ]
+    weights = weight_groups(model, settings)
     if settings.optimizer == "muon":
         return Muon(weights, settings.lr, settings.betas, **options)
     if settings.optimizer == "rmsprop":
@@ -135,10 +124,12 @@ class Stepper:
                 layer.trusts_gpu_kernel = KERNEL in paths
         self.has_static_shapes = GRAPHS in paths or bool(system.static_shapes)
         self._replay = Replayer() if GRAPHS in paths else None
-        # A graph would freeze a number, but reads a tensor anew.
-        self._rate = torch.zeros((), device=device) if self._replay else None
         options = {"capturable": device.type == "cuda"} if self._replay else {}
         self.optimizer = _optimizer(self.model, config.optim, **options)
+        # A graph would freeze a number, but reads a tensor anew.
+        factors = [group["lr_factor"] for group in self.optimizer.param_groups] if self._replay else []
+        self._rates = {factor: torch.zeros((), device=device) for factor in factors}
+        self._recorded: dict[str, Tensor] = {}  # Sums that grow in place, as a graph needs them to.
         if system.compile:
             self.model.compile_parts()
         self._network = world.synchronized(objective, device)
@@ -158,19 +149,27 @@ class Stepper:
         """Takes the batches of `parts(rows)`, and returns the sum of their losses."""
         self._seed_dropout(number)
         for group in self.optimizer.param_groups:
-            group["lr"] = learning_rate if self._rate is None else self._rate
-        if self._replay and self._rate is not None:
-            self._rate.fill_(learning_rate)
+            group["lr"] = self._rates.get(group["lr_factor"], learning_rate * group["lr_factor"])
+        if self._replay:
+            for factor, rate in self._rates.items():
+                rate.fill_(learning_rate * factor)
             return self._replay(self._update_from, next(batches))
         parts, has_own_rows = self.parts(rows), self._world.rank < len(rows)
         loss_sum = torch.zeros((), device=self._device)
         for part in parts:
             # The ranks average their gradients once, with the last part.
             with getattr(self._network, "no_sync", nullcontext)() if part is not parts[-1] else nullcontext():
-                loss = self._backward(next(batches), part, has_own_rows * self._world.size / len(rows))
-            loss_sum += loss * has_own_rows
+                loss = self._backward(next(batches), part, self._world.size / len(rows), has_own_rows)
+            loss_sum += loss
         self._update()
         return loss_sum
+
+    def take_recorded(self) -> dict[str, float]:
+        """For each loss that the model records, its sum over this rank's questions since the last call."""
+        sums = {name: total.item() for name, total in self._recorded.items()}
+        for total in self._recorded.values():
+            total.zero_()
+        return sums
 
     def _update_from(self, batch: VQABatch) -> Tensor:
         """A whole step that reads nothing from the host, not even how many of the questions are real."""
@@ -179,10 +178,20 @@ class Stepper:
         self._update()
         return loss
 
-    def _backward(self, batch: VQABatch, rows: np.ndarray, share: Tensor | float) -> Tensor:
+    def _backward(
+        self, batch: VQABatch, rows: np.ndarray, share: Tensor | float, counts: bool = True
+    ) -> Tensor:
+        def summed(losses: Tensor) -> Tensor:
+            total = (losses * batch.static.is_real if batch.static else losses).sum()
+            return total if counts else total * 0
+
         with self.precision.autocast():
             losses = self._network(batch, rows)
-        loss = (losses * batch.static.is_real if batch.static else losses).sum()
+        loss = summed(losses)
+        for name, values in self.objective.recorded.items():
+            if name not in self._recorded:
+                self._recorded[name] = loss.new_zeros(())
+            self._recorded[name] += summed(values)
         self.precision.scaler.scale(loss * share).backward()
         return loss.detach()
 

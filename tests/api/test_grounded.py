@@ -68,6 +68,17 @@ def test_the_default_commands_learn_and_the_predictor_agrees_with_the_cache(squa
         assert alone.score == pytest.approx(row["confidence"], abs=0.01)
 
 
+def test_question_only_hides_what_the_detector_and_blip_saw(squares, tmp_path):
+    run = shutil.copytree(squares / "run", tmp_path / "run")
+    config = json.loads((run / "config.json").read_text())
+    config["model"]["question_only"] = True
+    (run / "config.json").write_text(json.dumps(config))
+    for folder, kinds in ((squares / "run", 4), (run, 1)):
+        rows = predict(folder, squares / "cache", "test")
+        assert len({row["confidence"] for row in rows if row["question"] == "Is the square red?"}) == kinds
+    assert Predictor.load(run).explain(squares / "photos" / "0.png", "Is the square red?")._repr_html_()
+
+
 def test_photos_that_blip_was_trained_on_get_a_caution(squares, tiny_encoders, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(blip, "MODEL", model_name(parts(tiny_encoders)["joint_encoder"]))
     assert "cautions" not in evaluate(squares / "run", squares / "cache", "test")

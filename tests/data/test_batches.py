@@ -84,6 +84,9 @@ def test_our_batches_equal_those_of_pyg_s_loader(tiny_cache, monkeypatch, worker
         for ours, batch in zip(loader.batches(batcher, ROW_SETS), theirs, strict=True):
             assert ours.features.dtype == torch.float16
             ours, expected = dict(vars(ours)), vars(VQABatch.from_pyg(batch))
+            own, theirs = ours.pop("read_column"), expected.pop("read_column")
+            for name in ("question_ids", "texts", "fields", "word_texts"):
+                assert own(name) == theirs(name)
             assert ours.pop("image_graph") == expected.pop("image_graph")
             torch.testing.assert_close(ours, expected, rtol=0, atol=0, check_dtype=False)
 

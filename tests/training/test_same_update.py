@@ -9,7 +9,7 @@ import pytest
 
 from dcgcn_pyg import train
 from tests.commands import logged, scored, train_arguments, trained, try_training
-from tests.own_parts import AWKWARD_RUN
+from tests.own_parts import AWKWARD_RUN, MEASURED_RUN
 from tests.preprocessing.commands import error_of
 
 
@@ -52,8 +52,8 @@ def test_another_seed_gives_other_losses(tiny_cache, tmp_path, plain):
     assert logged(tmp_path) != pytest.approx(logged(plain), rel=1e-3)
 
 
-# One launch serves two checks, since starting three interpreters takes most of the time.
-TWO_TRAININGS = """
+# One launch serves three checks, since starting three interpreters takes most of the time.
+TRAININGS = """
 import sys
 from dcgcn_pyg.cli.train import main
 
@@ -67,6 +67,7 @@ def stop_after_two(epoch):
         raise StopIteration
 
 train(*sys.argv[1:3], **tests.own_parts.AWKWARD_RUN, seeds=[0], callbacks=[stop_after_two])
+train(sys.argv[1], sys.argv[2] + "-losses", **tests.own_parts.MEASURED_RUN, accumulate=2)
 """
 
 
@@ -75,7 +76,7 @@ def test_two_ranks_learn_what_one_does(tiny_cache, tmp_path, plain):
     ours, own = tmp_path / "ours", tmp_path / "own"
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
     loopback = ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    script = ["--no-python", sys.executable, "-c", TWO_TRAININGS, tiny_cache, own]
+    script = ["--no-python", sys.executable, "-c", TRAININGS, tiny_cache, own]
     finished = subprocess.run(
         [*launcher, *loopback, *script, *train_arguments(tiny_cache, ours, dropout=0, accumulate=2)],
         env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
@@ -97,6 +98,9 @@ def test_two_ranks_learn_what_one_does(tiny_cache, tmp_path, plain):
     assert finished.stdout == "callback 1\ncallback 2\n"
     alone = train(tiny_cache, tmp_path / "alone", **AWKWARD_RUN)
     assert logged(own / "seed-0") == pytest.approx(logged(alone)[:2], rel=1e-4)
+    alone = train(tiny_cache, tmp_path / "losses", **MEASURED_RUN)
+    for name in ("train_loss", "ids", "first"):
+        assert logged(tmp_path / "own-losses", name) == pytest.approx(logged(alone, name), rel=1e-5)
 
 
 def test_fp16_needs_a_gpu(tiny_cache, tmp_path):

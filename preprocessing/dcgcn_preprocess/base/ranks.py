@@ -84,6 +84,14 @@ class World:
             distributed.all_reduce(values)
         return values
 
+    def of_each_rank(self, own: Result) -> list[Result]:
+        from torch import distributed
+
+        results = [own] * self.size
+        if self.size > 1:
+            distributed.all_gather_object(results, own)
+        return results
+
     def max(self, *numbers: int) -> list[int]:
         if self.size == 1:
             return list(numbers)

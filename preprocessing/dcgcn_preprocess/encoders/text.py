@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -43,23 +44,48 @@ class HubTextEncoder(TextEncoder):
         self._name, self._known = name, dict[str, Tensor]()
 
     @cached_property
-    def _parts(self) -> tuple[Any, Any]:
+    def tokenizer(self) -> Any:
+        return self.pretrained.tokenizer(self._name)
+
+    @cached_property
+    def network(self) -> Any:
         from transformers import AutoModel
 
         with torch.random.fork_rng([]):  # Loading must not change a training step's dropout.
-            return self.pretrained.tokenizer(self._name), self.pretrained.network(AutoModel, self._name)
+            return self.pretrained.network(AutoModel, self._name)
 
     def encode(self, texts: Sequence[str]) -> Tensor:
         new = sorted(set(texts) - self._known.keys(), key=lambda text: (len(text), text))
         for start in range(0, len(new), TEXTS_PER_BATCH):
-            (tokenizer, network), batch = self._parts, new[start : start + TEXTS_PER_BATCH]
-            tokens = tokenizer(
+            batch = new[start : start + TEXTS_PER_BATCH]
+            tokens = self.tokenizer(
                 batch, padding=True, truncation=True, max_length=MAX_TOKENS, return_tensors="pt"
             )
             is_real = tokens["attention_mask"][..., None]
-            means = (network(**tokens).last_hidden_state * is_real).sum(dim=1) / is_real.sum(dim=1)
+            means = (self.network(**tokens).last_hidden_state * is_real).sum(dim=1) / is_real.sum(dim=1)
             self._known.update(zip(batch, means, strict=True))
         return torch.stack([self._known[text] for text in texts])
+
+
+def word_states(tokenizer: Any, network: Any, questions: Sequence[Sequence[str]]) -> Tensor:
+    """`[words, width]`: the mean last state of each word's pieces, for all the questions' words in order.
+
+    A word past the longest text that the network reads has no piece, and gets zeros.
+    """
+    longest = min(tokenizer.model_max_length, getattr(network.config, "max_position_embeddings", 512))
+    options = {"padding": True, "truncation": True, "max_length": longest, "return_offsets_mapping": True}
+    tokens = tokenizer(list(map(" ".join, questions)), **options)
+    spans, lengths = np.array(tokens.pop("offset_mapping")), np.array(list(map(len, questions)))
+    shares = np.zeros((len(questions), lengths.max(), spans.shape[1]), np.float32)
+    for own, words, (starts, ends) in zip(shares, questions, spans.transpose(0, 2, 1), strict=True):
+        (pieces,) = (ends > starts).nonzero()  # Padding and special tokens cover no text.
+        word_ends = np.cumsum([len(word) + 1 for word in words]) - 1
+        own[word_ends.searchsorted(ends[pieces]), pieces] = 1
+    shares /= shares.sum(axis=2, keepdims=True).clip(min=1)
+    inputs = {key: torch.tensor(value, device=network.device) for key, value in tokens.items()}
+    states = network(**inputs).last_hidden_state
+    rows = torch.from_numpy(np.flatnonzero(np.arange(lengths.max()) < lengths[:, None]))
+    return (torch.from_numpy(shares).to(states) @ states).flatten(0, 1)[rows.to(states.device)]
 
 
 def load_text_encoder(name: str, revision: str = "") -> TextEncoder:

@@ -1,0 +1,48 @@
+"""How a model adds a loss of its own. Nothing is kept unless someone collects it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from torch import Tensor
+
+from dcgcn_preprocess.base.errors import InputError
+
+ONE_FOR_EACH = 'Give a loss for each question, as reduction="none" does'
+_collected: ContextVar[dict[str, Tensor] | None] = ContextVar("losses", default=None)
+
+
+def record_loss(name: str, value: Tensor) -> None:
+    """In `forward`: add a loss to the answers'. `metrics.jsonl` shows its mean over the epoch as `name`.
+
+    `value` has a loss for each question, `[questions]`, or is one number: their mean, or a penalty on the
+    weights. Values of one name add up. In evaluation they are dropped.
+    """
+    if not (isinstance(name, str) and name):
+        raise InputError("record_loss", "needs a name first", 'Write record_loss("my_loss", value).')
+    if not (isinstance(value, Tensor) and value.is_floating_point()):
+        found = f"a tensor of {value.dtype}" if isinstance(value, Tensor) else f"a {type(value).__name__}"
+        remedy = "Give a tensor of floats that still has its gradient, so without .item()."
+        raise InputError(f"record_loss({name!r})", f"got {found}", remedy)
+    if (losses := _collected.get()) is None:
+        return
+    earlier = losses.get(name)
+    if value.dim() > 1 or (earlier is not None and earlier.shape != value.shape):
+        before = "" if earlier is None else f", after {list(earlier.shape)} under that name"
+        raise wrong_shape(name, value, before)
+    losses[name] = value if earlier is None else earlier + value
+
+
+def wrong_shape(name: str, value: Tensor, context: str) -> InputError:
+    problem = f"got shape {list(value.shape)}{context}"
+    return InputError(f"record_loss({name!r})", problem, f"{ONE_FOR_EACH}, or their mean.")
+
+
+@contextmanager
+def collect_losses() -> Iterator[dict[str, Tensor]]:
+    """For a loop of your own: a dict that fills with what `record_loss` is given in this thread."""
+    token = _collected.set(losses := dict[str, Tensor]())
+    try:
+        yield losses
+    finally:
+        _collected.reset(token)
