@@ -58,6 +58,19 @@ def test_a_batch_knows_its_questions(own_cache):
     assert (padded.question_ids, len(padded.word_texts)) == (["a", "b", "c", "c"], len(padded.tokens))
 
 
+def test_a_predictor_s_model_knows_them_too(tiny_run, tmp_path):
+    predictor, seen = Predictor.load(tiny_run("butd")), []
+    predictor.model.register_forward_pre_hook(lambda _, given: seen.extend(given))
+    (tmp_path / "new.jsonl").write_text("\n".join(map(json.dumps, ROWS[:2])))
+    np.savez(tmp_path / "1.npz", features=np.eye(1, WIDTH), boxes=[[0, 0, 9, 9]], width=9, height=9)
+    predictor.ask_file(tmp_path / "new.jsonl")
+    predictor.ask(tmp_path / "1.npz", "How many?")
+    assert [(batch.question_ids, batch.texts, batch.fields) for batch in seen] == [
+        (["a", "b"], ["Is the Zebu red?", "Why?"], FIELDS[:2]),
+        ([0], ["How many?"], [{}]),
+    ]
+
+
 def test_a_table_gives_back_what_it_compressed():
     tree = {"words": ("a",), "heads": (-1,), "relations": ("root",)}
     records = [QuestionRecord(n, "1", f"{n} 个?", extra_fields={"n": str(n)}, **tree) for n in range(100)]
