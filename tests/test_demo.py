@@ -15,4 +15,5 @@ def test_only_the_image_graph_tells_what_overlaps(tmp_path):
         r"answer +score\W+(\w+).*The right answer is (\w+)", outcome.output, re.DOTALL
     ).groups()
     assert best == right
+    assert f"dcgcn-serve {tmp_path / 'scene-graphs' / 'guided'}" in outcome.output
     assert "Step 1" in (tmp_path / "scene-graphs" / "why.html").read_text()

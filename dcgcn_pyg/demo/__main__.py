@@ -1,13 +1,15 @@
 """Train and score on synthetic scenes with and without the image graph, then answer from a scene graph."""
 
 import shlex
+import sys
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from dcgcn_preprocess.base.progress import say
 from dcgcn_pyg import add_images, add_questions
-from dcgcn_pyg.cli import ask, train
+from dcgcn_pyg.cli import ask, serve, train
 from dcgcn_pyg.cli.command import clean_exit, new_parser, print_table, stdout
 from dcgcn_pyg.demo.scene_graphs import write_scene_graphs
 from dcgcn_pyg.demo.synthetic import OVERLAP_TYPE, write_scenes
@@ -52,6 +54,19 @@ def answer_from_a_scene_graph(out: Path) -> None:
     run(ask, out / "guided", files.new_scene, files.question, "--top", 3, "--explain", out / "why.html")
     stdout.print(
         f"The right answer is {files.answer}. Open {out / 'why.html'} to see how the model found it."
+    )
+    stdout.print("\nTo ask your own questions in a browser, run this, and open the address that it prints:")
+    pip, command = (_as_typed(Path(sys.executable).with_name(name)) for name in ("pip", serve.NAME))
+    if not find_spec("gradio"):
+        print(f"  {pip}{serve.INSTALL.removeprefix('pip')}")
+    print(f"  {command} {shlex.quote(str(out / 'guided'))}")
+    print(f'Then upload {files.new_scene}, and ask "{files.question}"')
+
+
+def _as_typed(program: Path) -> str:
+    """With its folder, since `make demo` does not activate the environment."""
+    return shlex.quote(
+        str(program.relative_to(Path.cwd()) if program.is_relative_to(Path.cwd()) else program)
     )
 
 

@@ -1,0 +1,131 @@
+"""`dcgcn-serve`: a local page on which to try a run."""
+
+import argparse
+import errno
+import os
+import signal
+import socket
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib.util import find_spec
+from ipaddress import ip_address
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
+
+from dcgcn_preprocess.base.errors import InputError
+from dcgcn_preprocess.base.progress import say
+from dcgcn_pyg.cli.ask import add_boxes_and_parser
+from dcgcn_pyg.cli.command import add_device, add_plugin, clean_exit, new_parser, start_torch
+
+if TYPE_CHECKING:
+    from dcgcn_pyg.runs.folder import Run
+
+NAME = "dcgcn-serve"
+INSTALL = 'pip install -e ".[serve]"'
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = new_parser(
+        NAME,
+        "Serve a page on which to upload an image, ask a run about it, and see why it answers as it does.",
+        f"{NAME} runs/first",
+        f"{NAME} runs/first --host 0.0.0.0 --port 8000",
+    )
+    parser.add_argument("run", metavar="RUN", help="the folder that dcgcn-train wrote, or hf://USER/REPO")
+    parser.add_argument(
+        "--port", type=int, default=7860, metavar="N", help="default: 7860; 0 takes any free port"
+    )
+    parser.add_argument(
+        "--host",
+        default="127.0.0.1",
+        metavar="ADDRESS",
+        help="the address to listen on (default: 127.0.0.1, for this machine alone); "
+        "with 0.0.0.0, anyone on your network can use the page, without a password",
+    )
+    add_boxes_and_parser(parser)
+    add_device(parser)
+    add_plugin(parser)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = build_parser()
+    args = parser.parse_args(argv)
+    if not 0 <= args.port < 2**16:
+        parser.error("--port must be from 0 to 65535")
+    with clean_exit():
+        if not find_spec("gradio"):
+            raise InputError(NAME, "needs Gradio", f"Run `{INSTALL}` in the folder of dcgcn-pyg.")
+        # Whatever stops the server has to end this block, so that the folder is removed.
+        for name in {"SIGTERM", "SIGHUP"} & signal.Signals.__members__.keys():
+            if signal.getsignal(signal.Signals[name]) != signal.SIG_IGN:  # as under nohup
+                signal.signal(signal.Signals[name], signal.default_int_handler)
+        with (
+            suppress(KeyboardInterrupt),
+            _listening(args.host, args.port) as listener,
+            TemporaryDirectory(prefix=f"{NAME}-") as folder,
+        ):
+            _serve(args, listener, Path(folder).resolve())
+
+
+def _listening(host: str, port: int) -> socket.socket:
+    try:
+        if not host.strip():  # which would mean every address
+            raise OSError(errno.EINVAL, "it is empty")
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        if error.errno in (errno.EADDRINUSE, errno.EACCES):
+            problem = "is in use" if error.errno == errno.EADDRINUSE else "is reserved"
+            raise InputError(f"port {port}", problem, "Choose another with --port.") from error
+        remedy = "Leave it out, or give 0.0.0.0 to let other machines in."
+        raise InputError(f"--host {host}", "is not an address of this machine", remedy) from error
+
+
+def _serve(args: argparse.Namespace, listener: socket.socket, folder: Path) -> None:
+    # Gradio's variables can open a public link, other folders and an editor of the page's code.
+    for variable in [name for name in os.environ if name.startswith("GRADIO_")]:
+        del os.environ[variable]
+    os.environ.update(GRADIO_ANALYTICS_ENABLED="False", GRADIO_TEMP_DIR=str(folder))
+    say(f"loading {args.run}")
+    start_torch(args.plugin)
+    import uvicorn
+
+    from dcgcn_pyg.api.predictor import Predictor
+    from dcgcn_pyg.cli.serve_app import guarded_app
+    from dcgcn_pyg.cli.serve_page import build_page
+    from dcgcn_pyg.cli.serve_visits import Host
+    from dcgcn_pyg.runs.folder import Run
+
+    _leave_the_hub_alone(run := Run.open(args.run))
+    predictor = Predictor(run, args.device, args.parser, args.boxes)
+    host, port = listener.getsockname()[:2]
+    address = ip_address(host)
+    name = f"[{host}]" if address.version == 6 else host
+    app = guarded_app(build_page(Host(predictor, folder)), folder, name if address.is_loopback else None)
+    if not address.is_loopback:
+        say("warning: anyone who can reach this machine can use the page, without a password", "yellow")
+    name = socket.gethostname() if address.is_unspecified else name
+    print(f"Open http://{name}:{port} in a browser. Press Ctrl-C to stop.", flush=True)
+    # An open page keeps a stream open, so stopping must not wait for those.
+    config = uvicorn.Config(app, log_level="critical", timeout_graceful_shutdown=1, ws="none")
+    uvicorn.Server(config).run([listener])
+
+
+def _leave_the_hub_alone(run: "Run") -> None:
+    """transformers calls the hub even for models that it has. Only one that is missing is a reason to."""
+    from huggingface_hub import constants, try_to_load_from_cache
+
+    recipe, encoder = run.origin.features, run.config.model.get("encoder")
+    revisions = {**recipe.revisions, encoder: run.config.model.get("encoder_revision")}
+    read_text = encoder, recipe.settings.get("detector"), recipe.settings.get("joint_encoder")
+    constants.HF_HUB_OFFLINE |= all(
+        isinstance(try_to_load_from_cache(name, file, revision=revision), str)
+        for name, revision in revisions.items()
+        if name and revision and not Path(name).expanduser().is_dir()
+        for file in ["model.safetensors"] + ["tokenizer_config.json"] * (name in read_text)
+    )
+
+
+if __name__ == "__main__":
+    main()
