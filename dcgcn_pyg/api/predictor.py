@@ -405,7 +405,7 @@ def _answers(
         groundings = image.ground(texts, trees) if image.ground and model.needs_groundings else None
         batch = batcher.assemble(rows, regions, groundings).to(device)
         offered = [own or tuple(run.vocabulary.answers) for own in choices] if any(choices) else None
-        ranking += Ranker([model], [run.vocabulary], table.form)([batch], top, offered)[0]
+        ranking += Ranker([model], [run.vocabulary], table.form, [run.calibration])([batch], top, offered)[0]
     return ranking
 
 

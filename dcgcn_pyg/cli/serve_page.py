@@ -49,7 +49,8 @@ h2 { font-size: 1.1rem; font-weight: 600; margin-bottom: .4rem; }
 #why a { text-decoration: underline; }
 """
 # The explanation is a sandboxed page of its own. It hides what ours shows already, and reports its height.
-_FRAMED = """<style>h1, h1 + .note, #answers { display: none } body { margin: 0; padding: 0 6px }</style><script>
+_FRAMED = """<style>h1, h1 + .note, #answers { display: none }
+body { margin: 0; padding: 0 6px }</style><script>
 new ResizeObserver(() => parent.postMessage({height: document.documentElement.offsetHeight}, "*"))
   .observe(document.documentElement)</script>"""
 _FIT_THE_FRAME = """addEventListener("message", ({source, data}) => {

@@ -191,7 +191,7 @@ def test_a_bad_upload_is_named_and_deleted(site, monkeypatch, files, message):
 
 def test_features_are_drawn_on_the_photo_that_comes_with_them(tiny_run, tmp_path):
     host = Host(Predictor.load(tiny_run("dcgcn")), tmp_path)
-    np.savez(file := io.BytesIO(), features=np.full((1, 8), 50), boxes=[[0, 0, 9, 9]], width=40, height=20)
+    np.savez(file := io.BytesIO(), features=np.full((1, 8), 50.0), boxes=[[0, 0, 9, 9]], width=40, height=20)
     read = host.read(saved(tmp_path, a_npz=file.getvalue(), a_png=photo("red")))
     for _ in range(2):  # The terminal would warn only once.
         shown, (unfamiliar, unknown) = host.answer(read, "What color is the fez?")
