@@ -10,7 +10,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
@@ -24,13 +23,14 @@ from dcgcn_preprocess.encoders.pretrained import Pretrained
 from dcgcn_preprocess.graphs.parsing.language import ENGLISH, language_of
 from dcgcn_pyg import predict, train
 from dcgcn_pyg.data.answers import plain, reference_of
-from dcgcn_pyg.evaluation.accuracy import question_scores
-from dcgcn_pyg.evaluation.significance import difference
+from dcgcn_pyg.evaluation.accuracy import Results
+from dcgcn_pyg.evaluation.summary import compared
+from dcgcn_pyg.evaluation.table import markdown, table_rows
 from dcgcn_pyg.runs.folder import read_config, seed_folders
-from experiments.reporting import RESULTS, markdown_table, publish
+from experiments.reporting import RESULTS, publish
 
 MOST_TOKENS, QUESTIONS_PER_BATCH = 8, 128
-OURS, NO_GRAPH, BLIP = "`auto`", "`auto` without the graph", "BLIP with no training"
+OURS, NO_GRAPH, BLIP = "auto", "auto without the graph", "BLIP with no training"
 
 
 def kinds_of(record: QuestionRecord) -> Iterator[str]:
@@ -107,56 +107,47 @@ def main() -> None:
     if args.without_graph:
         folders[NO_GRAPH] = args.runs / "no-graph"
         train(args.cache, folders[NO_GRAPH], seeds=range(3), resume=True, graph=False, **chosen | given)
-    scores = {
-        name: 100
-        * np.array(
-            [[row["score"] for row in predict(seed, args.cache, args.split)] for seed in seed_folders(folder)]
-        )
+    asked = Results(
+        [record.question_id for record in records],
+        [record.image_id for record in records],
+        [],
+        list(map(reference_of, records)),
+    )
+    answers = {
+        name: [
+            [row["prediction"] for row in predict(seed, args.cache, args.split)]
+            for seed in seed_folders(folder)
+        ]
         for name, folder in folders.items()
     }
     if language_of(cache.split(args.split).entry.parser) == ENGLISH:
         if not (kept := args.runs / f"blip-{args.split}.json").exists():
             kept.write_text(json.dumps(blip_answers(cache, records)))
-        scores[BLIP] = 100 * question_scores(json.loads(kept.read_text()), map(reference_of, records))[None]
+        answers[BLIP] = [json.loads(kept.read_text())]
 
-    rows_of, images = defaultdict(list), np.array([record.image_id for record in records])
+    rows_of, tables = defaultdict(list), []
     for row, record in enumerate(records):
         for kind in kinds_of(record):
             rows_of[kind].append(row)
-    kinds = {
-        kind: rows
-        for kind, rows in sorted(rows_of.items())
-        if (len(rows) >= 30 and BLIP in scores) or kind == "All"
-    }
-    table = [
-        [
-            name,
-            ", ".join(f"{seed:.1f}" for seed in own.mean(axis=1)),
-            *(f"{own[:, rows].mean():.1f}" for rows in kinds.values()),
-        ]
-        for name, own in scores.items()
-    ]
-    for name in list(scores)[1:]:
-        gains = (
-            difference(scores[OURS][:, rows], scores[name][:, rows], images[rows].tolist())
-            for rows in kinds.values()
-        )
-        table.append(
-            [
-                f"Lead over {name}",
-                "",
-                *(f"{each.mean:+.1f} ({each.low:+.1f} to {each.high:+.1f})" for each in gains),
+    for kind, rows in sorted(rows_of.items()):
+        if (len(rows) >= 30 and BLIP in answers) or kind == "All":
+            systems = {
+                name: [asked._replace(answers=seed).take(rows) for seed in seeds]
+                for name, seeds in answers.items()
+            }
+            tables += [
+                f"## {kind} ({len(rows):,} questions)",
+                markdown(table_rows(compared(systems))).rstrip(),
             ]
-        )
     choice = " and ".join(f"`{key}={value}`" for key, value in chosen.items())
     flags = "".join(f" --{key} {value}" for key, value in given.items())
     publish(
         RESULTS / f"photos-{args.name}.md",
         f"Photos: {args.name}",
         f"Accuracy on `{args.split}` after `dcgcn-train --seeds 0,1,2{flags}`, which chose "
-        f"{choice}. The 95% intervals cover the images and the seeds. Sides are the questions "
+        f"{choice}. The differences' intervals cover the images and the seeds. Sides are the questions "
         "that are answered by left or right, and the yes-or-no questions that name one.",
-        markdown_table(["", "Seeds", *(f"{kind} ({len(rows):,})" for kind, rows in kinds.items())], table),
+        *tables,
     )
 
 

@@ -21,13 +21,16 @@ from dcgcn_preprocess.records.grounding import Grounding
 from dcgcn_preprocess.records.image_index import ImageIndex
 from dcgcn_preprocess.records.metrics import METRICS
 from dcgcn_pyg.api.images import ImageInput
-from dcgcn_pyg.api.inference import Answered, Answerer, Questions
+from dcgcn_pyg.api.inference import Answered, Answerer, pooled
 from dcgcn_pyg.api.predictor import explain_answer, other_shape
+from dcgcn_pyg.api.questions import Questions
 from dcgcn_pyg.api.ranking import TOP
 from dcgcn_pyg.api.systems import Place, Runs
-from dcgcn_pyg.evaluation.accuracy import RULES, Results, question_scores
+from dcgcn_pyg.evaluation.accuracy import RULES, Results, mean_scores, percent, question_scores
 from dcgcn_pyg.evaluation.results import joined_results, write_predictions, write_results
+from dcgcn_pyg.evaluation.significance import comparison
 from dcgcn_pyg.evaluation.summary import field_values, spread, summary
+from dcgcn_pyg.evaluation.table import TABLE_FORMATS, write_table
 from dcgcn_pyg.evaluation.wups import wordnet_similarity
 from dcgcn_pyg.explain.example import Example
 from dcgcn_pyg.runs.folder import FILES, Run
@@ -41,6 +44,7 @@ def evaluate(
     against: Place | Iterable[Place] | None = None,
     ensemble: bool = False,
     by: str | Sequence[str] = (),
+    group: str | None = None,
     rule: str = "2021",
     metric: str | None = None,
     wups: Place | None = None,
@@ -49,19 +53,22 @@ def evaluate(
     features: str | None = None,
     out: Place | None = None,
     predictions: Place | None = None,
+    table: Place | None = None,
     report: Place | None = None,
     photos: Place | None = None,
     device: str = "auto",
     verbose: bool = False,
 ) -> dict[str, Any]:
-    """Score one system or several, each a run or a folder of seeds. Returns what `dcgcn-eval --json` prints.
+    """Score one system or several, and return what `dcgcn-eval --json` prints.
 
-    `split` may be `"holdout"`, for the images that the run held out. The keywords are the command's flags.
+    A system is a run, or a folder of seeds or folds. `split` may be `"holdout"`, for the images that the run
+    held out. Of folds, that scores each question once, by the fold that held it out. The keywords are the
+    command's flags.
     """
     _require_scoring(rule, metric)
     if out:
         require_place_for(Path(out))
-    for path, suffixes in ((predictions, ["csv", "jsonl"]), (report, ["html"])):
+    for path, suffixes in ((predictions, ["csv", "jsonl"]), (report, ["html"]), (table, TABLE_FORMATS)):
         if path:
             output_format(Path(path), suffixes)
     rival_file = Path(against) if isinstance(against, str | PathLike) and Path(against).is_file() else None
@@ -70,8 +77,6 @@ def evaluate(
     if len(rival_systems := others.systems(ensemble)) > 1:
         problem = f"names {len(rival_systems)} systems: {' and '.join(map(others.name_of, rival_systems))}"
         raise InputError("against", problem, "Give runs that differ only in their seed.")
-    if out or predictions:
-        ours.require_one_answer(ensemble, "--out" if out else "--predictions")
     if report and ours.runs[1:]:
         raise InputError("--report", "draws one run", f"Name one, such as {ours.names[0]}.")
     similarity = wordnet_similarity(Path(wups)) if wups else None
@@ -82,36 +87,44 @@ def evaluate(
         opened.folder / MANIFEST,
         *(file for store in opened.stores.values() for file in store.path.parent.glob("*")),
     ]
-    require_apart((out, predictions, report), (*own_files, rival_file, choices, *pictures))
+    require_apart((out, predictions, report, table), (*own_files, rival_file, choices, *pictures))
 
     with Reporter(verbose) as reporter:
         questions = Questions(opened, split, ours.runs + others.runs, reporter, choices)
+        if out or predictions:
+            ours.require_one_answer(ensemble, "--out" if out else "--predictions", questions.by_fold)
         fields = field_values(questions, [by] if isinstance(by, str) else by, questions.place)
-        answerer = Answerer(questions, choose_device(device), reporter, features, multiple_choice, ensemble)
+        group, clusters = questions.clusters(group)
+        answerer = Answerer(
+            questions, choose_device(device), reporter, features, multiple_choice, ensemble, clusters
+        )
         for each in ours.runs * ours.is_group + others.runs * others.is_group:
             done, optim = len(each.read_metrics()), each.config.optim
             if done < optim.epochs and not optim.patience:
                 reporter.warn(f"{each.folder} has finished only {done} of its {optim.epochs} epochs")
-        answered = answerer.answer(ours.runs, TOP if predictions else 1, metric)
-        rivals = [each.results for each in answerer.answer(others.runs, 1, metric)] if others.runs else []
+        answered, rivals = answerer.answer(ours.runs, TOP if predictions else 1, metric), []
+        passes = [_passes(ours, members, answered, answerer) for members in systems]
+        if others.runs:
+            theirs = answerer.answer(others.runs, 1, metric)
+            rivals = [each.results for each in _passes(others, rival_systems[0], theirs, answerer)]
         validated = list(map(answerer.validated_on, ours.runs))
+    results, whole, named = [each.results for each in answered], passes[0][0], []
     if rival_file:
-        rivals = [joined_results(rival_file, answered[0].results, questions.place, bool(questions.gqa))]
-    results, reports = [each.results for each in answered], []
-    for members in systems:
-        own, scored = [results[at] for at in members], slice(-1 if ensemble else 0, None)
-        found = summary(
-            results[scored] if ensemble else own, rivals[scored], rule, fields, similarity, questions.gqa
-        )
+        rivals = [joined_results(rival_file, whole.results, questions.place, bool(questions.gqa))]
+    for members, own in zip(systems, passes, strict=True):
+        scored = [each.results for each in own]
+        found = summary(scored, rivals, rule, fields, similarity, questions.gqa, group)
+        if found["scored"]:
+            found |= _blind(ours, members, answered, answerer, rule)
+        if named:
+            found["against_first"] = comparison(scored, [each.results for each in passes[0]], rule)
         if count := max(validated[at] for at in members):
             found["validated_on"] = count
         if ours.is_group:
-            found |= spread([ours.names[at] for at in members], own, rule) | {"ensemble": ensemble}
-        reports.append(found)
+            found |= spread([ours.names[at] for at in members], [results[at] for at in members], rule)
+            found |= {"ensemble": ensemble} | ({"by_fold": True} if questions.by_fold else {})
+        named.append({"name": ours.name_of(members)} | found)
     if ours.is_group:
-        named = [
-            {"name": ours.name_of(members)} | each for members, each in zip(systems, reports, strict=True)
-        ]
         if named[1:]:  # No score stands for them all.
             found = {key: found[key] for key in ("questions", "scored", "metric", "rule")}
             found["runs"] = spread(ours.names, results, rule)["runs"]
@@ -120,13 +133,16 @@ def evaluate(
         found["cautions"] = answerer.cautions
 
     if out:
-        write_results(Path(out), results[-1])
-        reporter.note(f"{out}: {len(results[-1].answers):,} answers")
+        write_results(Path(out), whole.results)
+        reporter.note(f"{out}: {len(whole.rows):,} answers")
         if split.endswith("test-dev"):
             reporter.warn("the VQA server wants the whole test split, also for a test-dev score")
     if predictions:
-        write_predictions(Path(predictions), _rows(questions, answered[-1], rule))
+        write_predictions(Path(predictions), _rows(questions, whole, rule))
         reporter.note(f"wrote {predictions}")
+    if table:
+        write_table(Path(table), named)
+        reporter.note(f"wrote {table}")
     if report:
         write_atomically(Path(report), _page(ours.runs[0], answerer, results[0], found, pictures).encode())
         reporter.note(f"wrote {report}")
@@ -155,11 +171,41 @@ def predict(
     """
     _require_scoring(rule, metric)
     ours = Runs.open(run)
-    ours.require_one_answer(ensemble, "predict")
     with Reporter(verbose) as reporter:
         questions = Questions(Cache(cache), split, ours.runs, reporter)
+        ours.require_one_answer(ensemble, "predict", questions.by_fold)
         answerer = Answerer(questions, choose_device(device), reporter, features, multiple_choice, ensemble)
-        return _rows(questions, answerer.answer(ours.runs, top, metric)[-1], rule)
+        answered = answerer.answer(ours.runs, top, metric)
+        return _rows(questions, _passes(ours, ours.systems(ensemble)[0], answered, answerer)[0], rule)
+
+
+def _passes(
+    runs: Runs, members: Sequence[int], answered: Sequence[Answered], answerer: Answerer
+) -> list[Answered]:
+    """Each answer of a system to all the questions: its ensemble's, or one for each run or seed of folds."""
+    if answerer.ensemble:
+        return [answered[-1]]
+    passes = runs.passes(members, answerer.questions.by_fold)
+    for own in passes:
+        answerer.questions.require_each_once([runs.runs[at] for at in own], runs.name_of(own))
+    return [pooled([answered[at] for at in own]) for own in passes]
+
+
+def _blind(
+    runs: Runs, members: Sequence[int], answered: Sequence[Answered], answerer: Answerer, rule: str
+) -> dict[str, Any]:
+    """Each fold's own training questions answer that fold."""
+    by_rows = {answered[at].rows.tobytes(): at for at in reversed(members)}
+    first = runs.passes(members, answerer.questions.by_fold)[0]
+    try:
+        parts = [
+            answerer.blind(runs.runs[at], answered[at])
+            for at in (by_rows.values() if answerer.ensemble else first)
+        ]
+    except InputError:
+        train = runs.runs[members[0]].config.data.train
+        return {"no_blind": f"the cache does not hold the training questions (split {train!r}, as it was)"}
+    return {"blind": percent(mean_scores([pooled(parts).results], rule))}
 
 
 def _require_scoring(rule: str, metric: str | None) -> None:
@@ -172,7 +218,7 @@ def _require_scoring(rule: str, metric: str | None) -> None:
 
 
 def _rows(questions: Questions, answered: Answered, rule: str) -> list[dict[str, Any]]:
-    ranking, results = answered
+    ranking, results, _ = answered
     scores = question_scores(results.answers, results.references, rule).tolist()
     return [
         {

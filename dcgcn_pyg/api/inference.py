@@ -1,98 +1,46 @@
 """Runs' answers to the questions of a cache."""
 
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import chain
-from os import PathLike
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
-from dcgcn_preprocess.base.errors import InputError
 from dcgcn_preprocess.base.progress import Reporter
-from dcgcn_preprocess.cache.encoding import QuestionRecord
-from dcgcn_preprocess.cache.reader import Cache, FeatureSet
-from dcgcn_preprocess.readers.questions.choices import shuffled
-from dcgcn_preprocess.records import GQA
+from dcgcn_preprocess.cache.reader import FeatureSet
 from dcgcn_pyg.api.cautions import cautions, chose_its_epoch
+from dcgcn_pyg.api.questions import Questions
 from dcgcn_pyg.api.ranking import BATCH_SIZES, Ranker, Ranking
 from dcgcn_pyg.data.batching import rows_by_image
 from dcgcn_pyg.data.loader import Loader
-from dcgcn_pyg.data.table import QuestionTable
 from dcgcn_pyg.evaluation.accuracy import Results, as_choices
-from dcgcn_pyg.evaluation.gqa import gqa_metrics
+from dcgcn_pyg.evaluation.blind import blind_answers
 from dcgcn_pyg.runs.folder import Run
-from dcgcn_pyg.training.splits import held_out_images, main_splits
-
-HOLDOUT = "holdout"
-
-
-class Questions:
-    """A split of a cache, or the questions on the images that the runs held out."""
-
-    def __init__(
-        self,
-        cache: Cache,
-        name: str,
-        runs: Sequence[Run],
-        reporter: Reporter,
-        choices: str | PathLike[str] | None = None,
-    ) -> None:
-        self.cache, self.name, self.place = cache, name, f"{cache.folder}, split {name!r}"
-        self._held_out: set[str] | None = None
-        self._tables: dict[tuple[int, tuple[str, ...]], QuestionTable] = {}
-        if name == HOLDOUT and name not in cache.manifest.splits:
-            self._hold_out(runs)
-        else:
-            self.splits = [cache.split(name)]
-            if name == HOLDOUT and any(run.config.data.holdout for run in runs):
-                reporter.warn(
-                    f"scoring the cache's own split {HOLDOUT!r}, not the images that the run held out"
-                )
-        self.gqa = gqa_metrics(all(split.metric == GQA for split in self.splits), self, choices)
-
-    def _hold_out(self, runs: Sequence[Run]) -> None:
-        first = runs[0].config.data
-        for run in runs:
-            if not run.config.data.holdout:
-                raise InputError(
-                    run.folder, "held out no images", "Name another --split, or train with --holdout."
-                )
-            run.require_its_splits(self.cache, run.config.data.train_splits)
-        self.splits = main_splits([self.cache.split(name) for name in first.train_splits])
-        image_ids = list({record.image_id for record in self})
-        for run in runs:
-            contents = run.inputs.contents_of(image_ids) if run.inputs and run.origin.holds_out_copies else {}
-            held_out = held_out_images(image_ids, run.config.data.holdout, contents)
-            self._held_out = self._held_out or held_out
-            if (held_out, run.config.data.train) != (self._held_out, first.train):
-                problem = f"held out other images than {runs[0].folder}"
-                raise InputError(run.folder, problem, "Compare runs with the same --train and --holdout.")
-
-    def __iter__(self) -> Iterator[QuestionRecord]:
-        records, held_out = chain(*self.splits), self._held_out
-        return records if held_out is None else (record for record in records if record.image_id in held_out)
-
-    def choices(self) -> list[tuple[str, ...]]:
-        """Of equals the first wins, so they are put in an order that the file's has no part in."""
-        choices = [tuple(map(sys.intern, shuffled(record.choices, record.text))) for record in self]
-        if lacking := choices.count(()):
-            remedy = "Give a multiple-choice split, or drop --multiple-choice."
-            raise InputError(self.place, f"{lacking:,} questions have no choices", remedy)
-        return choices
-
-    def table_for(self, run: Run) -> QuestionTable:
-        cut = run.config.data.max_words, run.config.data.dropped_relations
-        if cut not in self._tables:
-            self._tables[cut] = QuestionTable.read(self, *cut)
-        return self._tables[cut]
+from dcgcn_pyg.training.splits import main_splits
 
 
 class Answered(NamedTuple):
     ranking: Ranking
     results: Results
+    rows: np.ndarray  # of these questions among all. A fold answers only some.
+
+
+def pooled(parts: Sequence[Answered]) -> Answered:
+    """The answers of folds as one, in the questions' order."""
+    if not parts[1:]:
+        return parts[0]
+    rows, ranking = (
+        np.concatenate([part.rows for part in parts]),
+        list(chain(*(part.ranking for part in parts))),
+    )
+    columns: list[Any] = [
+        own[0] and list(chain(*own)) for own in zip(*(part.results for part in parts), strict=True)
+    ]
+    order = rows.argsort().tolist()
+    return Answered([ranking[at] for at in order], Results(*columns).take(order), rows[order])
 
 
 @dataclass
@@ -103,7 +51,9 @@ class Answerer:
     features: str | None
     multiple_choice: bool
     ensemble: bool
+    clusters: Sequence[str] | None = None
     cautions: list[str] = field(default_factory=list)
+    _blind: dict[object, list[str]] = field(default_factory=dict)
 
     def images_for(self, run: Run) -> FeatureSet:
         images = self.questions.cache.features(self.features or run.config.data.features)
@@ -125,20 +75,57 @@ class Answerer:
         return chose_its_epoch(run, asked.splits, asked.table_for(run), self.images_for(run))
 
     def answer(self, runs: Sequence[Run], top: int, metric: str | None = None) -> list[Answered]:
-        """Each run's answers and, after them, those of an ensemble of several."""
+        """Each run's answers and, after them, those of an ensemble.
+
+        Of folds, only the runs that held a question out answer it together.
+        """
         choices = self.questions.choices() if self.multiple_choice else None
-        for run in runs:
+        teams: dict[object, list[int]] = {}
+        for at, run in enumerate(runs):
             self.check(run)
-        groups = [runs] if self.ensemble else [[run] for run in runs]
-        rankings = [ranking for group in groups for ranking in self._together(group, top, choices)]
-        table = self.questions.table_for(runs[0])
-        ids, images = table.question_ids.tolist(), table.texts[table.images].tolist()
-        references = [given._replace(metric=metric) if metric else given for given in table.references()]
-        references = as_choices(references) if choices else references
-        return [
-            Answered(ranking, Results(ids, images, [answers[0].answer for answers in ranking], references))
-            for ranking in rankings
-        ]
+            teams.setdefault(self.questions.rows_for(run).tobytes() if self.ensemble else at, []).append(at)
+        alone, together = dict[int, Answered](), []
+        for team in teams.values():
+            rows, table = self.questions.rows_for(runs[team[0]]), self.questions.table_for(runs[team[0]])
+            references = [given._replace(metric=metric) if metric else given for given in table.references()]
+            asked = Results(
+                table.question_ids.tolist(),
+                table.texts[table.images].tolist(),
+                [],
+                as_choices(references) if choices else references,
+                clusters=self.clusters and [self.clusters[row] for row in rows],
+            )
+            found = []
+            for ranking in self._together(
+                [runs[at] for at in team], top, choices and [choices[row] for row in rows]
+            ):
+                answers, confidences = map(list, zip(*(answers[0] for answers in ranking), strict=True))
+                found.append(
+                    Answered(ranking, asked._replace(answers=answers, confidences=confidences), rows)
+                )
+            alone.update(zip(team, found, strict=False))
+            together.append(found[-1])
+        if self.ensemble:
+            self.questions.require_each_once([runs[team[0]] for team in teams.values()], "--ensemble")
+        return [alone[at] for at in range(len(runs))] + ([pooled(together)] if self.ensemble else [])
+
+    def blind(self, run: Run, asked: Answered) -> Answered:
+        """What the run's training questions say to these. Raises unless the cache has them."""
+        data, held = run.config.data, self.questions.held_out_by(run)
+        key = data.train, frozenset(left_out := held.fold | held.holdout), asked.rows.tobytes()
+        if key not in self._blind:
+            splits = main_splits([self.questions.cache.split(name) for name in data.train_splits])
+            training = (record for record in chain(*splits) if record.image_id not in left_out)
+            records, choices = (
+                list(self.questions),
+                self.questions.choices() if self.multiple_choice else None,
+            )
+            self._blind[key] = blind_answers(
+                training,
+                [records[row] for row in asked.rows],
+                choices and [choices[row] for row in asked.rows],
+            )
+        return asked._replace(results=asked.results._replace(answers=self._blind[key], confidences=None))
 
     def _together(
         self, runs: Sequence[Run], top: int, choices: Sequence[tuple[str, ...]] | None

@@ -36,6 +36,7 @@ _FURTHER = (
     "distribution",
 )
 _FOR_RUNS = ("features", "out", "predictions", "report", "photos", "ensemble")
+_FOR_BOTH = ("by", "group", "table", "rule", "wups", "choices", "multiple_choice")
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -44,14 +45,19 @@ def build_parser() -> argparse.ArgumentParser:
         "Score a run on a split, or a results file against annotations.",
         f"{NAME} runs/first --cache cache --split val --out results.json",
         f"{NAME} runs/seeds --cache cache --split val --against runs/other-seeds",
+        f"{NAME} runs/a runs/b runs/c --cache cache --split test --table table.tex",
         f"{NAME} --results results.json --annotations v2_mscoco_val2014_annotations.json",
     )
     of_run = parser.add_argument_group("a run")
     of_run.add_argument(
-        "run", nargs="*", metavar="RUN", help="each a run, a folder of seeds or hf://USER/REPO"
+        "run", nargs="*", metavar="RUN", help="each a run, a folder of seeds or folds, or hf://USER/REPO"
     )
     of_run.add_argument("--cache", type=Path, metavar="DIR")
-    of_run.add_argument("--split", metavar="NAME", help="or holdout, for the images that the run held out")
+    of_run.add_argument(
+        "--split",
+        metavar="NAME",
+        help="or holdout, for the images that the run or each of its folds held out",
+    )
     of_run.add_argument("--ensemble", action="store_true", help="answer by the runs' mean scores")
     of_run.add_argument("--features", metavar="NAME", help="default: the set that the run was trained on")
     of_run.add_argument(
@@ -80,6 +86,15 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--by", action="append", default=[], metavar="FIELD", help="break the score down; repeatable"
     )
+    parser.add_argument(
+        "--group",
+        metavar="FIELD",
+        help="for the intervals, count questions with the same value of this field, such as a patient, as "
+        "one sample (default: the field that the split or the run was divided by, or else the image)",
+    )
+    parser.add_argument(
+        "--table", type=Path, metavar="OUT.csv|.md|.tex", help="write a table with a row for each system"
+    )
     parser.add_argument("--json", action="store_true", help="print JSON")
     return parser
 
@@ -99,7 +114,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             "--field and the other flags for reading are for --annotations or `dcgcn-preprocess questions`"
         )
     with clean_exit():
-        options = {name: getattr(args, name) for name in ("by", "rule", "wups", "choices", "multiple_choice")}
+        options = {name: getattr(args, name) for name in _FOR_BOTH}
         if scores_a_run:
             start_torch(args.plugin)
             from dcgcn_pyg.api.evaluation import evaluate
@@ -129,14 +144,29 @@ def _print_report(report: dict[str, Any]) -> None:
         return
     types = [(f"{kind} type", report[f"by_{kind}_type"]) for kind in ("question", "answer")]
     runs = {each["run"]: each["accuracy"] for each in report.get("runs", [])}
-    for title, scores in (*types, *report.get("by", {}).items(), ("run", runs)):
+    for title, scores in (*types, ("run", runs)):
         if scores:
             print_table([title, "accuracy"], [(name, f"{score:.2f}") for name, score in scores.items()])
+    for field, groups in report.get("by_intervals", {}).items():
+        rows = [
+            (value, f"{report['by'][field][value]:.2f}", _range(each["interval"]), f"{each['count']:,}")
+            for value, each in groups.items()
+        ]
+        print_table([field, "accuracy", "95% interval", "questions"], rows)
+    units = f"values of {plain(report['group'], stdout)}" if report["group"] else "images"
+    units = f"{report['clusters']:,} {units}"
+    error = f", calibration error {report['calibration_error']:.3f}" if "calibration_error" in report else ""
+    print(f"macro F1 {report['macro_f1']:.2f}{error}")
+    if "blind" in report:
+        print(f"blind baseline {report['blind']:.2f}, from the training questions without images")
+    elif "no_blind" in report:
+        print(f"no blind baseline: {plain(report['no_blind'], stdout)}")
+    print(f"95% interval of the accuracy {_range(report['interval'])}, over {units}")
     print(f"accuracy {headline(report)}")
     if count := report.get("validated_on"):
         print(f"this is a validation score, not a test: {count:,} of these questions chose the epoch")
     if report.get("std") is not None:
-        kind = "ensemble" if report["ensemble"] else "mean"
+        kind = "ensemble" if report["ensemble"] else "pooled score" if report.get("by_fold") else "mean"
         print(f"the {kind} of {len(report['runs'])} runs, whose standard deviation is {report['std']:.2f}")
     if metrics := [
         f"{name.replace('_', ' ')} {report[name]:.2f}" for name in _FURTHER if report.get(name) is not None
@@ -145,15 +175,19 @@ def _print_report(report: dict[str, Any]) -> None:
     if "set_accuracy" in report:
         scores = report["set_accuracy"], report["wups_0.9"], report["wups_0.0"]
         print("as sets: accuracy {:.2f}, WUPS {:.2f} at 0.9 and {:.2f} at 0.0".format(*scores))
-    if other := report.get("against"):
-        found = (
-            "against {accuracy:.2f}: {difference:+.2f}, 95% interval {interval[0]:+.2f} to {interval[1]:+.2f}"
-        )
-        if other["covers_seeds"]:
-            print((found + ", p = {p_value:.4f} over {images:,} images and the seeds").format(**other))
-        else:
-            print((found + " over {images:,} images, for these answers only").format(**other))
-            print("another seed could reverse this: to compare methods, train both with --seeds 0,1,2")
+    for key, name in (("against", "against"), ("against_first", "against the first system's")):
+        if other := report.get(key):
+            found = f"{name} {other['accuracy']:.2f}: {other['difference']:+.2f}"
+            found += f", 95% interval {_range(other['interval'], '+')}"
+            if other["covers_seeds"]:
+                print(f"{found}, p = {other['p_value']:.4f} over {units} and the seeds")
+            else:
+                print(f"{found} over {units}, for these answers only")
+                print("another seed could reverse this: to compare methods, train both with --seeds 0,1,2")
+
+
+def _range(interval: Sequence[float], sign: str = "") -> str:
+    return " to ".join(f"{end:{sign}.2f}" for end in interval)
 
 
 if __name__ == "__main__":

@@ -24,6 +24,12 @@ FLAGS = {
     "train": ("SPLIT[+SPLIT...]", "default: train"),
     "val": ("SPLIT|none", "scored after each epoch (default: val, unless it is trained on)"),
     "holdout": ("FRACTION", "validate on this share of the training images instead"),
+    "folds": ("N", "cross-validate: train RUN/fold-0 and so on, each without one of N parts of the images"),
+    "group": (
+        "FIELD",
+        "keep questions with the same value of this field, such as a patient, on one side of folds and "
+        "holdouts (default: the field that the training split was divided by)",
+    ),
     "glove": ("FILE", "word vectors to start from"),
     "answers": ("FILE", "the answers to choose from (default: the commonest in training)"),
     "init": ("RUN", "start from this run's weights, also with new words and answers"),
@@ -48,7 +54,9 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--out", type=Path, required=True, metavar="RUN", help="a new or empty folder")
     for flag, (metavar, description) in FLAGS.items():
         parser.add_argument(f"--{flag}", metavar=metavar, help=description)
-    parser.add_argument("--seeds", metavar="N,N,...", help="train RUN/seed-N for each")
+    parser.add_argument(
+        "--seeds", metavar="N,N,...", help="train RUN/seed-N for each, or with --folds RUN/fold-K/seed-N"
+    )
     add_plugin(parser)
     parser.add_argument("--config", type=Path, metavar="FILE", help="settings in JSON, TOML or YAML")
     parser.add_argument(

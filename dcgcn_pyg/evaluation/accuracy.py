@@ -1,19 +1,21 @@
 """Accuracy, as each data set's authors define it."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from math import fsum, nan
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dcgcn_preprocess.records import GQA, MATCH, VIZWIZ, VQA
-from dcgcn_pyg.data.answers import FULL_PANEL, Reference, is_official
+from dcgcn_pyg.data.answers import FULL_PANEL, Reference, is_official, plain
 from dcgcn_pyg.evaluation.metrics import RULES as RULES
 from dcgcn_pyg.evaluation.metrics import TITLES, earned
 
 CHOICE = "A-OKVQA multiple choice"  # in place of a reference's metric
 AGREEMENT = "agreement with the answers"
+BINS = 15
 
 
 class Results(NamedTuple):
@@ -23,6 +25,18 @@ class Results(NamedTuple):
     image_ids: Sequence[str | None]
     answers: Sequence[str]
     references: Sequence[Reference]
+    confidences: Sequence[float] | None = None
+    clusters: Sequence[str] | None = None  # Questions of one cluster are not independent. By default, images.
+
+    def take(self, rows: Sequence[int]) -> "Results":
+        columns: list[Any] = [column and [column[row] for row in rows] for column in self]
+        return Results(*columns)
+
+
+def main_answer(given: Reference) -> str:
+    """The one with the highest score, or the commonest. Empty if there is none."""
+    weights = dict(zip(given.answers, given.scores, strict=False)) or Counter(given.answers)
+    return max(weights, key=weights.__getitem__, default="")
 
 
 def score(prediction: str, given: Reference, rule: str = "2021") -> float:
@@ -125,9 +139,38 @@ def _of_aokvqa(runs: Sequence[Results], accuracy: float | None) -> dict[str, flo
     return {"direct_answer": accuracy, "multiple_choice": percent(chosen)}
 
 
-def _grouped(scores: np.ndarray, values: Iterable[str | None]) -> dict[str, float | None]:
+def rows_by_value(scores: np.ndarray, values: Iterable[str | None]) -> dict[str, list[int]]:
+    """Of the questions that are scored and have a value, in the values' order."""
     rows = defaultdict(list)
     for row, (value, is_scored) in enumerate(zip(values, (~np.isnan(scores)).tolist(), strict=True)):
         if value and is_scored:
             rows[value].append(row)
-    return {value: percent(scores[rows[value]]) for value in sorted(rows)}
+    return dict(sorted(rows.items()))
+
+
+def _grouped(scores: np.ndarray, values: Iterable[str | None]) -> dict[str, float | None]:
+    return {value: percent(scores[rows]) for value, rows in rows_by_value(scores, values).items()}
+
+
+def macro_f1(results: Results, scores: np.ndarray) -> float:
+    """From 0 to 1: the mean F1 of every answer that is right or given for some question.
+
+    A question's right answer is its main one, or another of its answers if that was given for full marks.
+    """
+    hits, uses = Counter[str](), Counter[str]()
+    for answer, given, earned_here in zip(results.answers, results.references, scores.tolist(), strict=True):
+        if given.is_scored:
+            said, right = plain(answer), plain(main_answer(given))
+            if earned_here == 1:
+                said = right = said if said in map(plain, given.answers) else right
+            hits[right] += said == right and earned_here > 0
+            uses.update((said, right))
+    return fmean(2 * hits[answer] / count for answer, count in uses.items())
+
+
+def calibration_error(confidences: Sequence[float], scores: np.ndarray) -> float:
+    """The expected gap between confidence and score, from 0 to 1, in equal bins (Guo et al., 2017)."""
+    is_scored = ~np.isnan(scores)
+    sure = np.asarray(confidences)[is_scored]
+    bins = np.linspace(0, 1, BINS + 1)[1:-1].searchsorted(sure)
+    return float(np.abs(np.bincount(bins, sure - scores[is_scored])).sum() / len(sure))

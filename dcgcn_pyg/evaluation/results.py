@@ -64,10 +64,10 @@ def write_predictions(path: Path, rows: Sequence[dict[str, Any]]) -> None:
         write_atomically(path, msgspec.json.Encoder().encode_lines(rows))
         return
     with replacing(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows(chain([rows[0]], (map(_cell, row.values()) for row in rows)))
+        csv.writer(file).writerows(chain([rows[0]], (map(spreadsheet_cell, row.values()) for row in rows)))
 
 
-def _cell(value: object) -> object:
+def spreadsheet_cell(value: object) -> object:
     """A spreadsheet would run some texts as formulas. A leading apostrophe keeps them text."""
     if isinstance(value, list):
         return msgspec.json.encode(value).decode()
@@ -99,7 +99,9 @@ def joined_results(path: Path, asked: Results, place: object, may_have_more: boo
         if odd:
             problem = problem.format(f"{len(odd):,}", place)
             raise InputError(path, f"{problem}, such as {', '.join(odd[:5])}", _SAME_SPLIT)
-    return asked._replace(answers=_letters_resolved([answers[id] for id in ids], asked.references))
+    return asked._replace(
+        answers=_letters_resolved([answers[id] for id in ids], asked.references), confidences=None
+    )
 
 
 def _letters_resolved(answers: list[str], references: Sequence[Reference]) -> list[str]:

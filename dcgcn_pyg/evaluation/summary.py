@@ -1,21 +1,37 @@
 """What `dcgcn-eval` reports, for runs and for results files alike."""
 
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
-from statistics import stdev
+from statistics import fmean, stdev
 from typing import Any
 
+import numpy as np
+
 from dcgcn_preprocess.base.errors import InputError
+from dcgcn_preprocess.base.files import output_format, require_apart
 from dcgcn_preprocess.base.progress import Reporter
+from dcgcn_preprocess.ingest.dividing import group_of, tied_images
 from dcgcn_preprocess.readers.questions.columns import folded, usual_field
 from dcgcn_preprocess.readers.questions.source import ReadOptions, named_values
 from dcgcn_preprocess.records import GQA
 from dcgcn_pyg.data.answers import reference_of
-from dcgcn_pyg.evaluation.accuracy import Results, accuracy_report, as_choices, mean_scores, percent
+from dcgcn_pyg.evaluation.accuracy import (
+    Results,
+    accuracy_report,
+    as_choices,
+    calibration_error,
+    macro_f1,
+    mean_scores,
+    percent,
+    question_scores,
+    rows_by_value,
+)
 from dcgcn_pyg.evaluation.gqa import GqaMetrics, gqa_metrics
 from dcgcn_pyg.evaluation.results import joined_results, read_annotated
-from dcgcn_pyg.evaluation.significance import comparison
+from dcgcn_pyg.evaluation.significance import clusters_of, comparison, score_interval
+from dcgcn_pyg.evaluation.table import TABLE_FORMATS, write_table
 from dcgcn_pyg.evaluation.wups import Similarity, wordnet_similarity, wups_report
 
 Fields = Mapping[str, Sequence[str | None]]
@@ -28,8 +44,10 @@ def summary(
     fields: Fields,
     similarity: Similarity | None,
     gqa: GqaMetrics | None,
+    group: str | None = None,
 ) -> dict[str, Any]:
-    report = accuracy_report(runs, rule, fields)
+    """Of one system, as the mean over its runs. `group` names the field that its clusters come from."""
+    report = accuracy_report(runs, rule, fields) | _certainty(runs, rule, fields, group)
     if gqa:
         report |= gqa.report(runs)
     if similarity:
@@ -37,6 +55,62 @@ def summary(
     if others:
         report["against"] = comparison(runs, others, rule)
     return report
+
+
+def compared(
+    systems: Mapping[str, Sequence[Results]],
+    rule: str = "2021",
+    fields: Fields | None = None,
+    similarity: Similarity | None = None,
+) -> list[dict[str, Any]]:
+    """What a table needs, from each system's name and the answers of its runs."""
+    first = next(iter(systems.values()))
+    return [
+        {"name": name}
+        | summary(runs, [], rule, fields or {}, similarity, None)
+        | spread([name] * len(runs), runs, rule)
+        | ({} if runs is first else {"against_first": comparison(runs, first, rule)})
+        for name, runs in systems.items()
+    ]
+
+
+def _certainty(runs: Sequence[Results], rule: str, fields: Fields, group: str | None) -> dict[str, Any]:
+    each = [question_scores(run.answers, run.references, rule) for run in runs]
+    scores, clusters = np.mean(each, axis=0), clusters_of(runs[0])
+    (scored,) = (~np.isnan(scores)).nonzero()
+    if not len(scored):
+        return {"interval": None, "macro_f1": None}
+
+    def interval(rows: Sequence[int] | np.ndarray) -> list[float]:
+        return [round(100 * end, 2) for end in score_interval(scores[rows], clusters[rows])]
+
+    report: dict[str, Any] = {
+        "interval": interval(scored),
+        "group": group,
+        "clusters": len(np.unique(clusters[scored])),
+        "macro_f1": round(100 * fmean(map(macro_f1, runs, each)), 2),
+    }
+    pairs = zip(runs, each, strict=True)
+    if errors := [calibration_error(run.confidences, own) for run, own in pairs if run.confidences]:
+        report["calibration_error"] = round(fmean(errors), 4)
+    by_intervals = {
+        name: {
+            value: {"count": len(rows), "interval": interval(rows)}
+            for value, rows in rows_by_value(scores, values).items()
+        }
+        for name, values in fields.items()
+    }
+    return report | ({"by_intervals": by_intervals} if fields else {})
+
+
+def clusters_by(questions: Iterable[Any], group: str) -> list[str]:
+    """A label for each question. Values of the field that share an image are one cluster."""
+    ties, images = defaultdict[str, set[Hashable]](set), []
+    for question in questions:
+        images.append(question.image_id or f"unknown to {question.question_id}")
+        ties[images[-1]].add(group_of(question, group))
+    labels = {image_id: unit[0] for unit in tied_images(ties) for image_id in unit}
+    return [labels[image_id] for image_id in images]
 
 
 def score_files(
@@ -50,18 +124,29 @@ def score_files(
     wups: Path | None,
     choices: Path | None,
     multiple_choice: bool,
+    group: str | None = None,
+    table: Path | None = None,
 ) -> dict[str, Any]:
     """The first results file, against the second if there is one."""
+    if table:
+        output_format(table, TABLE_FORMATS)
+        require_apart([table], [*files, annotations, choices])
     similarity = wordnet_similarity(wups) if wups else None
-    annotated = read_annotated(annotations, options, reporter, bool(by or options.where))
+    annotated = read_annotated(annotations, options, reporter, bool(by or group or options.where))
     gqa = gqa_metrics(annotated[0].metric == GQA, annotated, choices)
     references = [reference_of(row) for row in annotated]
     if options.metric:
         references = [given._replace(metric=options.metric) for given in references]
     ids, images = [row.question_id for row in annotated], [row.image_id for row in annotated]
     asked = Results(ids, images, [], as_choices(references) if multiple_choice else references)
+    asked = asked._replace(clusters=clusters_by(annotated, group) if group else None)
     first, *others = (joined_results(path, asked, annotations, bool(gqa or options.where)) for path in files)
-    return summary([first], others, rule, field_values(annotated, by, annotations), similarity, gqa)
+    fields = field_values(annotated, by, annotations)
+    report = summary([first], others, rule, fields, similarity, gqa, group)
+    if table:  # The file that is compared against comes first, so that the difference has the same sign.
+        systems = {str(path): [each] for path, each in zip(files[::-1], [*others, first], strict=True)}
+        write_table(table, compared(systems, rule, fields, similarity))
+    return report
 
 
 def spread(names: Iterable[str], runs: Sequence[Results], rule: str) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""A run's settings. `docs/training.md` describes each, and the presets build on the defaults here."""
+"""A run's settings. The presets build on the defaults here."""
 
 from pathlib import PureWindowsPath
 from typing import Annotated, Any, Literal
@@ -18,10 +18,39 @@ LEFT_OUT = ".../"
 
 
 class DataSettings(Struct, forbid_unknown_fields=True, kw_only=True):
+    """What a run trains and validates on.
+
+    Args:
+        features: The cache's feature set.
+        train: The splits to train on, joined by `+`.
+        val: The split to validate on, or `none`. By default it is `val`, if the cache has that split and
+            nothing is held out.
+        holdout: Validate on this share of the training images. Every seed holds out the same ones.
+        folds: Cross-validate with this many folds.
+        fold: The fold that this run holds out, counted from 0. `--folds` sets it for each run.
+        group: A field of the questions, such as a patient. Questions with the same value stay on one side of
+            folds and holdouts. By default it is the field that the training split was divided by.
+        glove: A file of word vectors to start from.
+        text_encoder: An encoder that gives words their first vectors: a hub id, a folder or a plug-in's name.
+        answers: A file of the answers to choose from.
+        max_answers: Without such a file, the model chooses from this many of the commonest training answers.
+        target: `soft` trains on what each answer would score, and `consensus` on one answer.
+        max_words: Later words of a question are cut off.
+        max_relations: This many of the commonest relations get an edge type each, and the rest share one.
+            With 0, edges have no labels.
+        dropped_relations: Words with these dependency relations are dropped, as in `det,case`. `dep:symbol`
+            drops signs such as `<`.
+        iou_threshold: The pruned image graph joins two boxes if their intersection over union exceeds this.
+        standardize: Give each feature channel zero mean and unit variance, as measured on training images.
+    """
+
     features: str = "default"
     train: str = "train"
-    val: str | None = None  # A run settles it: "val" if the cache has that split and nothing is held out.
+    val: str | None = None
     holdout: Probability = 0.0
+    folds: NonNegativeInt = 0
+    fold: NonNegativeInt = 0
+    group: str | None = None
     glove: str | None = None
     text_encoder: str | None = None
     answers: str | None = None
@@ -45,6 +74,8 @@ class DataSettings(Struct, forbid_unknown_fields=True, kw_only=True):
             raise ValueError(f"--train {self.train} names a split twice")
         if self.holdout and self.val not in (None, NO_SPLIT):
             raise ValueError("--holdout takes the place of --val, so only one can be given")
+        if self.folds == 1 or self.fold >= max(self.folds, 1):
+            raise ValueError("--folds needs at least 2, and data.fold counts them from 0")
 
     @property
     def train_splits(self) -> list[str]:
@@ -52,6 +83,29 @@ class DataSettings(Struct, forbid_unknown_fields=True, kw_only=True):
 
 
 class OptimSettings(Struct, forbid_unknown_fields=True, kw_only=True):
+    """How the weights are updated.
+
+    Args:
+        optimizer: With `muon` (Jordan et al., 2024), AdamW trains biases, word vectors and the classifier.
+        epochs: The number of passes over the training questions. It stretches the whole schedule.
+        patience: Stop after this many epochs without a better validation accuracy. 0 never stops early.
+        margin: The last epoch is kept unless an earlier one leads it by more than this many points.
+        batch_size: The questions in one update, over all GPUs.
+        lr: The highest learning rate.
+        betas: Adam's two decay rates. The second is also RMSprop's alpha.
+        weight_decay: It is decoupled with `adamw` and `muon`, and an L2 penalty with the others. Biases and
+            norms are spared.
+        schedule: `steps` is the DC-GCN paper's. `linear` rises for a tenth of the run and then falls to zero.
+            `plateau` rises for at most 200 steps and falls over the last 40%.
+        curriculum: For each of the first epochs, the share of the questions to train on, shortest first, as
+            in `0.25,0.5`. The last epoch has them all.
+        max_gradient_norm: Gradients are clipped to this norm. 0 does not clip.
+        label_smoothing: The share of a target that is spread over all answers.
+        prior_bias: Start the output's bias at each answer's frequency.
+        learned_mixin: Train with the learned-mixin loss, which works against answer priors.
+        entropy_weight: The weight of that loss's entropy penalty.
+    """
+
     optimizer: Literal["adam", "adamw", "adamax", "rmsprop", "muon"] = "adam"
     epochs: PositiveInt = 20
     patience: NonNegativeInt = 0
@@ -70,13 +124,26 @@ class OptimSettings(Struct, forbid_unknown_fields=True, kw_only=True):
 
 
 class SystemSettings(Struct, forbid_unknown_fields=True, kw_only=True):
-    """How the work is done, not what is learned: a resumed run may change these."""
+    """How the work is done, not what is learned: a resumed run may change these.
+
+    Args:
+        device: `cpu`, `cuda`, `cuda:N` or `mps`. `auto` takes a CUDA GPU if there is one.
+        precision: `auto` is `fp32` on a CPU. On a GPU that passes the start-up check, it is `bf16` if the GPU
+            has that, and otherwise `fp16`.
+        accumulate: Cut each batch into this many parts, to save memory. The update stays the same.
+        compile: Apply `torch.compile` to the feed-forward blocks.
+        static_shapes: Pad batches to a few shapes. By default that is done where CUDA graphs are used.
+        workers: The processes that load batches. By default there are none on a CPU, and 2 on a GPU.
+        start_method: How those processes are started.
+        checkpoint_seconds: The time between checkpoints within an epoch.
+        tensorboard: Also log each epoch in the run's `tensorboard` folder. It needs that extra.
+    """
 
     device: Annotated[str, Meta(pattern=f"^({DEVICE_NAMES})$")] = "auto"
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     accumulate: PositiveInt = 1
     compile: bool = False
-    static_shapes: bool | None = None  # By default, where CUDA graphs are used.
+    static_shapes: bool | None = None
     workers: Annotated[int, Meta(ge=0, le=64)] | None = None
     start_method: Literal["fork", "forkserver", "spawn"] = "spawn"
     checkpoint_seconds: NonNegativeInt = 600
@@ -84,6 +151,15 @@ class SystemSettings(Struct, forbid_unknown_fields=True, kw_only=True):
 
 
 class Config(Struct, forbid_unknown_fields=True, kw_only=True):
+    """All settings of a run.
+
+    Args:
+        preset: The default, `auto`, chooses from the data. `paper` has the published sizes and recipe.
+            `small` suits a CPU, and `plus` adds pretrained words to it.
+        seed: It decides the first weights, the order of the questions and dropout.
+        init: A run whose weights this one starts from.
+    """
+
     preset: str = "paper"
     seed: Annotated[int, Meta(ge=0, lt=2**32)] = 0
     init: str | None = None

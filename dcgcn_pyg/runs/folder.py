@@ -1,4 +1,16 @@
-"""The run folder. `docs/training.md` gives its format."""
+"""The run folder.
+
+- `run.json`: the format's version, how the features and parses were made, and the calibration.
+- `config.json`: every setting. A path outside the working folder is stored as `.../NAME`.
+- `vocabulary.json`: `words`, of which the first stands for all unknown ones, `answers` and any `relations`.
+- `inputs.safetensors`: fingerprints of the images and questions that the run was given.
+- `model.safetensors`: the weights of the epoch that is kept.
+- `state.safetensors`: the last weights and the optimiser's state. Only resuming needs it.
+- `metrics.jsonl`: a line for each epoch.
+
+A folder of seeds holds runs named `seed-N`. A folder of folds holds runs or folders of seeds named `fold-N`,
+and in `folds.json` the settings as they were given.
+"""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -137,7 +149,7 @@ class Run:
     @property
     def knows_every_word(self) -> bool:
         """A text encoder gives any word a vector."""
-        return bool(model_class(self.config.model["name"]).reads_grounding)
+        return bool(model_class(self.config.model["name"]).knows_every_word)
 
     def best_checkpoint(self) -> Checkpoint:
         path = self.folder / (WEIGHTS if (self.folder / WEIGHTS).exists() else STATE)
@@ -152,6 +164,8 @@ class Run:
         with torch.random.fork_rng(devices=[]):
             checkpoint, model = self.best_checkpoint(), build_model(self.config.model, *sizes)
         checkpoint.restore_model(model, self.folder)
+        if self.calibration:
+            self.calibration.attach_to(model)
         return model.eval(), checkpoint.position
 
     def require_its_features(self, images: FeatureSet) -> None:

@@ -1,13 +1,12 @@
 """Which of a cache's questions a run trains and validates on, and its vocabulary."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
 
 from dcgcn_preprocess.base.errors import InputError
 from dcgcn_preprocess.base.progress import Reporter
@@ -25,6 +24,7 @@ from dcgcn_pyg.models import model_class
 from dcgcn_pyg.runs.config import NO_SPLIT, Config, DataSettings
 from dcgcn_pyg.runs.folder import Origin, Run, SplitOrigin
 from dcgcn_pyg.runs.inputs import Inputs
+from dcgcn_pyg.training.holdouts import HeldOut, held_out, tied_to_fold
 
 
 @dataclass(frozen=True)
@@ -54,13 +54,20 @@ def read_training_data(
         [split not in main_splits(splits) for split in splits] + [False] * len(val_splits), sizes
     )
     is_main = ~is_val & ~is_extra
-    if settings.holdout:
-        image_ids = table.take(is_main).image_ids()
+
+    def contents(image_ids: Sequence[str]) -> dict[str, int]:
         present = [image_id for image_id in image_ids if by_content and image_id in images.store_of]
-        held = held_out_images(
-            image_ids, settings.holdout, dict(zip(present, images.contents(present), strict=True))
-        )
-        is_val = is_main & np.array([image_id in held for image_id in table.texts[table.images]])
+        return dict(zip(present, images.contents(present), strict=True))
+
+    def is_about(image_ids: Collection[str]) -> np.ndarray:
+        return np.array([text in image_ids for text in table.texts])[table.images]
+
+    held = held_out(chain(*main_splits(splits)), settings, contents)
+    if held.fold:  # It is the run's test, so it must not choose the epoch either.
+        is_main &= ~is_about(held.fold)
+        is_val &= ~is_about(tied_to_fold(chain(*val_splits), held, settings.group, contents))
+    if held.holdout:
+        is_val = is_main & is_about(held.holdout)
         is_main &= ~is_val
     if unanswered := (is_main & (table.answers.counts == 0)).sum():
         reporter.note(f"leaving out {unanswered:,} training questions that have no answer")
@@ -82,7 +89,7 @@ def read_training_data(
     origins = {
         split.name: SplitOrigin(split.entry.fingerprint, split.entry.parser) for split in splits + val_splits
     }
-    origin = Origin(features=images.recipe, splits=origins, holds_out_copies=by_content)
+    origin = Origin(features=images.recipe, splits=origins, holds_out_copies=by_content, calibrates=True)
     return TrainingData(train, val, images, vocabulary, origin)
 
 
@@ -128,18 +135,12 @@ def main_splits(splits: list[Split]) -> list[Split]:
     return [split for split in splits if split.entry.file_format != VISUAL_GENOME] or splits
 
 
-def held_out_images(image_ids: Collection[str], share: float, contents: Mapping[str, int]) -> set[str]:
-    """Chosen by their ids and not by a seed, so that all runs hold out the same ones.
-
-    Ids with the same content are one image.
-    """
-    copies: dict[int | str, list[str]] = {}
-    for image_id in sorted(image_ids, key=lambda image_id: xxh3_64_intdigest(image_id.encode())):
-        copies.setdefault(contents.get(image_id, image_id), []).append(image_id)
-    count = max(1, round(share * len(copies)))
-    if count >= len(copies):
-        raise InputError(f"--holdout {share}", "leaves no image to train on", "Hold out less.")
-    return set(chain(*list(copies.values())[:count]))
+def held_out_by(run: Run, cache: Cache) -> HeldOut:
+    """As it was when the run started, whatever has become of the cache's images."""
+    settings, inputs = run.config.data, run.inputs if run.origin.holds_out_copies else None
+    run.require_its_splits(cache, settings.train_splits)
+    records = chain(*main_splits([cache.split(name) for name in settings.train_splits]))
+    return held_out(records, settings, inputs.contents_of if inputs else lambda _: {})
 
 
 def _answers(table: QuestionTable, settings: DataSettings) -> list[str]:

@@ -7,11 +7,9 @@ from pathlib import Path
 
 from dcgcn_preprocess.base.errors import InputError
 from dcgcn_preprocess.cache.reader import Cache
+from dcgcn_pyg import evaluate
 from dcgcn_pyg.cli.command import add_plugin, clean_exit, new_parser, start_torch
-from dcgcn_pyg.data.table import QuestionTable
-from dcgcn_pyg.evaluation.accuracy import Results
 from dcgcn_pyg.evaluation.summary import field_values
-from dcgcn_pyg.evaluation.wups import wordnet_similarity
 from experiments.reporting import publish
 from experiments.studies import report
 from experiments.studies.catalogue import STUDIES
@@ -23,32 +21,31 @@ NAME = "python -m experiments.studies"
 def run_study(args: argparse.Namespace, flags: list[str]) -> None:
     study = STUDIES[args.study]
     flags = [*(f"--set={pair}" for pair in study.shared_settings.split()), *flags]  # A later --set wins.
-    bench = Bench(args.cache, args.runs, args.split, flags)
-    similarity = wordnet_similarity(args.wups) if args.wups else None
-    table = QuestionTable.read(Cache(args.cache).split(args.split), max_words=1)
-    if not table.answers.counts.any():
+    bench, split = Bench(args.cache, args.runs, flags), Cache(args.cache).split(args.split)
+    if not split.entry.answered:
         raise InputError(args.cache, f"split {args.split!r} has no answers", "Choose another --split.")
-    ids, images, results = table.question_ids.tolist(), table.texts[table.images].tolist(), {}
-    fields = field_values(Cache(args.cache).split(args.split), [*study.by, *args.by], args.cache)
-    references = list(table.references())
-    for row in study.rows:
-        seeds = range(args.seeds if row.is_headline else args.other_seeds)
-        answers = [bench.answers(row.settings, seed) for seed in seeds]
-        results[row] = [Results(ids, images, [given[str(id)] for id in ids], references) for given in answers]
+    by = [*study.by, *args.by]
+    field_values(split, by, args.cache)  # A mistyped field is refused before anything trains.
+    runs = [
+        bench.run(row.settings, seed)
+        for row in study.rows
+        for seed in range(args.seeds if row.is_headline else args.other_seeds)
+    ]
+    systems = evaluate(runs, args.cache, args.split, by=by, wups=args.wups, verbose=True)["systems"]
 
-    found, page = report.outcomes(results, similarity, fields), args.out or args.runs / f"{args.study}.md"
+    page = args.out or args.runs / f"{args.study}.md"
     published = f" The published column is {study.published_on}: only its differences compare with ours."
     publish(
         page,
         study.title,
-        f"Scored on the {len(table):,} questions of {args.data or f'split `{args.split}`'}, after "
-        f"`dcgcn-train {shlex.join(flags)}`. Brackets give 95% intervals from resampling images. Those of "
+        f"Scored on the {len(split):,} questions of {args.data or f'split `{args.split}`'}, after "
+        f"`dcgcn-train {shlex.join(flags)}`. The 95% intervals count each image as one sample. Those of "
         "the differences add the variation between seeds, which a row with one seed takes from the first row."
         f"{published if study.published_on else ''}",
-        report.table(found),
+        report.table(study.rows, systems),
         f"![Each row against the first]({page.with_suffix('.png').name})",
     )
-    report.plot(study.title, found).savefig(page.with_suffix(".png"), dpi=100)
+    report.plot(study.title, study.rows, systems).savefig(page.with_suffix(".png"), dpi=100)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -73,7 +70,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     if min(args.seeds, args.other_seeds) < 1:
         parser.error("every row needs a seed")
     with clean_exit():
-        start_torch(args.plugin)
+        start_torch([*STUDIES[args.study].plugins, *args.plugin])
         run_study(args, flags)
 
 

@@ -16,6 +16,7 @@ class Study(NamedTuple):
     shared_settings: str
     rows: tuple[Row, ...]
     by: tuple[str, ...] = ()  # fields of the questions, each value of which gets a column
+    plugins: tuple[str, ...] = ()
 
 
 _ONE_BLOCK = "image_layers=1 question_layers=1 alignment_levels=1 batch_size=32"
@@ -116,10 +117,12 @@ STUDIES = {
                 for name in ("dcgcn", "gatv2", "gine")
             ),
             Row("DC-GCN with dcgcn, in its own small preset", "image_graph=relations"),
+            Row("LCGN, a plug-in", "model=lcgn"),
             Row("MCAN, which reads no relations", f"{_GUIDED_RECIPE} model=mcan"),
             Row("Question only", f"{_GUIDED_RECIPE} question_only=true image_graph=none question_layers=0"),
         ),
         by=("relational",),
+        plugins=("experiments.plugins.lcgn",),
     ),
     "coattention-main": Study(
         "Hierarchical Co-Attention",

@@ -291,7 +291,7 @@ def test_scores_by_any_field_worked_by_hand(own_cache, tiny_run, tmp_path, write
         ["--cache", own_cache, "--split", "own"],
     )
     report = scored(tiny_run("butd"), *where, *flags, "--out", tmp_path / "results.json")
-    del report["cautions"]
+    del report["cautions"], report["blind"], report["calibration_error"]  # A file cannot give these.
     assert report["by"] == {
         "body_part": {"Lung": 50, "[b]liver": 0},
         "level": {"1": 100, "2": 50},

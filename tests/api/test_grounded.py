@@ -2,7 +2,8 @@
 
 import json
 import shutil
-from itertools import permutations
+import signal
+from itertools import count, permutations
 from pathlib import Path
 
 import numpy as np
@@ -139,13 +140,23 @@ def test_a_slower_alternative_needs_a_lead():
     assert list(map(auto.simplest_of_the_best, scores)) == [0, 1, 2]
 
 
-def test_a_trial_on_the_run_s_own_validation_is_not_trained_again(
+def test_no_trial_is_trained_again_after_ctrl_c_or_as_the_run(
     squares, tmp_path, tiny_encoders, monkeypatch, capsys
 ):
     monkeypatch.setattr(auto, "LEAST_TRIAL_IMAGES", 4)
     options = {"text_encoder": str(tiny_encoders / "bert"), "member_hidden": 16, "epochs": 2, "val": "test"}
+    epochs = count(1)
+
+    def interrupt(*_):
+        if next(epochs) == 3:  # after the second trial's first epoch
+            signal.getsignal(signal.SIGINT)(signal.SIGINT, None)
+
+    monkeypatch.setattr("dcgcn_pyg.training.loop._call_back", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        train(squares / "cache", tmp_path / "kept", verbose=True, **options)
     train(squares / "cache", tmp_path / "kept", verbose=True, **options)
     assert capsys.readouterr().err.count("epoch 1/2:") == 3
+    assert not list((tmp_path / "kept").glob("*/"))
     chosen = json.loads((tmp_path / "kept" / "config.json").read_text())["model"]
     train(squares / "cache", tmp_path / "named", members=chosen["members"], lean=chosen["lean"], **options)
     kept, named = (predict(tmp_path / name, squares / "cache", "test") for name in ("kept", "named"))

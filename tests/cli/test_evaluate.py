@@ -37,6 +37,7 @@ def test_a_run_s_results_file_scores_as_the_run_does(tiny_cache, run, annotation
     assert [result["question_id"] for result in results] == [asked.question_id for asked in questions("val")]
     assert {tuple(result) for result in results} == {("question_id", "answer")}
     del report["validated_on"]  # Only a run knows what chose its epoch.
+    del report["blind"], report["calibration_error"]  # A file cannot give these.
     assert scored("--results", out, "--annotations", annotations, "--rule", rule) == report
 
 

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
+from scipy import stats
 
-from dcgcn_pyg.evaluation.significance import difference, estimate
+from dcgcn_pyg.evaluation.significance import difference, estimate, score_interval
 
 
 def test_the_interval_is_the_normal_one_for_many_independent_images():
@@ -49,3 +50,35 @@ def test_without_noise_from_images_it_is_welch_s_interval():
     ours, theirs = (np.array(means, float)[:, None].repeat(50, 1) for means in ([4, 5, 6], [1, 2, 3]))
     found, half = difference(ours, theirs, np.arange(50)), 2.776 * (2 / 3) ** 0.5
     assert found[:3] == pytest.approx((3, 3 - half, 3 + half), abs=0.15)
+
+
+def test_with_one_question_an_image_it_is_wilson_s_interval():
+    wilson = stats.binomtest(930, 1000).proportion_ci(method="wilson")
+    assert score_interval(1.0 * (np.arange(1000) < 930), np.arange(1000)) == pytest.approx(wilson, abs=1e-4)
+
+
+def test_a_perfect_score_and_a_single_image_leave_doubt():
+    low, high = score_interval(np.ones(100), np.arange(20).repeat(5))
+    assert (low, high) == pytest.approx((0.82, 1), abs=0.005)
+    assert score_interval(np.array([1.0, 0, 1]), np.zeros(3)) == (0, 1)
+
+
+def clustered(random, count, accuracy, correlation):
+    """Synthetic: each cluster has its own accuracy, and the largest are some 20 times the smallest."""
+    clusters, weight = (
+        np.arange(count).repeat(np.ceil(random.lognormal(2.3, 0.8, count)).astype(int)),
+        1 / correlation - 1,
+    )
+    ease = random.beta(accuracy * weight, (1 - accuracy) * weight, count)
+    return 1.0 * (random.random(len(clusters)) < ease[clusters]), clusters
+
+
+@pytest.mark.parametrize(
+    ("count", "accuracy", "correlation"), [(20, 0.5, 0.3), (20, 0.8, 0.1), (25, 0.95, 0.15), (100, 0.7, 0.3)]
+)
+def test_the_intervals_cover_the_truth_19_times_in_20(count, accuracy, correlation):
+    random = np.random.default_rng(0)
+    low, high = np.array(
+        [score_interval(*clustered(random, count, accuracy, correlation)) for _ in range(1500)]
+    ).T
+    assert 0.93 <= np.mean((low <= accuracy) & (accuracy <= high)) <= 0.97

@@ -1,22 +1,23 @@
-from collections import Counter
+from collections import Counter, defaultdict
+from statistics import fmean
 
 import pytest
 
 from dcgcn_preprocess.cache.encoding import QuestionRecord
 from dcgcn_preprocess.cache.reader import Cache
-from dcgcn_pyg import train
 from dcgcn_pyg.data.answers import Reference
 from dcgcn_pyg.evaluation.accuracy import Results
+from dcgcn_pyg.evaluation.summary import compared
 from dcgcn_pyg.runs.folder import Run
 from dcgcn_pyg.training.settings import from_assignment, new_config
-from experiments.studies import report, runs, splits
+from experiments.studies import runs, splits
 from experiments.studies.__main__ import main
-from experiments.studies.catalogue import STUDIES, Row
-from tests.commands import call, scored
+from experiments.studies.catalogue import STUDIES
+from tests.commands import call
 
 
 @pytest.mark.parametrize("study", STUDIES.values(), ids=STUDIES)
-def test_each_row_is_a_run_of_its_own(study):
+def test_each_row_is_a_run_of_its_own(study, plugin_models):
     configs = [
         new_config([from_assignment(pair) for pair in f"{study.shared_settings} {row.settings}".split()])
         for row in study.rows
@@ -25,33 +26,33 @@ def test_each_row_is_a_run_of_its_own(study):
 
 
 def test_a_study_reports_its_runs_and_repeats_none(tiny_cache, tmp_path, monkeypatch):
-    trainings = []
-    monkeypatch.setattr(runs, "train", lambda *given, **options: trainings.append(train(*given, **options)))
+    study = STUDIES["dcgcn-channels"]
+    monkeypatch.setitem(STUDIES, "dcgcn-channels", study._replace(rows=study.rows[:3]))
     flags = ["--cache", tiny_cache, "--runs", tmp_path, "--seeds", 2, "--epochs", 1, "--set=hidden=8"]
     flags.append("--set=batch_size=48")  # over the study's own
-    assert call(main, ["dcgcn-channels", *flags]).status == 0
-    assert len(trainings) == 7
-    assert {Run.open(run).config.optim.batch_size for run in tmp_path.glob("dcgcn-*/")} == {48}
+    assert call(main, ["dcgcn-channels", *flags]).messages.count("epoch 1/1:") == 4
+    accuracies = defaultdict(list)
+    for run in map(Run.open, tmp_path.glob("dcgcn-*/")):
+        assert run.config.optim.batch_size == 48
+        layers = run.config.model["image_layers"], run.config.model["question_layers"]
+        accuracies[layers].append(run.read_metrics()[0].val_accuracy)
     page = (tmp_path / "dcgcn-channels.md").read_text()
     rows = [[cell.strip() for cell in line.split("|")] for line in page.splitlines() if line.startswith("| ")]
-    assert [row[-2] for row in rows[:5]] == ["published", "---", "66.57", "65.52", "66.15"]
-    accuracies = [
-        scored(run, "--cache", tiny_cache, "--split", "val")["accuracy"] for run in tmp_path.glob("dcgcn-*/")
-    ]
-    listed = [float(score) for row in rows[2:] for score in row[3].split(",")]
-    assert sorted(listed) == pytest.approx(sorted(accuracies), abs=0.06)
+    assert [row[-2] for row in rows] == ["Published", "---:", "66.57", "65.52", "66.15"]
+    assert [float(row[2]) for row in rows[2:]] == pytest.approx(
+        [fmean(accuracies[layers]) for layers in ((1, 1), (0, 1), (1, 0))], abs=0.06
+    )
     assert (tmp_path / "dcgcn-channels.png").read_bytes().startswith(b"\x89PNG")
 
-    assert call(main, ["dcgcn-channels", *flags]).status == 0
-    assert len(trainings) == 7
+    assert "epoch 1/1:" not in call(main, ["dcgcn-channels", *flags]).messages
     assert (tmp_path / "dcgcn-channels.md").read_text() == page
 
 
 def test_wups_is_the_mean_over_seeds():
     truth = [Reference(["cat"])] * 2
     seeds = [Results([1, 2], ["a", "b"], answers, truth) for answers in (["cat", "dog"], ["dog", "dog"])]
-    (outcome,) = report.outcomes({Row("any"): seeds}, similarity=lambda first, second: 0.8)
-    assert outcome.details == pytest.approx({"WUPS 0.9": (100 + 3 * 8) / 4, "WUPS 0.0": (100 + 3 * 80) / 4})
+    (system,) = compared({"any": seeds}, similarity=lambda first, second: 0.8)
+    assert (system["wups_0.9"], system["wups_0.0"]) == ((100 + 3 * 8) / 4, (100 + 3 * 80) / 4)
 
 
 def test_the_derived_splits_are_added_to_the_cache(own_cache):

@@ -140,5 +140,5 @@ def test_tensorboard_has_each_epoch_once_after_resuming(tiny_cache, tmp_path):
 
 
 def test_a_missing_tensorboard_is_named_before_training(tiny_cache, tmp_path, monkeypatch):
-    monkeypatch.setattr("dcgcn_pyg.api.training.find_spec", lambda name: None)
+    monkeypatch.setattr("dcgcn_pyg.api.fitting.find_spec", lambda name: None)
     assert "pip install tensorboard" in error_of(try_training(tiny_cache, tmp_path, "--tensorboard"))

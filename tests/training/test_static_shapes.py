@@ -12,7 +12,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from dcgcn_pyg.api import training
+from dcgcn_pyg.api import fitting
 from dcgcn_pyg.data.static_shapes import Sizes, StaticShapes
 from dcgcn_pyg.training import trials
 from dcgcn_pyg.training.fast_paths import GRAPHS, Trial
@@ -153,7 +153,7 @@ def test_a_replayed_run_equals_a_plain_one_and_resumes(
 ):
     settings |= {"epochs": 4, "static_shapes": True}
     trained(tiny_cache, tmp_path / "plain", **settings)
-    monkeypatch.setattr(training, "chosen_paths", lambda *_: {GRAPHS})
+    monkeypatch.setattr(fitting, "chosen_paths", lambda *_: {GRAPHS})
     with monkeypatch.context() as patch:
         patch.setattr("dcgcn_pyg.training.loop._call_back", lambda _, epoch: epoch.epoch == 2)
         trained(tiny_cache, tmp_path / "replayed", **settings)

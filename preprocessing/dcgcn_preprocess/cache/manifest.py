@@ -52,6 +52,7 @@ class SplitEntry(Struct, omit_defaults=True):
     cut_from: str | None = None  # the split that it is a part of
     # From format 3.
     cut_with: list[str] = []  # all parts of that division
+    group: str | None = None  # the field that the division went by
 
     @property
     def contents(self) -> tuple[str | None, ...]:

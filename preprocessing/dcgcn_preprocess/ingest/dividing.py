@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Mapping
 from copy import deepcopy
 from itertools import accumulate
+from typing import Any
 
 import msgspec
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
@@ -61,9 +62,10 @@ def divide_split(
         entry = msgspec.structs.replace(
             whole.entry, fingerprint=fingerprint, skipped=0, cut_from=kept_as, cut_with=sorted(shares)
         )
-        old = manifest.splits.get(part)
+        entry.group, old = group, manifest.splits.get(part)
         is_same = old is not None and old.contents == entry.contents
         if old and is_same and is_intact(cache.stores[old.store]):
+            old.group = group
             continue
         if old and not is_same:
             if not job.replace:
@@ -94,21 +96,27 @@ def _units(cache: Cache, whole: Split, group: str | None) -> list[list[str]]:
     for record in whole:
         own = ties[record.image_id]
         if group:
-            values = named_values(record)
-            if not (
-                value := comparable({folded(key): each for key, each in values.items()}.get(folded(group)))
-            ):
-                remedy = f"Give each question one, or choose from {', '.join(values):.300}."
-                raise InputError(
-                    f"--group {group}", f"question {record.question_id} has no such field", remedy
-                )
-            own.add(value)
+            own.add(group_of(record, group))
     for name in cache.manifest.features:
         images = cache.features(name)
         present = [image_id for image_id in ties if image_id in images.store_of]
         for image_id, content in zip(present, images.contents(present), strict=True):
             ties[image_id].add((name, content))
-    tied = defaultdict[Hashable, list[str]](list)
+    return tied_images(ties)
+
+
+def group_of(question: Any, group: str) -> str:
+    """The question's value of that field. Letter case and spacing do not matter in either."""
+    values = named_values(question)
+    if not (value := comparable({folded(key): each for key, each in values.items()}.get(folded(group)))):
+        remedy = f"Give each question one, or choose from {', '.join(values):.300}."
+        raise InputError(f"--group {group}", f"question {question.question_id} has no such field", remedy)
+    return value
+
+
+def tied_images(ties: Mapping[str, set[Hashable]]) -> list[list[str]]:
+    """Sets of the images that share a tie, directly or through others, in an order that looks random."""
+    ties, tied = dict(ties), defaultdict[Hashable, list[str]](list)
     for image_id, own in ties.items():
         for tie in own:
             tied[tie].append(image_id)

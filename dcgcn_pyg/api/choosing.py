@@ -1,0 +1,83 @@
+"""The trials by which `auto` chooses between its alternatives."""
+
+import shutil
+from pathlib import Path
+
+import msgspec
+from xxhash import xxh3_64_hexdigest
+
+from dcgcn_preprocess.base.files import PARTIAL_SUFFIX, sole_writer, write_atomically
+from dcgcn_preprocess.base.progress import Reporter
+from dcgcn_preprocess.base.ranks import World
+from dcgcn_preprocess.cache.reader import Cache
+from dcgcn_pyg.api.fitting import train_run
+from dcgcn_pyg.api.run_folders import require_room
+from dcgcn_pyg.runs.config import NO_SPLIT, Config
+from dcgcn_pyg.runs.folder import (
+    FILES,
+    WEIGHTS,
+)
+from dcgcn_pyg.training.auto import VALIDATION_NAMES, open_choices, simplest_of_the_best, with_auto_settled
+from dcgcn_pyg.training.loop import Stopped
+from dcgcn_pyg.training.settings import (
+    AUTO,
+    Override,
+    last_value,
+    method_of,
+    new_config,
+)
+
+TRIALS = f"trials{PARTIAL_SUFFIX}"  # A folder that holds nothing else still counts as empty.
+
+
+def chosen_by_trial(
+    cache: Cache, out: Path, overrides: list[Override], may_keep: bool, reporter: Reporter
+) -> tuple[list[Override], bool]:
+    """Trains each alternative as the run would be, or resumes it if an earlier command was stopped.
+
+    Also returns whether the winner became that run, as it may if both validate alike.
+    """
+    alternatives, validation = open_choices(
+        cache, [*_without_trained_validation(cache, overrides), *overrides]
+    )
+    if not alternatives:
+        return [], False
+    trials, scores = [], []
+    for each in alternatives:
+        settings = " and ".join(f"{key}={value}" for key, value, _ in each)
+        reporter.note(f"auto: trying {settings} on validation data")
+        own = [*overrides, *each, *validation]
+        trials.append(out / TRIALS / _trial_name(cache, own))
+        try:
+            best = train_run(cache, trials[-1], own, True, None, [], World(), reporter).best()
+        except Stopped:  # The run has no settings yet, so --resume alone would not do.
+            raise KeyboardInterrupt from None
+        scores.append((best and best.val_accuracy) or 0)
+        reporter.note(f"auto: it scores {scores[-1]:.2f}")
+    winner, is_kept = simplest_of_the_best(scores), may_keep and not validation
+    if is_kept:
+        with sole_writer(out):
+            require_room(out, [out], resume=False)
+            # With the weights last, a kill leaves what --resume can continue.
+            for name in [*(name for name in FILES if name != WEIGHTS), WEIGHTS]:
+                write_atomically(out / name, (trials[winner] / name).read_bytes())
+    return alternatives[winner], is_kept
+
+
+def remove_trials(out: Path) -> None:
+    shutil.rmtree(out / TRIALS, ignore_errors=True)
+
+
+def _without_trained_validation(cache: Cache, overrides: list[Override]) -> list[Override]:
+    """A validation split that was cut from the training split cannot tell the trials apart."""
+    train = (last_value(overrides, "data.train", "train") or Config().data.train).split("+")
+    parts = {part.lower() for name in train for part in cache.manifest.parts_of(name)}
+    return [Override("data.val", NO_SPLIT, AUTO)] if parts & set(VALIDATION_NAMES) else []
+
+
+def _trial_name(cache: Cache, overrides: list[Override]) -> str:
+    """Other settings or other data start new trials."""
+    config = new_config(with_auto_settled(cache, overrides)[0])
+    splits = [cache.manifest.splits.get(name or "") for name in (*config.data.train_splits, config.data.val)]
+    images = cache.manifest.features[config.data.features]
+    return xxh3_64_hexdigest(msgspec.json.encode([method_of(config), config.seed, splits, images]))
