@@ -15,6 +15,7 @@ from dcgcn_pyg.explain.sheet import COLUMN, PAGE_DPI, encoded, scale_ends
 from dcgcn_pyg.explain.stage import backdrop, size_within
 
 MOST_LISTED = 1_000
+QUALITY = 72  # of WebP
 _TEMPLATES = Environment(
     loader=PackageLoader(__package__),
     autoescape=True,
@@ -30,7 +31,7 @@ def rendered(template: str, **values: Any) -> str:
 
 
 def embedded(figure: Figure, dpi: int = PAGE_DPI) -> str:
-    return _data_url(encoded(figure, "webp", dpi))
+    return _data_url(encoded(figure, "webp", dpi, pil_kwargs={"quality": QUALITY}))
 
 
 def explanation_page(shown: Example) -> str:
@@ -48,7 +49,7 @@ def explanation_page(shown: Example) -> str:
     }
     photo = io.BytesIO()
     if guided:
-        backdrop(shown, size_within(shown, COLUMN, COLUMN)).convert("L").save(photo, "webp")
+        backdrop(shown, size_within(shown, COLUMN, COLUMN)).convert("L").save(photo, "webp", quality=QUALITY)
     return rendered(
         "explanation.html",
         shown=shown,

@@ -64,6 +64,7 @@ def report_page(
         f"seed {config.seed}, trained on {config.data.train} with regions from {run.origin.features}.",
         scores=scores,
         headline=headline,
+        most_groups=MOST_TYPES,
         curves={title: embedded(figure) for title, figure in learning_curves(history).items()},
         types={kind: _by_type(results, scores, kind) for kind in ("answer", "question")},
         confusions=confusions.most_common(CONFUSIONS),

@@ -69,13 +69,7 @@ def scene_graph(
         start, end = (_rim(places[one], halves[one], places[other]) for one, other in (pair, pair[::-1]))
         return start, end, fitted(", ".join(filter(None, relations.get(pair, ()))), WIDEST, SMALL)
 
-    if objects is None:
-        nearest = _nearest_pairs(relations, places)
-        readable = [pair for pair in nearest[: 10 * MOST_PAIRS] if is_readable(pair)][:MOST_PAIRS]
-        pairs = list(dict.fromkeys(readable + nearest))[: max(len(readable), LEAST_PAIRS)]
-    else:
-        pairs = [pair for pair in lit_pairs if set(pair) <= places.keys()]
-    for pair in pairs:
+    def relate(pair: Pair) -> None:
         (start, end, text), strength = course(pair), lit_pairs.get(pair, 0)
         points = start + ALONG * (end - start)
         if pair[0] != pair[1]:
@@ -84,7 +78,17 @@ def scene_graph(
         if text and (label := stage.label(text, points, gap=4, colour=BLUE, alpha=0.9)):
             label.set_zorder(7)
             stage.tie(label, points)
+
+    pairs = [pair for pair in lit_pairs if set(pair) <= places.keys()]
+    for pair in pairs:
+        relate(pair)
     if objects is None:
+        nearest = _nearest_pairs(relations, places)[: 10 * MOST_PAIRS]
+        for most, is_fussy in ((MOST_PAIRS, True), (LEAST_PAIRS, False)):
+            for pair in nearest:
+                if len(pairs) < most and pair not in pairs and (not is_fussy or is_readable(pair)):
+                    relate(pair)
+                    pairs.append(pair)
         total, count = sum(map(len, relations.values())), sum(len(relations[pair]) for pair in pairs)
         counts = (len(places), len(lit), "objects"), (count, total, "relations")
         column.paragraph(

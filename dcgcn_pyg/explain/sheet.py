@@ -23,7 +23,7 @@ SHADES = LinearSegmentedColormap.from_list("shades", ["white", "#f07f24"])  # Da
 COLUMN, MARGIN = 228, 6  # 3.33 inches with both margins
 SMALL, NORMAL, LARGE = 7, 8, 10  # font sizes
 LEADING = 1.3
-PAPER_DPI, PAGE_DPI = 300, 160
+PAPER_DPI, PAGE_DPI = 300, 150
 _SAVING: Any = {
     "pdf.fonttype": 42,  # Publishers refuse matplotlib's default, Type 3.
     "text.hinting": "no_hinting",  # Hinted text is wider than it was measured.
@@ -59,8 +59,8 @@ class Sheet(Figure):
             top -= own
 
 
-def encoded(figure: Figure, kind: str, dpi: int = PAPER_DPI) -> bytes:
-    figure.savefig(file := io.BytesIO(), format=kind, dpi=dpi)
+def encoded(figure: Figure, kind: str, dpi: int = PAPER_DPI, **options: Any) -> bytes:
+    figure.savefig(file := io.BytesIO(), format=kind, dpi=dpi, **options)
     return file.getvalue()
 
 
