@@ -1,9 +1,10 @@
 """A scene graph drawn with its names and relations, and the objects and edges that a step lit up."""
 
 from collections import defaultdict
+from typing import Any
 
 import numpy as np
-from scipy.sparse.csgraph import shortest_path
+from scipy.sparse.csgraph import shortest_path  # type: ignore[import-untyped]
 
 from dcgcn_pyg.explain.example import Example
 from dcgcn_pyg.explain.fonts import fitted
@@ -53,7 +54,7 @@ def scene_graph(
 
     places, halves = {}, {}
     for region, text, anchor in zip(drawn, texts, anchors, strict=True):
-        box = {"facecolor": SHADES(float(lit[region])), "edgecolor": GREY, "linewidth": 0.5}
+        box: dict[str, Any] = {"facecolor": SHADES(float(lit[region])), "edgecolor": GREY, "linewidth": 0.5}
         if label := stage.label(text, anchor, gap=min(30, 300 / len(drawn)), **box):
             places[region], halves[region] = np.array(label.get_position()), half_size(text)
         if is_on_photo:

@@ -33,7 +33,7 @@ _SAVING_LOCK = threading.RLock()  # All threads share matplotlib's settings.
 
 class Sheet(Figure):
     def __init__(self, figsize: tuple[float, float] = (1, 1)) -> None:
-        super().__init__(figsize, PAPER_DPI, facecolor="white", layout="none")
+        super().__init__(figsize, PAPER_DPI, facecolor="white", layout="none")  # type: ignore[arg-type]
 
     def savefig(self, *arguments: Any, **options: Any) -> None:
         with _SAVING_LOCK, matplotlib.rc_context(_SAVING):

@@ -69,7 +69,7 @@ class Stage:
 
     def arrow(self, start: np.ndarray, end: np.ndarray, **style: Any) -> None:
         usual: dict[str, Any] = {"arrowstyle": "-|>", "mutation_scale": 7, "zorder": 3}
-        self.column.axes.add_artist(FancyArrowPatch(tuple(start), tuple(end), **usual | style))  # type: ignore[arg-type]
+        self.column.axes.add_artist(FancyArrowPatch(tuple(start), tuple(end), **usual | style))
 
     def free(self, points: np.ndarray, half: np.ndarray, gap: float = 0) -> np.ndarray:
         """Those of `points` `[k, 2]`, moved into the band, where a label of twice `half` meets no other."""
