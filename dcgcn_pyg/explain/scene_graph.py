@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import Any
 
 import numpy as np
-from scipy.sparse.csgraph import shortest_path  # type: ignore[import-untyped]
+from scipy.sparse.csgraph import shortest_path
 
 from dcgcn_pyg.explain.example import Example
 from dcgcn_pyg.explain.fonts import fitted
