@@ -41,7 +41,7 @@ def tree(column: Column, shown: Example, attention: Attention) -> None:
         depths[head, word] = beside_gap[gaps] = beside_gap[gaps].max() + 1
     step = min(10, (arcs_end - 6) / max(beside_gap.max(), 1))
     for (head, word), depth in depths.items():
-        weight, sign = float(attention.weights[head, word].clip(0, 1)), np.sign(word - head)
+        weight, sign = float(np.nan_to_num(attention.weights[head, word]).clip(0, 1)), np.sign(word - head)
         start, end = lines[head] + 3.5 * sign, lines[word]
         style = f"bar,fraction={sign * (6 + step * depth) / abs(end - start)}"
         arrow = FancyArrowPatch((arcs_end, start), (arcs_end, end), arrowstyle="-|>", connectionstyle=style)

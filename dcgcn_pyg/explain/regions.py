@@ -93,7 +93,7 @@ def image_graph(column: Column, shown: Example, attention: Attention) -> None:
     outline(column, stage.boxes(shown), INK, 0.4, 0.15 if count > MOST_NUMBERED else 0.35)
     points = centres(stage.boxes(shown))
     for edge in strongest:
-        strength = float(weights[edge] / (weights.max() or 1))
+        strength = float(np.nan_to_num(weights[edge] / (weights.max() or 1)).clip(0, 1))
         style = {"color": ORANGE, "alpha": 0.3 + 0.7 * strength, "linewidth": 0.3 + 1.1 * strength}
         stage.arrow(points[sources[edge]], points[targets[edge]], connectionstyle="arc3,rad=0.1", **style)
     column.axes.scatter(points[:, 0], points[:, 1], s=5, color=INK, linewidths=0, zorder=4)

@@ -11,6 +11,7 @@ from selenium.webdriver.support.select import Select
 
 from dcgcn_pyg import Predictor
 from dcgcn_pyg.explain.example import Answer
+from dcgcn_pyg.explain.page import rendered
 from dcgcn_pyg.nn.recorder import Attention
 from tests.commands import scored, trained
 from tests.preprocessing.commands import photo_folder
@@ -173,3 +174,17 @@ def test_the_page_fits_a_phone(browser, shown, tmp_path):
     widths = "const page = document.documentElement; return [page.scrollWidth, page.clientWidth]"
     content, window = browser.execute_script(widths)
     assert content <= window <= 320
+
+
+def test_the_report_gives_intervals_and_the_blind_baseline():
+    scores = {"accuracy": 50, "interval": [41.2, 58.9], "clusters": 1200, "group": "<patient>", "blind": 0.0}
+    scores |= {
+        "by": {"organ": {"lung": 75}},
+        "by_intervals": {"organ": {"lung": {"count": 8, "interval": [40, 95]}}},
+    }
+    others = {key: {} for key in ("run", "split", "description", "curves", "confusions", "types", "gallery")}
+    page = rendered("report.html", scores=scores, headline=lambda _: "50", most_groups=9, **others)
+    text = " ".join(re.sub("<.*?>", " ", page).split())
+    assert "41.2 to 58.9 , over 1,200 values of &lt;patient&gt;" in text
+    assert "without images, score 0.00" in text
+    assert "lung 8 75.0 40.0 to 95.0" in text
