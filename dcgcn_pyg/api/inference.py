@@ -145,7 +145,8 @@ class Answerer:
                 loader = stack.enter_context(Loader(images, size, self.device))
                 streams.append(loader.batches(run.batcher(self.questions.table_for(run), model), row_sets))
                 models.append(model.to(self.device))
-            rank = Ranker(models, [run.vocabulary for run in runs], table.form)
+            vocabularies, calibrations = [run.vocabulary for run in runs], [run.calibration for run in runs]
+            rank = Ranker(models, vocabularies, table.form, calibrations)
             advance = stack.enter_context(self.reporter.bar("answering", len(table)))
             for rows, *batches in zip(row_sets, *streams, strict=True):
                 offered = choices and [choices[row] for row in rows]

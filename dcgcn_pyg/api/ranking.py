@@ -10,9 +10,9 @@ from dcgcn_preprocess.base.errors import InputError
 from dcgcn_pyg.data.answers import Form, plain
 from dcgcn_pyg.data.batch import VQABatch
 from dcgcn_pyg.data.vocabulary import Vocabulary
-from dcgcn_pyg.evaluation.calibration import confidences
+from dcgcn_pyg.evaluation.calibration import Calibration
 from dcgcn_pyg.explain.example import Answer
-from dcgcn_pyg.models.base import VQAModel
+from dcgcn_pyg.models.base import VQAModel, answer_scores
 
 BATCH_SIZES = {"cpu": 64, "mps": 64, "cuda": 256}
 TOP = 5
@@ -26,7 +26,14 @@ class Ranker:
     if `form` spells them the same.
     """
 
-    def __init__(self, models: Sequence[VQAModel], vocabularies: Sequence[Vocabulary], form: Form) -> None:
+    def __init__(
+        self,
+        models: Sequence[VQAModel],
+        vocabularies: Sequence[Vocabulary],
+        form: Form,
+        calibrations: Sequence[Calibration | None] = (),
+    ) -> None:
+        self._calibrations = calibrations or [None] * len(models)
         self._models, self._vocabularies, self._form = models, vocabularies, form
         if models[1:]:
             spellings = {form(answer): answer for each in vocabularies[::-1] for answer in each.answers[::-1]}
@@ -42,7 +49,10 @@ class Ranker:
     ) -> list[Ranking]:
         """`batches` has the same questions once for each model. The ensemble's ranking comes last."""
         logits = [model(batch) for model, batch in zip(self._models, batches, strict=True)]
-        scores = list(map(confidences, self._models, logits))
+        scores = [
+            calibration.scores(own, model.has_softmax) if calibration else answer_scores(model, own)
+            for model, own, calibration in zip(self._models, logits, self._calibrations, strict=True)
+        ]
         outputs = list(zip(logits, scores, self._vocabularies, strict=True))
         if scores[1:]:
             mean = scores[0].new_zeros(len(scores[0]), len(self._joint.answers))

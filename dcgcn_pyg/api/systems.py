@@ -94,7 +94,7 @@ class Runs(NamedTuple):
             folders = [match[1] if (match := inside.fullmatch(name)) else "" for name in self.names]
             folder = folders[members[0]]
             is_whole = sorted(members) == [at for at, each in enumerate(folders) if each == folder]
-            if folder and is_whole and (members[1:] or inside is _SEED):
+            if folder and is_whole and (members[1:] or self.arguments[members[0]] != self.names[members[0]]):
                 return folder
         return ", ".join(self.names[at] for at in members)
 

@@ -6,8 +6,6 @@ from msgspec import Struct
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from dcgcn_pyg.models.base import VQAModel, answer_scores
-
 LEADERS = 32  # A question's confidence follows from this many of its highest logits.
 _NEWTON_STEPS = 12
 _LARGEST = 1e4  # Logits may be infinite.
@@ -42,22 +40,12 @@ class Calibration(Struct, frozen=True):
         found = minimize(loss_and_gradient, np.zeros(3), jac=True, bounds=[(-8, 8), (-8, 8), (None, None)]).x
         return cls(float(np.exp(found[0])), float(np.exp(found[1])), float(found[2]))
 
-    def attach_to(self, model: VQAModel) -> None:
-        """For `confidences`. The model's own logits stay as they are."""
-        vars(model)["_calibration"] = self
-
     def scores(self, logits: Tensor, has_softmax: bool) -> Tensor:
         """From 0 to 1, `[questions, answers]`. Those of a softmax still add up to 1."""
         if not has_softmax:
             return (self.slope * logits + self.shift).sigmoid()
         odds = self.slope * _lead(leading_logits(logits) / self.temperature) + self.shift
         return _softmax_with_lead(logits.float().clamp(-_LARGEST, _LARGEST), odds)
-
-
-def confidences(model: VQAModel, logits: Tensor) -> Tensor:
-    """From 0 to 1, `[questions, answers]`. They are calibrated if the model comes from a run that is."""
-    calibration = vars(model).get("_calibration")
-    return calibration.scores(logits, model.has_softmax) if calibration else answer_scores(model, logits)
 
 
 def leading_logits(logits: Tensor) -> Tensor:

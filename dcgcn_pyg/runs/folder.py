@@ -164,8 +164,6 @@ class Run:
         with torch.random.fork_rng(devices=[]):
             checkpoint, model = self.best_checkpoint(), build_model(self.config.model, *sizes)
         checkpoint.restore_model(model, self.folder)
-        if self.calibration:
-            self.calibration.attach_to(model)
         return model.eval(), checkpoint.position
 
     def require_its_features(self, images: FeatureSet) -> None:
