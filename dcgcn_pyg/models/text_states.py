@@ -28,6 +28,7 @@ class TextStates(nn.Module):
     """
 
     _like: Tensor
+    _kept: dict[Words, Tensor]
 
     def __init__(
         self, name: str | PathLike[str] = ENGLISH_MODEL, *, trained: bool = False, lr: float = 2e-5
@@ -75,7 +76,7 @@ class TextStates(nn.Module):
     @torch.no_grad()
     def _frozen_states(self, questions: Sequence[Words]) -> Tensor:
         """Without autocast, so that training and answering see the same states."""
-        found: dict[Words, Tensor] = {each: self._kept[each] for each in questions if each in self._kept}
+        found = {each: self._kept[each] for each in questions if each in self._kept}
         if new := [each for each in dict.fromkeys(questions) if each not in found]:
             with torch.autocast(self._like.device.type, enabled=False):
                 states = word_states(self._encoder.tokenizer, self._encoder.network.to(self._like), new)

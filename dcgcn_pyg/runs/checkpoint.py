@@ -15,7 +15,7 @@ from xxhash import xxh3_64
 from dcgcn_preprocess.base.errors import InputError
 from dcgcn_preprocess.base.files import Document, cannot_write, decode_versioned, replacing
 
-FORMAT = 2
+FORMAT = 3
 MIXIN = "mixin"
 RESTORE = "Restore the run from a copy, or train it again."
 

@@ -37,9 +37,9 @@ class Replayer:
     def __call__(self, update: Update, batch: VQABatch) -> Tensor:
         if batch.static is None:
             return update(batch)
-        batch = replace(batch, unpadded=None)  # A graph would freeze it.
         tensors = batch.tensors()
         shape = batch.static.most_regions, *((name, tensor.shape) for name, tensor in tensors.items())
+        batch = replace(batch, unpadded=None)  # A graph would freeze it.
         if shape not in self._captured:
             self._captured[shape] = None
             return self._warm_up(update, batch)

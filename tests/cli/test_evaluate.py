@@ -122,7 +122,7 @@ def replace_text(old, new):
 @pytest.mark.parametrize(
     ("name", "damage", "message"),
     [
-        ("run.json", replace_text('"format": 2', '"format": 3'), "format 3"),
+        ("run.json", replace_text('"format": 3', '"format": 4'), "format 4"),
         ("run.json", lambda path: path.unlink(), "is not a run"),
         ("config.json", replace_text('"hidden": 8', '"hidden": 16'), "do not fit its settings"),
         ("vocabulary.json", replace_text("]", ""), "vocabulary.json: is damaged"),
