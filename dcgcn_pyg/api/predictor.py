@@ -39,12 +39,17 @@ from dcgcn_pyg.runs.folder import Run
 
 
 class Predictor:
-    """Answers from a run folder alone. Make one with `Predictor.load`.
+    """A trained run that answers questions. It needs only the run's folder. Make one with `Predictor.load`.
 
-    An image is a photo (a path or a PIL image), the path of a feature file or a scene, a scene as a dict, or
-    arrays: `(features, boxes)` as `[n, width]` and `[n, 4]`, with an optional `(width, height)`. `image_id`
-    picks from a file of several. For a run on a joined set, the image is the scene, and `join` its photo or
-    features.
+    An image is the kind that the run was trained on:
+
+    - a photo, as a path or a PIL image;
+    - a scene graph, as a path or a dict;
+    - region features, as a path, a mapping with the keys of an `.npz` file, or `(features, boxes)`. These are
+      `[n, width]` and `[n, 4]` in pixels, and the image's `(width, height)` may follow them.
+
+    `image_id` chooses an image in a file that holds several. If the run was trained on scene graphs joined
+    with features, give the scene graph as the image, and its photo or features as `join`.
     """
 
     def __init__(self, run: Run, device: str, parser: str | None, boxes: str | None = None) -> None:
@@ -60,9 +65,13 @@ class Predictor:
         parser: str | None = None,
         boxes: str | None = None,
     ) -> "Predictor":
-        """`run` is a folder or `hf://USER/REPO`.
+        """Open a run.
 
-        `parser` and `boxes` are as for `dcgcn-preprocess`. The default parser is the training split's.
+        Args:
+            run: The folder that training wrote, or `hf://USER/REPO`.
+            device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+            parser: What parses the questions. The default is the parser of the training questions.
+            boxes: How the boxes of features and scene graphs are written, as for `dcgcn-preprocess images`.
         """
         return cls(Run.open(run), device, parser, boxes)
 
@@ -224,7 +233,7 @@ class Predictor:
         return verdict
 
     def unknown_words(self, question: str) -> list[str]:
-        """The words that training never saw. They look alike to the model, unless a label has them too."""
+        """The question's words that training never saw. The model cannot tell them apart."""
         return _unknown_words(self._run, question, *self._parse({"the question": question}))
 
     def _is_unfamiliar(self, image: ImageInput) -> bool | None:

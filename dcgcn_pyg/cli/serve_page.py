@@ -31,17 +31,18 @@ h1 { font-size: 1.6rem; font-weight: 600; }
 h2 { font-size: 1.1rem; font-weight: 600; margin-bottom: .4rem; }
 .note { opacity: .75; font-size: .9rem; margin: .3rem 0; }
 .caution, .fault { padding: .6rem .8rem; margin-bottom: .6rem; border-radius: 6px; color: #1f2933;
-                   background: #fff3bf; border-left: 4px solid #f08c00; }
+                   text-align: left; background: #fff3bf; border-left: 4px solid #f08c00; }
 .fault { background: #ffe3e3; border-color: #e03131; }
+#upload [data-testid=status-tracker] { display: none; } /* It would cover the drop zone after an error. */
 #preview img { display: block; max-width: 100%; max-height: min(380px, 40vh); margin: auto;
                border-radius: 8px; }
-#preview .note { text-align: center; }
+#preview { text-align: center; }
 .name { display: inline-block; margin: 2px; padding: 1px 9px; border-radius: 1em;
         border: 1px solid var(--border-color-primary); }
-.answer { display: grid; grid-template-columns: minmax(0, 2fr) 2fr 3rem; gap: .6rem; align-items: center;
+.answer { display: grid; grid-template-columns: minmax(0, 2fr) 2fr 3.6rem; gap: .6rem; align-items: center;
           padding: .2rem 0; }
 .answer:first-of-type { font-size: 1.15rem; font-weight: 600; }
-.answer > :last-child { text-align: right; font-variant-numeric: tabular-nums; }
+.answer > :last-child { text-align: right; white-space: nowrap; font-variant-numeric: tabular-nums; }
 .bar { height: .7rem; border-radius: 4px; background: var(--border-color-primary); overflow: hidden; }
 .bar span { display: block; height: 100%; background: #e8590c; }
 #answers h3 { margin: 1.2rem 0 .2rem; font-weight: 600; }
@@ -50,7 +51,7 @@ h2 { font-size: 1.1rem; font-weight: 600; margin-bottom: .4rem; }
 """
 # The explanation is a sandboxed page of its own. It hides what ours shows already, and reports its height.
 _FRAMED = """<style>h1, h1 + .note, #answers { display: none }
-body { margin: 0; padding: 0 6px }</style><script>
+html { scrollbar-width: none } body { margin: 0; padding: 0 12px }</style><script>
 new ResizeObserver(() => parent.postMessage({height: document.documentElement.offsetHeight}, "*"))
   .observe(document.documentElement)</script>"""
 _FIT_THE_FRAME = """addEventListener("message", ({source, data}) => {
@@ -68,17 +69,29 @@ def build_page(host: Host) -> gr.Blocks:
     def html(value: str = "", **options: Any) -> gr.HTML:
         return gr.HTML(value, apply_default_css=False, **{"js_on_load": None} | options)
 
+    meaning = _note(
+        "Confidence is calibrated on the run's validation questions."
+        if host.run.calibration
+        else "Confidence is the model's own score. It is not calibrated, so it may be too high or too low."
+    )
+
     def receive(files: Any) -> Iterator[tuple[Any, ...]]:
         """A bad upload drops the image before it too, so that nobody takes its answers for the new one's."""
-        yield None, gr.skip(), _note("Reading the upload…"), "", ""
+        yield None, None, _note("Reading the upload…"), "", ""
         try:
             upload = host.read(
                 [Path(each["path"]) for each in ([files] if isinstance(files, dict) else files or [])]
             )
         except InputError as error:
-            yield None, None, _alert("fault", host.message_of(error, f"Upload one {host.wanted}.")), "", ""
+            yield (
+                None,
+                gr.skip(),
+                _alert("fault", host.message_of(error, f"Upload one {host.wanted}.")),
+                "",
+                "",
+            )
         else:
-            yield Visit(upload), None, _preview(upload), "", ""
+            yield Visit(upload), gr.skip(), _preview(upload), "", ""
 
     def respond(visit: Visit | None, question: str | None) -> Iterator[tuple[Any, ...]]:
         """The answer comes first, since drawing takes longer."""
@@ -91,7 +104,7 @@ def build_page(host: Host) -> gr.Blocks:
             fault = host.message_of(error, "Ask a short question in the language of the training questions.")
             yield visit, gr.skip(), _alert("fault", fault) + _earlier(visit), ""
             return
-        answers = _answers(shown.question, shown.answers, cautions) + _earlier(visit)
+        answers = _answers(shown.question, shown.answers, cautions) + meaning + _earlier(visit)
         visit = visit._replace(
             earlier=((shown.question, shown.answers[0]), *visit.earlier[: MOST_EARLIER - 1])
         )
@@ -104,7 +117,9 @@ def build_page(host: Host) -> gr.Blocks:
         with gr.Row():
             with gr.Column():
                 count: Any = "single" if host.needs == [PHOTO] else "multiple"
-                files = gr.File(label=f"A {' and its '.join(host.needs)}", file_count=count, height=140)
+                files = gr.File(
+                    label=f"A {' and its '.join(host.needs)}", file_count=count, height=140, elem_id="upload"
+                )
                 preview = html(elem_id="preview")
             with gr.Column():
                 question = gr.Textbox(

@@ -19,6 +19,7 @@ from dcgcn_pyg.cli.serve_visits import Host
 from tests.commands import call, trained
 from tests.explain.conftest import browser  # noqa: F401
 from tests.preprocessing.commands import ColorExtractor, error_of, question_file, run
+from tests.test_package import modules_after
 
 MARKUP = "What is it <img src=x onerror=document.title=1> ${7*7} {{7*7}}?"
 
@@ -200,6 +201,11 @@ def test_features_are_drawn_on_the_photo_that_comes_with_them(tiny_run, tmp_path
         assert unknown.endswith(": fez")
     with pytest.raises(InputError, match="has no feature file"):
         host.read(saved(tmp_path, a_json=json.dumps({"objects": []}).encode()))
+
+
+def test_help_loads_neither_torch_nor_gradio():
+    program = "from dcgcn_pyg.cli.serve import main\ntry: main(['--help'])\nexcept SystemExit: pass"
+    assert not modules_after(program) & {"torch", "gradio"}
 
 
 def test_a_port_in_use_and_a_missing_extra_get_one_message(monkeypatch):
