@@ -18,7 +18,7 @@ from tests import manual
 from tests.manual import PAGES, ROOT, blocks_of, commands_in
 
 # tests/test_recipes.py follows the first on miniature downloads.
-FOLLOWED_ELSEWHERE = {"reproducing.md", "README.md", "asking.md"}
+FOLLOWED_ELSEWHERE = {"reproducing.md", "README.md"}
 FOLLOWED_ELSEWHERE |= {"cache.md", "data.md", "photos.md", "training.md"}
 RUNNABLE = [
     page

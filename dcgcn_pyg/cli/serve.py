@@ -116,8 +116,8 @@ def _leave_the_hub_alone(run: "Run") -> None:
     """transformers calls the hub even for models that it has. Only one that is missing is a reason to."""
     from huggingface_hub import constants, try_to_load_from_cache
 
-    recipe, encoder = run.origin.features, run.config.model.get("encoder")
-    revisions = {**recipe.revisions, encoder: run.config.model.get("encoder_revision")}
+    recipe, encoder = run.origin.features, run.config.model.get("encoder", "")
+    revisions = {**recipe.revisions, encoder: run.config.model.get("encoder_revision", "")}
     read_text = encoder, recipe.settings.get("detector"), recipe.settings.get("joint_encoder")
     constants.HF_HUB_OFFLINE |= all(
         isinstance(try_to_load_from_cache(name, file, revision=revision), str)
