@@ -65,6 +65,7 @@ class Answerer:
         """Warns of each caution once, also where several runs earn it."""
         asked = self.questions
         for caution in cautions(run, asked.cache, asked.splits, asked.table_for(run), self.images_for(run)):
+            caution = f"fold {run.config.data.fold}: " * asked.by_fold + caution
             if caution not in self.cautions:
                 self.cautions.append(caution)
                 self.reporter.warn(caution)
