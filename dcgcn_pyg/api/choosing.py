@@ -2,6 +2,7 @@
 
 import shutil
 from pathlib import Path
+from statistics import fmean
 
 import msgspec
 from xxhash import xxh3_64_hexdigest
@@ -10,19 +11,18 @@ from dcgcn_preprocess.base.files import PARTIAL_SUFFIX, sole_writer, write_atomi
 from dcgcn_preprocess.base.progress import Reporter
 from dcgcn_preprocess.base.ranks import World
 from dcgcn_preprocess.cache.reader import Cache
-from dcgcn_pyg.api.fitting import train_run
+from dcgcn_pyg.api.fitting import MOST_TRAINED_ON, train_run
 from dcgcn_pyg.api.run_folders import require_room
-from dcgcn_pyg.runs.config import NO_SPLIT, Config
+from dcgcn_pyg.runs.config import NO_SPLIT
 from dcgcn_pyg.runs.folder import (
     FILES,
     WEIGHTS,
 )
-from dcgcn_pyg.training.auto import VALIDATION_NAMES, open_choices, simplest_of_the_best, with_auto_settled
+from dcgcn_pyg.training.auto import open_choices, simplest_of_the_best, with_auto_settled
 from dcgcn_pyg.training.loop import Stopped
 from dcgcn_pyg.training.settings import (
     AUTO,
     Override,
-    last_value,
     method_of,
     new_config,
 )
@@ -37,11 +37,11 @@ def chosen_by_trial(
 
     Also returns whether the winner became that run, as it may if both validate alike.
     """
-    alternatives, validation = open_choices(
-        cache, [*_without_trained_validation(cache, overrides), *overrides]
-    )
+    alternatives, validation = open_choices(cache, overrides)
     if not alternatives:
         return [], False
+    if not validation and _validates_on_training(cache, overrides):
+        validation = open_choices(cache, [Override("data.val", NO_SPLIT, AUTO), *overrides])[1]
     trials, scores = [], []
     for each in alternatives:
         settings = " and ".join(f"{key}={value}" for key, value, _ in each)
@@ -68,11 +68,13 @@ def remove_trials(out: Path) -> None:
     shutil.rmtree(out / TRIALS, ignore_errors=True)
 
 
-def _without_trained_validation(cache: Cache, overrides: list[Override]) -> list[Override]:
+def _validates_on_training(cache: Cache, overrides: list[Override]) -> bool:
     """A validation split that was cut from the training split cannot tell the trials apart."""
-    train = (last_value(overrides, "data.train", "train") or Config().data.train).split("+")
-    parts = {part.lower() for name in train for part in cache.manifest.parts_of(name)}
-    return [Override("data.val", NO_SPLIT, AUTO)] if parts & set(VALIDATION_NAMES) else []
+    data = new_config(with_auto_settled(cache, overrides)[0]).data
+    if data.val is None or data.val == NO_SPLIT:
+        return False
+    trained = {(each.image_id, each.text) for name in data.train_splits for each in cache.split(name)}
+    return fmean((each.image_id, each.text) in trained for each in cache.split(data.val)) > MOST_TRAINED_ON
 
 
 def _trial_name(cache: Cache, overrides: list[Override]) -> str:

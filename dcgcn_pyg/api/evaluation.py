@@ -108,7 +108,7 @@ def evaluate(
             theirs = answerer.answer(others.runs, 1, metric)
             rivals = [each.results for each in _passes(others, rival_systems[0], theirs, answerer)]
         validated = list(map(answerer.validated_on, ours.runs))
-    results, whole, named = [each.results for each in answered], passes[0][0], []
+    results, whole, named = [each.results for each in answered], passes[0][0], list[dict[str, Any]]()
     if rival_file:
         rivals = [joined_results(rival_file, whole.results, questions.place, bool(questions.gqa))]
     for members, own in zip(systems, passes, strict=True):

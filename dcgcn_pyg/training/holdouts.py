@@ -40,9 +40,13 @@ def held_out(records: Iterable[QuestionRecord], settings: DataSettings, contents
 def tied_to_fold(
     records: Iterable[QuestionRecord], held: HeldOut, group: str | None, contents: Contents
 ) -> set[str]:
-    """The images of another split that are in the fold, copy one of its images or share a group with one."""
-    ties = _ties(records, group, contents)[0]
-    return {image_id for image_id, own in ties.items() if image_id in held.fold or own & held.ties}
+    """The validation images that copy one of the fold's images, or share a group with one."""
+    try:
+        ties = _ties(records, group, contents)[0]
+    except InputError as error:
+        remedy = "Give the validation split that field too, or train with --val none."
+        raise InputError(error.place, f"validation {error.problem}", remedy) from error
+    return {image_id for image_id, own in ties.items() if own & held.ties}
 
 
 def _ties(

@@ -64,8 +64,10 @@ def read_training_data(
 
     held = held_out(chain(*main_splits(splits)), settings, contents)
     if held.fold:  # It is the run's test, so it must not choose the epoch either.
+        divided = set(table.take(is_main).image_ids())
+        others = (record for record in chain(*val_splits) if record.image_id not in divided)
+        is_val &= ~is_about(held.fold | tied_to_fold(others, held, settings.group, contents))
         is_main &= ~is_about(held.fold)
-        is_val &= ~is_about(tied_to_fold(chain(*val_splits), held, settings.group, contents))
     if held.holdout:
         is_val = is_main & is_about(held.holdout)
         is_main &= ~is_val

@@ -64,6 +64,16 @@ def test_a_validation_split_loses_the_patients_of_the_fold(cache, tmp_path):
     assert run.calibration is None  # The others were trained on.
 
 
+def test_other_images_of_a_fold_s_patients_are_not_validated_on(cache, tmp_path):
+    other = shutil.copytree(cache, tmp_path / "cache")
+    rows = [{"image_id": n, "question": "What?", "answer": "yes", "patient": n // 2} for n in range(22)]
+    add_questions(other, rows[::2], "even")
+    add_questions(other, rows[1::2], "odd")
+    settings = SETTINGS | {"train": "even", "val": "odd", "folds": 2, "fold": 0, "group": "patient"}
+    run = Run.open(train(other, tmp_path / "run", **settings))
+    assert (len(held_out_by(run, Cache(other)).fold), len(run.inputs.validated_questions)) == (6, 5)
+
+
 def test_each_question_is_scored_once_by_the_fold_that_held_it_out(cache, folds, tmp_path):
     alone = [predict(folds / f"fold-{fold}", cache, "holdout") for fold in range(3)]
     rows = predict(folds, cache, "holdout")
