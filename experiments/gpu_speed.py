@@ -1,20 +1,22 @@
 """The GPU's tests, the doctor's checks and the benchmarks, on generated data. `make gpu` runs it."""
 
 import argparse
+import json
 import subprocess
 import sys
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, mkdtemp
 
 import torch
 
 from dcgcn_preprocess.base.progress import Reporter
 from dcgcn_pyg import doctor
+from dcgcn_pyg.runs.folder import METRICS
 from experiments import layer_speed
 from experiments.boxes import Boxes, add_boxes_flag
 from experiments.generated_cache import adaptive_counts, build_cache
 from experiments.reporting import RESULTS, markdown_table, publish
-from experiments.training_speed import train
+from experiments.training_speed import answers_beside
 
 IMAGES = 4_000
 PLAIN, EAGER = "backend=scatter static_shapes=false", "static_shapes=false"
@@ -31,6 +33,17 @@ RUNS = (
 STEPS = 40  # of the largest batch, in an epoch
 
 
+def second_epoch(cache: Path, *flags: str) -> dict[str, float]:
+    """The metrics of the real command, whose first epoch pays for warming up."""
+    run = Path(mkdtemp(dir=cache.parent)) / "run"
+    arguments = "--cache", cache, "--out", run, "--preset", "paper", "--answers", answers_beside(cache)
+    program = "from dcgcn_pyg.cli.train import main; main()"
+    subprocess.run([sys.executable, "-c", program, *map(str, arguments), "--epochs=2", *flags], check=True)
+    for checkpoint in run.glob("*.safetensors"):
+        checkpoint.unlink()
+    return json.loads((run / METRICS).read_text().splitlines()[-1])
+
+
 def report(
     boxes: Boxes,
     device: torch.device,
@@ -45,7 +58,7 @@ def report(
             Path(folder), boxes, adaptive_counts(images), steps * max(size for _, size in runs)
         )
         for settings, size in runs:
-            pace = train(
+            pace = second_epoch(
                 cache,
                 f"--device={device.type}",
                 *(f"--set={pair}" for pair in settings.split()),
@@ -56,8 +69,8 @@ def report(
                 [
                     settings or "the defaults",
                     size,
-                    f"{pace.questions_per_second:,.0f}",
-                    f"{pace.data_wait_share:.0%}",
+                    f"{pace['questions_per_second']:,.0f}",
+                    f"{pace['data_wait_share']:.0%}",
                 ]
             )
     return [

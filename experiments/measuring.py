@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import accumulate
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -11,14 +12,20 @@ import torch
 Work = Callable[[], object]
 
 
-def in_turns(rivals: Mapping[str, Work], rounds: int, warm_ups: int = 2) -> dict[str, np.ndarray]:
-    """Seconds `[rounds]` for each. They take turns, so that a machine's slow spell falls on all alike."""
+def in_turns(
+    rivals: Mapping[str, Work], rounds: int, warm_ups: int = 2, cpu_time: bool = False
+) -> dict[str, np.ndarray]:
+    """Seconds `[rounds]` for each. They take turns, so that a machine's slow spell falls on all alike.
+
+    For work on one thread, `cpu_time` also leaves out the turns that other processes take.
+    """
+    now = time.process_time if cpu_time else _now
     seconds: dict[str, list[float]] = {name: [] for name in rivals}
     for _ in range(warm_ups + rounds):
         for name, work in rivals.items():
-            started = _now()
+            started = now()
             work()
-            seconds[name].append(_now() - started)
+            seconds[name].append(now() - started)
     return {name: np.array(times[warm_ups:]) for name, times in seconds.items()}
 
 
@@ -46,6 +53,11 @@ def peak_tensor_bytes(work: Work, device: torch.device) -> int:
     assert profile.kineto_results is not None
     changes = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
     return max(accumulate(event.nbytes() for event in sorted(changes, key=lambda event: event.start_ns())))
+
+
+def peak_resident_bytes() -> int:
+    """Of this process so far. Linux only."""
+    return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
 
 
 @contextmanager

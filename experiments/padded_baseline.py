@@ -4,12 +4,13 @@ It is spared all loading: it steps on one batch that is already in memory.
 """
 
 import sys
+import time
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from experiments.measuring import in_turns
+from experiments.measuring import peak_resident_bytes
 
 WIDTH, LAYERS, HEADS, DROPOUT = 512, 6, 8, 0.1
 BATCH_SIZE, WORDS, REGIONS, FEATURE_WIDTH = 64, 14, 100, 2048
@@ -52,7 +53,8 @@ class PaddedEncoderDecoder(nn.Module):
         )
 
 
-def questions_per_second(num_words: int, num_answers: int) -> float:
+def step_for_each_line(num_words: int, num_answers: int) -> None:
+    """Answers each line of stdin with a step's questions a second of CPU time, and the peak memory so far."""
     model = PaddedEncoderDecoder(num_words, num_answers)
     optimizer = torch.optim.Adam(model.parameters(), 1e-5, fused=True)
     inputs = (
@@ -63,13 +65,14 @@ def questions_per_second(num_words: int, num_answers: int) -> float:
     )
     target = torch.eye(BATCH_SIZE, num_answers)
 
-    def step() -> None:
+    for _ in sys.stdin:
+        started = time.process_time()
         binary_cross_entropy_with_logits(model(*inputs), target, reduction="sum").backward()
         optimizer.step()
         optimizer.zero_grad()
-
-    return BATCH_SIZE / in_turns({"step": step}, rounds=2, warm_ups=1)["step"].min()
+        print(BATCH_SIZE / (time.process_time() - started), peak_resident_bytes(), flush=True)
 
 
 if __name__ == "__main__":
-    print(questions_per_second(*map(int, sys.argv[1:])))
+    torch.set_num_threads(1)
+    step_for_each_line(*map(int, sys.argv[1:]))

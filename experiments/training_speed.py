@@ -1,96 +1,102 @@
-"""Questions a second and memory of `dcgcn-train --preset paper`, beside a padded model of MCAN's shape."""
+"""Questions a second and memory of training `paper`, beside a padded model of MCAN's shape."""
 
 import argparse
 import json
+import multiprocessing
+import subprocess
 import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from tempfile import TemporaryDirectory, mkdtemp
-from typing import NamedTuple
+from tempfile import TemporaryDirectory
+from typing import Any
+from unittest.mock import patch
 
 import numpy as np
+import torch
 
-from dcgcn_pyg.nn import linear
-from dcgcn_pyg.runs.folder import METRICS, VOCABULARY
+from dcgcn_pyg import train
+from dcgcn_pyg.cli.command import start_torch
+from dcgcn_pyg.runs.folder import VOCABULARY
+from dcgcn_pyg.training.step import Stepper
 from experiments.boxes import Boxes, add_boxes_flag
-from experiments.full_size.processes import measure
 from experiments.generated_cache import ANSWERS, adaptive_counts, build_cache
-from experiments.measuring import spread
+from experiments.instruction_set import parse_with_avx2_flag
+from experiments.measuring import peak_resident_bytes, spread
 from experiments.reporting import RESULTS, markdown_table, publish
 
-QUESTIONS = 640
-TRAIN = "from dcgcn_pyg.cli.train import main; main()"
-WITHOUT_ONEDNN = "from dcgcn_pyg.nn import linear; linear.ONEDNN_IS_FASTER = False; "
-BASELINE = "padded encoder-decoder"
+QUESTIONS = 256  # in an epoch
 
 
-class Pace(NamedTuple):
-    questions_per_second: float
-    peak_bytes: int
-    data_wait_share: float = 0.0
-    words: int = 0
-
-
-def train(cache: Path, *flags: str, program: str = TRAIN) -> Pace:
-    """The second epoch of the real command, whose first pays for warming up."""
-    run, answers = Path(mkdtemp(dir=cache.parent)) / "run", cache.with_name("answers.json")
+def answers_beside(cache: Path) -> Path:
+    """A file that gives the classifier the size that it has on VQA v2."""
+    answers = cache.with_name("answers.json")
     answers.write_text(json.dumps(["yes", "no", *map(str, range(ANSWERS - 2))]))
-    arguments = "--cache", cache, "--out", run, "--preset", "paper", "--answers", answers, "--epochs", 2
-    cost = measure([sys.executable, "-c", program, *arguments, *flags], run.with_name("log"))
-    epoch = json.loads((run / METRICS).read_text().splitlines()[-1])
-    words = len(json.loads((run / VOCABULARY).read_text())["words"])
-    for checkpoint in run.glob("*.safetensors"):
-        checkpoint.unlink()
-    return Pace(epoch["questions_per_second"], cost.peak_bytes, epoch["data_wait_share"], words)
+    return answers
 
 
-def train_baseline(log: Path, words: int) -> Pace:
-    cost = measure([sys.executable, "-m", "experiments.padded_baseline", words, ANSWERS], log)
-    return Pace(float(log.read_text().split()[-1]), cost.peak_bytes)
+def in_turns_with_baseline(cache: Path, rounds: int) -> np.ndarray:
+    """`[rounds, 2, 2]`: ours and the baseline's, questions a second and peak bytes.
+
+    A round is an epoch of real training, and then a step of the baseline in a process of its own.
+    """
+    run, step, seconds, paces = cache.with_name("run"), Stepper.step, list[float](), []
+    command = [sys.executable, "-m", "experiments.padded_baseline"]
+    baselines: list[Any] = []
+
+    def timed_step(*arguments: Any) -> torch.Tensor:
+        """Without workers, a step loads its own batch."""
+        started, loss = time.process_time(), step(*arguments)
+        seconds.append(time.process_time() - started)
+        return loss
+
+    def after_epoch(_: object) -> None:
+        if not baselines:
+            sizes = len(json.loads((run / VOCABULARY).read_text())["words"]), ANSWERS
+            pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+            baselines.append(subprocess.Popen([*command, *map(str, sizes)], **pipes))
+        print(file=baselines[0].stdin, flush=True)
+        theirs = tuple(map(float, baselines[0].stdout.readline().split()))
+        paces.append([(QUESTIONS / sum(seconds), peak_resident_bytes()), theirs])
+        seconds.clear()
+
+    settings: Any = {"preset": "paper", "answers": str(answers_beside(cache)), "device": "cpu", "workers": 0}
+    with patch.object(Stepper, "step", timed_step):
+        train(cache, run, epochs=1 + rounds, callbacks=[after_epoch], **settings)
+    baselines[0].communicate()
+    return np.array(paces[1:])  # The first round warms up.
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_boxes_flag(parser)
     parser.add_argument("--rounds", type=int, default=3)
-    args = parser.parse_args()
-    boxes, programs = Boxes(args.boxes), {"`paper`": TRAIN}
-    if linear.ONEDNN_IS_FASTER:
-        programs["`paper`, multiplying in the baseline's library"] = WITHOUT_ONEDNN + TRAIN
-    paces: dict[str, list[Pace]] = {name: [] for name in (*programs, BASELINE)}
+    args, restriction = parse_with_avx2_flag(parser)
+    start_torch()
+    torch.set_num_threads(1)
+    boxes = Boxes(args.boxes)
     with TemporaryDirectory() as folder:
-        cache = build_cache(Path(folder), boxes, adaptive_counts(QUESTIONS), QUESTIONS)
-        for _ in range(args.rounds):
-            for name, program in programs.items():
-                paces[name].append(train(cache, "--device", "cpu", program=program))
-            paces[BASELINE].append(train_baseline(Path(folder) / "log", paces[name][-1].words))
-
-    rows, (slow, large, *_) = [], np.array(paces[BASELINE]).T
-    for name, rounds in paces.items():
-        speed, memory, waiting, _ = np.array(rounds).T
-        ratios = [spread(speed / slow), spread(memory / large), f"{np.median(waiting):.1%}"]
-        rows.append(
-            [
-                name,
-                spread(speed, digits=1),
-                spread(memory / 1e9),
-                *(["", "", ""] if name == BASELINE else ratios),
-            ]
+        # Elsewhere, so that its memory does not count as training's.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            built = pool.submit(build_cache, Path(folder), boxes, adaptive_counts(QUESTIONS), QUESTIONS)
+        (speed, memory), (slow, large) = in_turns_with_baseline(built.result(), args.rounds).transpose(
+            1, 2, 0
         )
-    header = [
-        "",
-        "questions a second",
-        "peak private memory, GB",
-        "speed ratio",
-        "memory ratio",
-        "waiting for data",
+    rows = [
+        ["`paper`", spread(speed, digits=1), f"{memory[-1] / 1e9:.2f}"],
+        ["padded encoder-decoder", spread(slow, digits=1), f"{large[-1] / 1e9:.2f}"],
+        ["ratio", spread(speed / slow), f"{memory[-1] / large[-1]:.2f}"],
     ]
     publish(
-        RESULTS / "training_speed.md",
+        RESULTS / f"training_speed{'_avx2' * args.avx2}.md",
         "Training speed",
-        "Float32, batch 64, all cores, each in a process of its own. Synthetic features and questions, with "
-        f"10 to 100 regions an image and 32 on average, on graphs from {boxes.description}. "
-        f"Medians of {args.rounds} rounds, with quartiles.",
-        markdown_table(header, rows),
+        f"Float32, batch 64, one thread, in CPU time. An epoch of {QUESTIONS} questions, loading "
+        "included, takes turns with a step of the baseline, which has a process of its own and loads "
+        "nothing. Features and questions "
+        "are synthetic, with 10 to 100 regions an image and 32 on average, on graphs from "
+        f"{boxes.description}. Medians of {args.rounds} rounds after one to warm up, with quartiles.",
+        markdown_table(["", "questions a second", "peak resident memory, GB"], rows),
+        *restriction,
     )
 
 

@@ -174,7 +174,8 @@ class GuidedConv(MessagePassing):
         if self.weighting == "softmax":
             alpha = softmax(score, target, num_nodes=x_target.size(0))
         else:  # Early training opens every edge. The logarithm leaves an open one enough gradient to close.
-            alpha = torch.where(score > 0, score.relu().log1p(), score).sigmoid()
+            positive = score.relu()
+            alpha = (score - positive + positive.log1p()).sigmoid()
         # propagate_type: (x: Tensor, alpha: Tensor)
         out = self.propagate(edges, x=x_source, alpha=alpha, size=size)
         out = out.to(torch.promote_types(x_source.dtype, self.lin_steer.weight.dtype))

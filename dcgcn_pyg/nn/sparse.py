@@ -55,7 +55,8 @@ def used_outputs(
 
 
 def _takes_kernel(tensor: Tensor) -> bool:
-    return tensor.is_cpu and not (torch.compiler.is_compiling() or needs_standard_operators())
+    is_watched = torch._C._len_torch_dispatch_stack  # by a FLOP counter, say, which would not see a kernel
+    return tensor.is_cpu and not (torch.compiler.is_compiling() or needs_standard_operators() or is_watched())
 
 
 def _kernels() -> Any:
