@@ -51,6 +51,7 @@ class GuidedConv(MessagePassing):
         - **edge_attr:** `[L]` or `[L, edge_dim]`.
         - **label_edge:** `[L]`: each label's edge, where an edge may have several or none.
         - **traits:** `[N, trait_channels]`.
+        - **edge_bias:** `[E]` or `[E, S]`, added to the scores before the sigmoid or softmax.
         - **output:** what each target receives, in the shape of `x`; with `return_attention_weights=True`,
           also `(edge_index, alpha)`, with alpha `[E, S]`.
 
@@ -99,6 +100,7 @@ class GuidedConv(MessagePassing):
         label_edge: OptTensor = None,
         traits: Optional[OneOrPair] = None,
         return_attention_weights: NoneType = None,
+        edge_bias: OptTensor = None,
     ) -> Tensor:
         pass
 
@@ -114,6 +116,7 @@ class GuidedConv(MessagePassing):
         label_edge: OptTensor = None,
         traits: Optional[OneOrPair] = None,
         return_attention_weights: bool = None,
+        edge_bias: OptTensor = None,
     ) -> Tuple[Tensor, Tuple[Tensor, Tensor]]:
         pass
 
@@ -129,6 +132,7 @@ class GuidedConv(MessagePassing):
         label_edge: OptTensor = None,
         traits: Optional[OneOrPair] = None,
         return_attention_weights: bool = None,
+        edge_bias: OptTensor = None,
     ) -> Tuple[Tensor, SparseTensor]:
         pass
 
@@ -143,6 +147,7 @@ class GuidedConv(MessagePassing):
         label_edge: OptTensor = None,
         traits: Optional[OneOrPair] = None,
         return_attention_weights: Optional[bool] = None,
+        edge_bias: OptTensor = None,
     ) -> Union[Tensor, Tuple[Tensor, Tuple[Tensor, Tensor]], Tuple[Tensor, SparseTensor]]:
         edges, values = edge_list(edge_index)
         if edge_attr is None and self.edge_dim != 0:
@@ -171,6 +176,11 @@ class GuidedConv(MessagePassing):
         target = edges[int(self.flow == "source_to_target")]
         graph = graphs.long().index_select(0, target)
         score = self._score(words, graph, self._likeness(ends, edges), edge_type, edge_attr, label_edge)
+        if edge_bias is not None:
+            edge_bias = edge_bias.unsqueeze(1) if edge_bias.dim() == 1 else edge_bias
+            if edge_bias.shape != score.shape and edge_bias.shape != score[:, :1].shape:
+                raise ValueError("edge_bias must be [edges] or [edges, slots]")
+            score = score + edge_bias
         if self.weighting == "softmax":
             alpha = softmax(score, target, num_nodes=x_target.size(0))
         else:  # Early training opens every edge. The logarithm leaves an open one enough gradient to close.

@@ -59,6 +59,18 @@ def test_sigmoid_weights_keep_a_count_and_softmax_loses_it(weighting, ratio):
     torch.testing.assert_close(ratio * conv(x, one, instruction), conv(x, three, instruction))
 
 
+@pytest.mark.parametrize("shape", [(6,), (6, 3)])
+def test_edge_bias_joins_the_score(shape):
+    conv, bias = GuidedConv(4), -torch.rand(shape)
+    for weight in conv.parameters():
+        nn.init.zeros_(weight)
+    inputs = torch.ones(4, 3), random_edges(4, 4, 6), torch.ones(1, 3, 4)
+    _, (_, alpha) = conv(*inputs, edge_bias=bias, return_attention_weights=True)
+    torch.testing.assert_close(alpha, bias.view(6, -1).sigmoid().expand(6, 3))
+    with pytest.raises(ValueError, match="edge_bias"):
+        conv(*inputs, edge_bias=bias[:1])
+
+
 def test_several_graphs_need_a_batch():
     with pytest.raises(ValueError, match="2 graphs: give batch"):
         GuidedConv(4)(torch.ones(6, 3), random_edges(6, 6, 9), torch.ones(2, 3, 4))

@@ -122,7 +122,8 @@ def launch(threaded_loop: Any, bounds: np.ndarray, arrays: tuple[Any, ...]) -> N
     with _launch_lock:
         torch_threads = torch.get_num_threads()
         numba.set_num_threads(min(torch_threads, numba.config.NUMBA_NUM_THREADS))
-        threaded_loop(bounds, arrays)
-        # numba shares torch's OpenMP runtime, and resets its thread count when it starts up.
-        if torch.get_num_threads() != torch_threads:
-            torch.set_num_threads(torch_threads)
+        try:
+            threaded_loop(bounds, arrays)
+        finally:  # numba shares torch's OpenMP runtime, and resets its thread count when it starts up.
+            if torch.get_num_threads() != torch_threads:
+                torch.set_num_threads(torch_threads)

@@ -42,7 +42,7 @@ def product(left: Tensor, right: Tensor, bias: Tensor | None) -> Tensor:
     out = left.new_empty(rows, width)
     room = (depth + SPARSE_ROWS) * width + SPARSE_ROOM if skips_zeros else DENSE_ROOM
     start = _flat(out.new_zeros(width) if bias is None else bias.contiguous())
-    factors = ((_flat(each), *each.stride()) for each in (left, right))
+    factors = _flat(left), *left.stride(), _flat(right), *right.stride()
     arrays = _flat(out), start, *factors, depth, width, out.new_empty(threads, room).numpy(), skips_zeros
     if threads == 1:
         _part(0, rows, 0, arrays)
@@ -149,7 +149,7 @@ def _tiles(
 
 @_loop
 def _dense(first: int, stop: int, scratch: ndarray, arrays: Arrays) -> None:
-    out, start, (left, down, across), right, whole_depth, width = arrays
+    (out, start, left, down, across), right, (whole_depth, width) = arrays[:5], arrays[5:8], arrays[8:10]
     panels, block = scratch[: BLOCK_DEPTH * BLOCK_WIDTH], scratch[BLOCK_DEPTH * BLOCK_WIDTH :]
     block[:] = 0  # Stale subnormal numbers would be slow.
     for n in range(0, width, BLOCK_WIDTH):
@@ -173,7 +173,7 @@ def _dense(first: int, stop: int, scratch: ndarray, arrays: Arrays) -> None:
 
 @_loop
 def _sparse(first: int, stop: int, scratch: ndarray, arrays: Arrays) -> None:
-    out, start, (left, down, across), right, whole_depth, width = arrays
+    (out, start, left, down, across), right, (whole_depth, width) = arrays[:5], arrays[5:8], arrays[8:10]
     panels, rest = scratch[: whole_depth * width], scratch[whole_depth * width :]
     sums, rest = rest[: SPARSE_ROWS * width], rest[SPARSE_ROWS * width :]
     amounts, rest = rest[: SPARSE_ROWS * SPARSE_DEPTH], rest[SPARSE_ROWS * SPARSE_DEPTH :]
@@ -215,10 +215,10 @@ def _sparse(first: int, stop: int, scratch: ndarray, arrays: Arrays) -> None:
 
 @_loop
 def _part(first: int, stop: int, part: int, arrays: Arrays) -> None:
-    if arrays[7]:
-        _sparse(first, stop, arrays[6][part], arrays[:6])
+    if arrays[11]:
+        _sparse(first, stop, arrays[10][part], arrays)
     else:
-        _dense(first, stop, arrays[6][part], arrays[:6])
+        _dense(first, stop, arrays[10][part], arrays)
 
 
 @compiled(parallel=True)
