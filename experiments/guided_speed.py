@@ -138,7 +138,7 @@ def main() -> None:
         columns = [side_by_side(GRAPHS, *size, args.rounds) for size in SIZES]
     header = ["", *("{} slots, instructions of {}, traits of {}".format(*size) for size in SIZES)]
     publish(
-        RESULTS / f"guided_speed{'_avx2' * args.avx2}.md",
+        RESULTS / "guided_speed.md",
         "GuidedConv's speed",
         f"Forward and backward in float32, on {GRAPHS} synthetic graphs of {OBJECTS} objects and {RELATIONS} "
         f"relations, with {TYPES} equally common types. The stock forms use only torch's and PyG's "

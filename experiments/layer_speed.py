@@ -74,7 +74,7 @@ def main() -> None:
     args, restriction = parse_with_avx2_flag(parser)
     boxes, library = Boxes(args.boxes), linear.FASTER_LIBRARY or "torch's default library"
     publish(
-        RESULTS / f"layer_speed{'_avx2' * args.avx2}.md",
+        RESULTS / "layer_speed.md",
         "The layer's speed",
         f"Width {WIDTH}, float32, forward and backward, on graphs from {boxes.description}. The floor is one "
         f"`Linear({WIDTH}, {3 * WIDTH})` multiplied as the layer multiplies, here in {library}, and torch's "

@@ -88,7 +88,7 @@ def main() -> None:
         ["ratio", spread(speed / slow), f"{memory[-1] / large[-1]:.2f}"],
     ]
     publish(
-        RESULTS / f"training_speed{'_avx2' * args.avx2}.md",
+        RESULTS / "training_speed.md",
         "Training speed",
         f"Float32, batch 64, one thread, in CPU time. An epoch of {QUESTIONS} questions, loading "
         "included, takes turns with a step of the baseline, which has a process of its own and loads "

@@ -1,11 +1,16 @@
 """Dropout that is cheap on a CPU, where torch's own draws a whole random number for each element."""
 
+from importlib import import_module
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from dcgcn_pyg.nn.linear import needs_standard_operators
+
 _LEVELS = 2**16  # One 64-bit draw decides four elements, so a probability is rounded to a 65,536th.
+# The kernel makes one pass on one thread, where torch makes four or five on all of its threads.
+SMALLEST_FOR_KERNEL, MOST_THREADS_FOR_KERNEL = 2**18, 4
 
 
 class Dropout(nn.Dropout):
@@ -21,8 +26,21 @@ class Dropout(nn.Dropout):
             return super().forward(x.relu_() if self.relu else x)
         draws = torch.empty((x.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
         levels = draws.view(torch.int16)[: x.numel()].view(x.shape)
-        kept = (levels >= dropped_levels - _LEVELS // 2).view(torch.uint8)
-        return _Drop.apply(x, kept, _LEVELS / (_LEVELS - dropped_levels), self.relu)
+        least, scale = dropped_levels - _LEVELS // 2, _LEVELS / (_LEVELS - dropped_levels)
+        if _suits_kernel(x):
+            kernel = import_module("dcgcn_pyg.nn.kernels.cpu_dropout")  # It loads numba.
+            return kernel.Drop.apply(x, levels, least, scale, self.relu)
+        return _Drop.apply(x, (levels >= least).view(torch.uint8), scale, self.relu)
+
+
+def _suits_kernel(x: Tensor) -> bool:
+    return (
+        x.numel() >= SMALLEST_FOR_KERNEL
+        and torch.get_num_threads() <= MOST_THREADS_FOR_KERNEL
+        and x.dtype == torch.float32
+        and x.is_contiguous()
+        and not (x.is_leaf or needs_standard_operators())
+    )
 
 
 class _Drop(torch.autograd.Function):

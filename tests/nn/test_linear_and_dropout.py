@@ -101,6 +101,18 @@ def test_dropout_drops_its_share_independently(p):
 
 
 @pytest.mark.parametrize("relu", [False, True])
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_the_dropout_kernel_changes_no_bit(monkeypatch, relu, create_graph):
+    x, direction, results = torch.randn(7, 9, requires_grad=True), torch.randn(9, 7).T, []
+    for is_kernel in (False, True):
+        monkeypatch.setattr("dcgcn_pyg.nn.dropout._suits_kernel", lambda x, answer=is_kernel: answer)
+        torch.manual_seed(0)
+        out = Dropout(0.25, relu)(x.clone())
+        results.append((out, torch.autograd.grad(out, x, direction, create_graph=create_graph)))
+    torch.testing.assert_close(*results, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("relu", [False, True])
 def test_dropout_scales_what_it_keeps_and_its_gradient(relu):
     x, direction = torch.randn(7, 9, requires_grad=True), torch.randn(7, 9)
     out = Dropout(0.25, relu)(x.clone())

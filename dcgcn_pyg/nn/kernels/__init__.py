@@ -1,4 +1,9 @@
-"""The layer's per-edge work, fused. `docs/speed.md` explains how."""
+"""Fused loops: numba's for a CPU, and Triton's for a GPU.
+
+`DCGCNConv` scores an edge from a term for each end, so every matrix product is done once a node. Its kernel
+groups the edges by target and keeps only one number an edge and head. The backward pass works out each
+activation again, by target and then by source, so a thread writes only its own nodes' rows.
+"""
 
 import os
 
