@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -82,7 +82,7 @@ def _send(scenes: Scenes, score: Tensor) -> Tensor:
     return scatter(scenes.x.index_select(0, source) * alpha, target, dim_size=len(scenes.x))
 
 
-def rivals(conv: GuidedConv, scenes: Scenes) -> dict[str, Work]:
+def rivals(conv: GuidedConv, scenes: Scenes) -> dict[str, Callable[[], Any]]:
     """Each returns its output, and the gradients of its inputs and weights."""
     leaves = [scenes.x, scenes.instruction, scenes.traits, *conv.parameters()]
     d_out = torch.randn_like(scenes.x)

@@ -24,6 +24,7 @@ DENSE_ROOM = BLOCK_DEPTH * BLOCK_WIDTH + BLOCK_ROWS // TILE_ROWS * 8 * PITCH
 SPARSE_ROOM = 3 * SPARSE_ROWS * SPARSE_DEPTH
 DENSEST_SPARSE, SAMPLES = 0.55, 509
 LEAST_ROWS_A_THREAD = 96  # Each thread copies the whole right matrix.
+LARGEST_COPY = 2**23  # Skipping zeros, it holds that copy all at once.
 
 _loop, _helper = compiled(_nrt=False), compiled(_nrt=False, forceinline=True)
 _index = np.uint64  # numba tests a signed index for being negative.
@@ -35,8 +36,8 @@ def product(left: Tensor, right: Tensor, bias: Tensor | None) -> Tensor:
     if width % SPARSE_WIDTH or rows < threads * LEAST_ROWS_A_THREAD:
         return left @ right if bias is None else torch.addmm(bias, left, right)
     left, right = (each if each.t().is_contiguous() else each.contiguous() for each in (left, right))
-    skips_zeros = is_sparse(left)
-    if bias is None and rows % SPARSE_WIDTH == 0 and not skips_zeros and is_sparse(right):
+    skips_zeros = _should_skip_zeros(left, right)
+    if bias is None and rows % SPARSE_WIDTH == 0 and not skips_zeros and _should_skip_zeros(right, left):
         return product(right.t(), left.t(), None).t().contiguous()
 
     out = left.new_empty(rows, width)
@@ -51,9 +52,9 @@ def product(left: Tensor, right: Tensor, bias: Tensor | None) -> Tensor:
     return out
 
 
-def is_sparse(matrix: Tensor) -> bool:
+def _should_skip_zeros(matrix: Tensor, other: Tensor) -> bool:
     """By a sample. Both loops give the product, so a wrong guess costs only time."""
-    return _share_of_nonzeros(_flat(matrix)) <= DENSEST_SPARSE
+    return other.numel() <= LARGEST_COPY and _share_of_nonzeros(_flat(matrix)) <= DENSEST_SPARSE
 
 
 def _flat(tensor: Tensor) -> ndarray:
