@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from dcgcn_pyg.models.glimpse import Glimpse as Glimpse
     from dcgcn_pyg.models.grounded import Grounded as Grounded
     from dcgcn_pyg.models.guided import Guided as Guided
+    from dcgcn_pyg.models.guided_exact import GuidedExact as GuidedExact
     from dcgcn_pyg.models.hiecoatt import HieCoAtt as HieCoAtt
     from dcgcn_pyg.models.losses import collect_losses as collect_losses
     from dcgcn_pyg.models.losses import record_loss as record_loss
@@ -79,6 +80,7 @@ _EXPORTS = {
     "dcgcn_pyg.models.glimpse": ["Glimpse"],
     "dcgcn_pyg.models.grounded": ["Grounded"],
     "dcgcn_pyg.models.guided": ["Guided"],
+    "dcgcn_pyg.models.guided_exact": ["GuidedExact"],
     "dcgcn_pyg.models.hiecoatt": ["HieCoAtt"],
     "dcgcn_pyg.models.losses": ["collect_losses", "record_loss"],
     "dcgcn_pyg.models.mcan": ["MCAN"],

@@ -18,7 +18,7 @@ def report(device_name: str, reporter: Reporter) -> str:
         f"- {name}: {value}" for name, value in (versions(device) | {"system": platform.platform()}).items()
     ]
     lines += ["", "| model | fast path | plain, ms | fast, ms | verdict |", "|---|---|---|---|---|"]
-    for model, own in (("dcgcn", [KERNEL]), ("guided", [])):
+    for model, own in (("dcgcn", [KERNEL]), ("guided_exact", [])):
         paths = [*own, PRECISION, *[GRAPHS] * on_gpu]
         for path, found in verdicts(device, model, paths, reporter, afresh=True).items():
             times = (

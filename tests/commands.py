@@ -39,6 +39,8 @@ def call(main, arguments):
 
 def train_arguments(cache, out, *flags, **settings):
     usual = TINY if "model" in settings else TINY | TINY_DCGCN
+    if settings.get("model") == "guided":  # Its usual encoder is a large download.
+        usual = usual | {"text_encoder": "none"}
     assignments = [f"--set={key}={value}" for key, value in (usual | settings).items()]
     return list(map(str, ["--cache", cache, "--out", out, *flags, *assignments]))
 
@@ -98,3 +100,5 @@ def _train_and_report(arguments, prepare, sender):
 
 # `grounded` takes its words from a text encoder, and has tests of its own.
 VOCABULARY_MODELS = [name for name in MODELS.built_in if name != "grounded"]
+# `guided` reads texts, so token ids alone are not enough for it.
+TOKEN_MODELS = [name for name in VOCABULARY_MODELS if name != "guided"]

@@ -65,6 +65,7 @@ def tiny_run(tiny_cache, tmp_path_factory):
             "dcgcn": TINY_DCGCN,
             "mcan": {"layers": 1},
             "guided": {"steps": 1},
+            "guided_exact": {"steps": 1},
             "glimpse": {"members": 2},
         }.get(model, {"answer_hidden": 32})
         trained(tiny_cache, folder, model=model, epochs=15, hidden=16, lr=0.02, dropout=0, **sizes)

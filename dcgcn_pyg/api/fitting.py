@@ -21,6 +21,7 @@ from dcgcn_pyg.api.cautions import cut_short, foreign_features
 from dcgcn_pyg.api.run_settings import settle
 from dcgcn_pyg.data.loader import Loader
 from dcgcn_pyg.models import model_class
+from dcgcn_pyg.models.guided import Guided
 from dcgcn_pyg.runs.checkpoint import Checkpoint, Position
 from dcgcn_pyg.runs.config import NO_SPLIT, Config
 from dcgcn_pyg.runs.folder import (
@@ -31,6 +32,7 @@ from dcgcn_pyg.runs.inputs import Inputs
 from dcgcn_pyg.training.calibrating import calibrate
 from dcgcn_pyg.training.fast_paths import chosen_paths
 from dcgcn_pyg.training.fine_tuning import take_weights, with_words_of
+from dcgcn_pyg.training.guided_start import with_guided_settings
 from dcgcn_pyg.training.initialization import first_model, new_model
 from dcgcn_pyg.training.loop import Callback, Trainer
 from dcgcn_pyg.training.objective import DebiasedObjective, Objective
@@ -91,6 +93,8 @@ def train_run(
             from dcgcn_pyg.training.grounded_start import fill_grounded, with_grounded_settings
 
             data = data if sibling else with_grounded_settings(config, data)
+        if issubclass(model_class(config.model["name"]), Guided) and not precedent:
+            data = with_guided_settings(config, data)
         run = Run(out, data.origin, config, data.vocabulary, inputs)
         _warn_of_mismatches(run, source, data, reporter)
         model = new_model(run, data) if earlier else first_model(run, data, chosen, reporter)

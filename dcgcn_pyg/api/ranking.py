@@ -12,7 +12,7 @@ from dcgcn_pyg.data.batch import VQABatch
 from dcgcn_pyg.data.vocabulary import Vocabulary
 from dcgcn_pyg.evaluation.calibration import Calibration
 from dcgcn_pyg.explain.example import Answer
-from dcgcn_pyg.models.base import VQAModel, answer_scores
+from dcgcn_pyg.models.base import VQAModel, answer_scores, answers_of
 
 BATCH_SIZES = {"cpu": 64, "mps": 64, "cuda": 256}
 TOP = 5
@@ -35,13 +35,7 @@ class Ranker:
     ) -> None:
         self._calibrations = calibrations or [None] * len(models)
         self._models, self._vocabularies, self._form = models, vocabularies, form
-        if models[1:]:
-            spellings = {form(answer): answer for each in vocabularies[::-1] for answer in each.answers[::-1]}
-            self._joint, device = Vocabulary([], list(spellings.values())), models[0].feature_mean.device
-            self._columns = [
-                torch.tensor([self._joint.answer_id(answer, form) for answer in each.answers]).to(device)
-                for each in vocabularies
-            ]
+        self._joined: tuple[list[list[str]], Vocabulary, list[Tensor]] | None = None
 
     @torch.no_grad()
     def __call__(
@@ -53,13 +47,28 @@ class Ranker:
             calibration.scores(own, model.has_softmax) if calibration else answer_scores(model, own)
             for model, own, calibration in zip(self._models, logits, self._calibrations, strict=True)
         ]
-        outputs = list(zip(logits, scores, self._vocabularies, strict=True))
+        lists = list(map(answers_of, self._models, self._vocabularies, batches))
+        vocabularies = [
+            own if answers is own.answers else Vocabulary([], answers)
+            for own, answers in zip(self._vocabularies, lists, strict=True)
+        ]
+        outputs = list(zip(logits, scores, vocabularies, strict=True))
         if scores[1:]:
-            mean = scores[0].new_zeros(len(scores[0]), len(self._joint.answers))
-            for own, each in zip(self._columns, scores, strict=True):
+            joint, columns = self._join(lists, scores[0].device)
+            mean = scores[0].new_zeros(len(scores[0]), len(joint.answers))
+            for own, each in zip(columns, scores, strict=True):
                 mean.index_add_(1, own, each, alpha=1 / len(scores))
-            outputs.append((mean, mean, self._joint))
+            outputs.append((mean, mean, joint))
         return [ranked(*output, top, choices, self._form) for output in outputs]
+
+    def _join(self, lists: list[list[str]], device: torch.device) -> tuple[Vocabulary, list[Tensor]]:
+        """All the models' answers, and the columns of each one's. For most models they never change."""
+        if not self._joined or self._joined[0] != lists:
+            spellings = {self._form(answer): answer for each in lists[::-1] for answer in each[::-1]}
+            joint = Vocabulary([], list(spellings.values()))
+            columns = [[joint.answer_id(answer, self._form) for answer in each] for each in lists]
+            self._joined = lists, joint, [torch.tensor(each).to(device) for each in columns]
+        return self._joined[1:]
 
 
 def ranked(

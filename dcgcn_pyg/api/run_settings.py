@@ -7,7 +7,7 @@ import msgspec
 from dcgcn_preprocess.base.errors import InputError
 from dcgcn_preprocess.base.progress import Reporter
 from dcgcn_preprocess.cache.reader import Cache
-from dcgcn_preprocess.encoders.text import ENGLISH_MODEL, MULTILINGUAL_MODEL
+from dcgcn_preprocess.encoders.text import ENGLISH_MODEL, ENGLISH_WORD_MODEL, MULTILINGUAL_MODEL
 from dcgcn_pyg.api.run_folders import require_room
 from dcgcn_pyg.data.batch import DEFAULT_GRAPH
 from dcgcn_pyg.data.graphs import RELATIONS, SPATIAL
@@ -23,6 +23,7 @@ from dcgcn_pyg.training.fine_tuning import inherited_settings
 from dcgcn_pyg.training.settings import (
     AUTO,
     Override,
+    for_model_of,
     last_value,
     new_config,
     resolved,
@@ -48,7 +49,7 @@ def settle(
         return resumed_config(read_config(out), overrides, out), None
     source = Run.open(init) if (init := last_value(overrides, "init")) else None
     if source:
-        overrides = [*inherited_settings(source), *overrides]
+        overrides = [*inherited_settings(source), *for_model_of(source.config, overrides)]
     if last_value(overrides, "preset") in (None, AUTO):
         overrides, sentence = with_auto_settled(cache, overrides, source.config.preset if source else None)
         reporter.note(sentence)
@@ -58,7 +59,10 @@ def settle(
         config = new_config([*overrides, Override("data.val", val, "--val")])
     if config.data.group is None and (config.data.holdout or config.data.folds):
         config.data.group = cache.split(config.data.train_splits[0]).entry.group
-    is_default = config.data.text_encoder == ENGLISH_MODEL and "data.text_encoder" not in resolved(overrides)
+    is_default = config.data.text_encoder in (
+        ENGLISH_MODEL,
+        ENGLISH_WORD_MODEL,
+    ) and "data.text_encoder" not in resolved(overrides)
     if is_default and not is_english(cache, config.data.train_splits):
         config.data.text_encoder = MULTILINGUAL_MODEL
     _settle_graph(config, cache, "model.image_graph" in resolved(overrides), reporter)

@@ -12,6 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.data import HeteroData
 
+from dcgcn_preprocess.cache.scenes import PackedScenes, encode_scene, pack_scenes
+from dcgcn_preprocess.records.scene import Scene
 from dcgcn_preprocess.records.tree import EDGE_TYPES, edge_type
 from dcgcn_pyg.data.grounding import GroundedWords
 from dcgcn_pyg.nn.layout import Layout, StaticLayout, row_ranges, to_device
@@ -42,11 +44,29 @@ class StaticSizes(NamedTuple):
 
 @dataclass(kw_only=True, eq=False)
 class VQABatch:
-    """Questions and their images, with `W` words and `R` regions packed end to end.
+    """What a model's `forward` gets: questions and their images, without padding.
 
-    Edges run from row 0 to row 1, and are sorted by target. Each question has its own copy of its image,
-    unless the model has `shares_images`: then `features`, `boxes` and the image graph hold each image once,
-    and `per_question` makes the copies.
+    The `W` words of all questions are concatenated, and so are the `R` regions of their images. Each question
+    has its own copy of its image, unless the model sets `shares_images`. Edges run from row 0 to row 1, and
+    are sorted by target.
+
+    Attributes:
+        num_questions: The number of questions.
+        question_ids: Each question's id.
+        tokens: `[W]`: the words' ids. Every unknown word has the id 0.
+        words: The `Layout` of the words.
+        word_edges, word_edge_type: `[2, Ew]` and `[Ew]`: each dependency in both directions, and the position
+            of its label in `VQABatch.WORD_EDGE_TYPES`.
+        features: `[R, width]`, standardised if `data.standardize` is set. For scene graphs alone, the width
+            is 0.
+        boxes: `[R, 4]`, as x1, y1, x2, y2 in pixels.
+        image_sizes: `[images, 2]`: each image's width and height.
+        region_edges, region_edge_type, region_edge_attr: `[2, E]`, `[E]` and `[E, k]`: the graph that
+            `image_graph` chooses. Each is None if that graph lacks it.
+        labels, label_region: `[A]`: the word ids of the regions' names and attributes, and the region of
+            each. They are None without names.
+        unknown_matches: `[2, M]`: pairs of an unknown word and a region that has the same word in a label.
+        region_pairs, pair_of_edge: See `paired`.
     """
 
     WORD_EDGE_TYPES: ClassVar[tuple[str, ...]] = EDGE_TYPES
@@ -65,6 +85,7 @@ class VQABatch:
     unknown_matches: Tensor | None = None  # [2, M]: an unknown word's row, and a region with it in a label
     target: Tensor | None = None  # [questions, answers]
     relations: Edges | None = None  # the scenes' own, until the image graph is chosen
+    scenes: PackedScenes | None = None  # their texts, on the host
     region_pairs: Tensor | None = None  # [2, P]: from `paired`
     pair_of_edge: Tensor | None = None  # [2 * E]
     static: StaticSizes | None = None
@@ -105,6 +126,7 @@ class VQABatch:
                 "label_region": data[DESCRIBES].edge_index[1],
                 "unknown_matches": data[MATCHES].edge_index,
                 "relations": Edges(relates.edge_index, relates.edge_type, attr),
+                "scenes": _scenes_of_samples(data) if "names" in regions else None,
             }
         written = {name: data[key] for name, key in _SAMPLE_KEYS.items() if key in data}
         written |= {"word_texts": words.words} if "words" in words else {}
@@ -133,12 +155,14 @@ class VQABatch:
 
     @cached_property
     def texts(self) -> list[str]:
-        """Each question as its file has it."""
+        """Each question's text."""
         return self._column("texts", self.num_questions)
 
     @cached_property
     def fields(self) -> list[dict[str, str]]:
-        """The other fields that its file gives each question, as text."""
+        """For each question, a dict of the other fields in its file, as text. It is empty in
+        `Predictor.ask`.
+        """
         return self._column("fields", self.num_questions)
 
     @cached_property
@@ -171,7 +195,9 @@ class VQABatch:
 
     @cached_property
     def images(self) -> Layout:
-        """Of the rows of `features` and `boxes`."""
+        """The `Layout` of `features` and `boxes`. It differs from `regions` only if the model sets
+        `shares_images`.
+        """
         if self.static:
             return StaticLayout(
                 self.region_counts, self.static.counts[1], self.static.most_regions, "regions"
@@ -180,13 +206,13 @@ class VQABatch:
 
     @cached_property
     def regions(self) -> Layout:
-        """Of each question's own regions. Unless images are shared, it is `images`."""
+        """The `Layout` of each question's regions."""
         if self.image_of_question is None:
             return self.images
         return Layout(self.region_counts[self.image_of_question], self.tokens.device, "regions")
 
     def per_question(self, x: Tensor) -> Tensor:
-        """From rows in the `images` layout to rows in the `regions` layout."""
+        """With `shares_images`, give each question a copy of its image's rows of `x`."""
         return x if self.image_of_question is None else x.index_select(0, self._copied_rows)
 
     @cached_property
@@ -195,7 +221,7 @@ class VQABatch:
         return to_device(rows, self.tokens.device)
 
     def region_inputs(self, embedding: nn.Module) -> Tensor:
-        """`features`, or where a set has none, `summed_labels`."""
+        """Return `features`, or `summed_labels(embedding)` if the images have no features."""
         return self.features if self.features.size(1) else self.summed_labels(embedding)
 
     def summed_labels(self, embedding: Callable[[Tensor], Tensor]) -> Tensor:
@@ -225,7 +251,8 @@ class VQABatch:
         if not (is_empty := self.region_counts == 0).any():
             return self
         device, rows = self.boxes.device, len(self.boxes) + is_empty.sum()
-        moved = to_device(np.arange(len(self.boxes)) + is_empty.cumsum().repeat(self.region_counts), device)
+        places = np.arange(len(self.boxes)) + is_empty.cumsum().repeat(self.region_counts)
+        moved = to_device(places, device)
         changes: dict = {
             name: old.new_zeros(rows, old.size(1)).index_copy_(0, moved, old)
             for name, old in (("features", self.features), ("boxes", self.boxes))
@@ -236,6 +263,12 @@ class VQABatch:
             changes["unknown_matches"] = torch.stack([matches[0], moved[matches[1]]])
         if self.relations and self.relations.edge_index is not None:
             changes["relations"] = self.relations._replace(edge_index=moved[self.relations.edge_index])
+        if scenes := self.scenes:
+            label_counts = np.zeros(rows, np.int64)
+            label_counts[places] = scenes.label_counts
+            changes["scenes"] = scenes._replace(
+                label_counts=label_counts, edge_index=places[scenes.edge_index]
+            )
         return replace(self, region_counts=self.region_counts + is_empty, **changes)
 
     def without_images(self) -> "VQABatch":
@@ -268,6 +301,7 @@ class VQABatch:
             label_region=none,
             unknown_matches=no_edges,
             relations=None,
+            scenes=None,
             unpadded=None,
             static=static,
             grounding=grounding,
@@ -294,6 +328,17 @@ class VQABatch:
             return change(value) if isinstance(value, Tensor) else value
 
         return replace(self, **{field.name: changed(getattr(self, field.name)) for field in fields(self)})
+
+
+def _scenes_of_samples(data: HeteroData) -> PackedScenes:
+    """As one scene, since PyG has numbered the regions across the samples already."""
+    regions, relates = data["region"], data[RELATES]
+    names, attributes, relations = (
+        list(chain(*each)) if "ptr" in regions else each
+        for each in (regions.names, regions.attributes, relates.relations)
+    )
+    scene = Scene(names, attributes, None, relates.edge_index.cpu().numpy(), relations)
+    return pack_scenes([memoryview(encode_scene(scene))], np.array([len(names)]))
 
 
 def _column_of_samples(written: dict[str, Any], is_batch: bool, name: str) -> list[Any]:

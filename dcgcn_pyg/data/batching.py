@@ -81,6 +81,7 @@ class Batcher:
             region_counts=regions.counts,
             image_sizes=torch.from_numpy(regions.sizes),
             target=self.targets(rows),
+            scenes=regions.scenes,
             read_column=partial(self._column, rows),
         )
         if self._grounding:

@@ -110,11 +110,11 @@ def _set_tree(sample: HeteroData, tree: Tree) -> None:
 
 
 class Encode(BaseTransform):
-    """Adds `["word"].token` `[n]` and `target` `[1, answers]` to a sample, as training does to a batch.
+    """A transform for `VQADataset` that adds what a model needs. Make one with `Encode.fit`.
 
-    A scene's labels become `["label"].token`, and its relations get an `edge_type`. `words[0]` stands for
-    every unknown word. Keep `words`, `answers` and `relations` beside your weights. Only a
-    smaller `max_words` cuts questions.
+    It adds the word ids `["word"].token` and the `target` `[1, answers]`. For a scene, it adds
+    `["label"].token` and an `edge_type` for each relation. Save its `words`, `answers` and `relations` with
+    your weights, so that you can build it again. `words[0]` stands for every unknown word.
     """
 
     def __init__(
@@ -138,7 +138,9 @@ class Encode(BaseTransform):
         max_answers: int = 3129,
         features: str = "default",
     ) -> "Encode":
-        """With the split's words and its commonest answers, and the labels and relations of its scenes."""
+        """Build the transform from a split's words, its commonest answers, and its scenes' labels and
+        relations.
+        """
         opened = Cache(cache)
         table = QuestionTable.read(opened.split(split), max_words)
         words, relations = Counter(table.tally(table.words)), Counter[str]()

@@ -3,12 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 from dcgcn_preprocess.graphs.parsing.words import is_word, tidy
 from dcgcn_pyg.data.answers import Form, plain
 
 UNKNOWN = "<unknown>"
 MAX_RELATIONS = 1_000  # GQA has 310, and Visual Genome tens of thousands of rare ones.
+MOST_REMEMBERED = 2**16  # Every batch spells out its labels again.
 
 
 def base_word(word: str) -> str:
@@ -16,11 +18,13 @@ def base_word(word: str) -> str:
     return word.removesuffix("'s").removesuffix("'") or word
 
 
-def label_words(label: str) -> list[str]:
+@lru_cache(maxsize=MOST_REMEMBERED)
+def label_words(label: str) -> tuple[str, ...]:
     """Split as a question is: "T-shirt" and "coffee_table" are two words each."""
-    return list(filter(is_word, re.split(r"[\s_/,;()-]+", tidy(label).lower())))
+    return tuple(filter(is_word, re.split(r"[\s_/,;()-]+", tidy(label).lower())))
 
 
+@lru_cache(maxsize=MOST_REMEMBERED)
 def relation_name(relation: str) -> str:
     return _as_spelled(tidy(relation))
 

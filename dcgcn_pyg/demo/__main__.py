@@ -49,7 +49,17 @@ def answer_from_a_scene_graph(out: Path) -> None:
     add_images(out / "cache", files.scenes, verbose=True)
     for split, asked in files.splits.items():
         add_questions(out / "cache", asked, split, verbose=True)
-    recipe = "--model", "guided", "--preset", "small", "--set", "steps=1", "--resume"
+    recipe = (
+        "--model",
+        "guided",
+        "--preset",
+        "small",
+        "--set",
+        "steps=1",
+        "--set",
+        "text_encoder=none",
+        "--resume",
+    )
     run(train, *cache, "--out", out / "guided", *recipe)
     run(ask, out / "guided", files.new_scene, files.question, "--top", 3, "--explain", out / "why.html")
     stdout.print(

@@ -6,7 +6,17 @@ from typing import Any
 from dcgcn_preprocess.base.plugins import Registry
 
 MODELS = Registry(
-    "model", "dcgcn", "hiecoatt", "butd", "mcan", "regat", "ban", "guided", "glimpse", "grounded"
+    "model",
+    "dcgcn",
+    "hiecoatt",
+    "butd",
+    "mcan",
+    "regat",
+    "ban",
+    "guided",
+    "guided_exact",
+    "glimpse",
+    "grounded",
 )
 
 

@@ -14,6 +14,7 @@ from dcgcn_preprocess.base.errors import InputError
 from dcgcn_preprocess.base.plugins import Part
 from dcgcn_pyg.data.batch import DEFAULT_GRAPH, VQABatch
 from dcgcn_pyg.data.graphs import require_graph, with_image_graph
+from dcgcn_pyg.data.vocabulary import Vocabulary
 from dcgcn_pyg.models import MODELS, model_class
 from dcgcn_pyg.models.settings import settings_of
 from dcgcn_pyg.nn.recorder import current_recording, recording
@@ -22,22 +23,33 @@ _COMMON_SETTINGS = {"image_graph", "question_only"}  # They need no keyword.
 
 
 class VQAModel(nn.Module):
-    """A model takes `(num_words, num_answers, feature_width)` and its settings as keywords.
+    """The base class of all models.
 
-    Its `forward` turns a `VQABatch` into logits `[questions, answers]`. The rest is optional:
+    Your constructor takes `(num_words, num_answers, feature_width)`, followed by the model's settings as
+    keywords. A value is checked against its keyword's annotation, or else the type of its default. Describe
+    the settings under `Args:` in the class's docstring. `forward` turns a `VQABatch` into logits `[questions,
+    answers]`. Use torch's random numbers, since no others are seeded.
 
-    - `presets` maps a preset's name to the settings that it changes.
-    - `self.embedding` and a `word_width` setting let words start from pretrained vectors.
-    - `self.classifier`, the last linear layer, allows the answer prior and the learned-mixin loss.
-    - `shares_images` gives it each image once in evaluation. It then calls `batch.per_question`.
-    - `has_softmax` makes the answers compete in a softmax. Otherwise each has a sigmoid.
-    - `reads_labels = False` spares it the regions' names wherever they have features.
-    - `reads_pairs` gives it `batch.paired()`.
-    - `knows_every_word` says that a text encoder reads the words, so that `Predictor` calls none unknown.
-    - The settings `num_relations` and `edge_attr_width` are filled in from the image graph.
+    If you have the keywords `word_width`, `num_relations` or `edge_attr_width`, training fills them in from
+    the pretrained word vectors and the image graph. The attributes below are optional too.
+
+    Attributes:
+        presets: The settings that each preset changes, such as `{"small": {"hidden": 32, "lr": 3e-3}}`. A new
+            name makes a new preset.
+        fine_tuning: The settings that `--init` changes, such as `{"optim.lr": 1e-4}`.
+    embedding: The word vectors. With this and `word_width`, they can start from GloVe or a text encoder.
+        classifier: The last linear layer. `optim.prior_bias` and `optim.learned_mixin` need it.
+        has_softmax: Set this to train with a softmax over the answers, instead of a sigmoid for each.
+        shares_images: Set this for faster evaluation. The batch then holds each image once. Do the work that
+            needs no question first, and then call `batch.per_question`.
+        reads_labels: Set this to False for faster loading, if you ignore the names of regions that have
+            features.
+        reads_pairs: Set this to get `batch.region_pairs` and `batch.pair_of_edge`.
+        knows_every_word: Set this if a text encoder reads the words, so that none is reported as unknown.
     """
 
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    fine_tuning: ClassVar[Mapping[str, Any]] = {}
     shares_images = False
     has_softmax = False
     reads_labels = True
@@ -46,6 +58,7 @@ class VQAModel(nn.Module):
     reads_grounding = needs_groundings = False  # `grounded` gets `batch.grounding`, and its memos.
     _image_graph = DEFAULT_GRAPH
     _question_only = False
+    _can_pad = True  # to static shapes
     _can_replay = False  # Its step reads nothing from the host, so a CUDA graph can hold it.
     feature_mean: Tensor
     feature_scale: Tensor
@@ -82,21 +95,34 @@ class VQAModel(nn.Module):
         return replace(batch, features=features, is_standardized=True)
 
     def losses(self, logits: Tensor, target: Tensor) -> Tensor:
-        """In float32, `[questions]`: the softmax's cross-entropy, or each answer's binary one, summed."""
+        """Return each question's loss, `[questions]`. Override this to replace the cross-entropy."""
         if self.has_softmax:
             return cross_entropy(logits.float(), target, reduction="none")
         return binary_cross_entropy_with_logits(logits.float(), target, reduction="none").sum(dim=1)
 
-    def parameter_groups(self) -> Iterable[Mapping[str, Any]]:
-        """Dicts as torch's optimisers take them, for the weights that do not follow the run's settings.
+    def use_vocabulary(self, vocabulary: Vocabulary) -> None:
+        """Override this to see the run's `vocabulary.words` and `vocabulary.answers`, before any batch."""
 
-        Each has `params`, and maybe `weight_decay` and either `lr` or `lr_factor`, a factor on the run's
-        rate. The schedule scales every rate. A part of the model may have this method too.
+    def more_answers(self, batch: VQABatch) -> list[str]:
+        """Override this to give answers that the run's list lacks. `forward` adds a last column for each."""
+        return []
+
+    def parameter_groups(self) -> Iterable[Mapping[str, Any]]:
+        """Override this to give some weights their own learning rate. A submodule may define it too.
+
+        Return a dict for each group, with `params`, optionally `weight_decay`, and either `lr` or
+        `lr_factor`, which multiplies the run's rate. Every rate follows the schedule.
         """
         return []
 
     def compile_parts(self) -> None:
         """Apply `torch.compile` where it helps. `system.compile` calls this."""
+
+
+def answers_of(model: VQAModel, vocabulary: Vocabulary, batch: VQABatch) -> list[str]:
+    """What each column of the model's logits for this batch stands for."""
+    more = [] if model._question_only else model.more_answers(batch)
+    return vocabulary.answers + more if more else vocabulary.answers
 
 
 def answer_scores(model: VQAModel, logits: Tensor) -> Tensor:
@@ -141,10 +167,8 @@ def build_model(
     return model
 
 
-def _check_logits(
-    place: str, answers: int, model: nn.Module, inputs: tuple[VQABatch], logits: object
-) -> None:
-    expected = [inputs[0].num_questions, answers]
+def _check_logits(place: str, answers: int, model: VQAModel, inputs: tuple[VQABatch], logits: object) -> None:
+    expected = [inputs[0].num_questions, answers + len(model.more_answers(inputs[0]))]
     found = f"shape {list(logits.shape)}" if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
     if found != f"shape {expected}":
         remedy = f"Return logits of shape [questions, answers], here {expected}."

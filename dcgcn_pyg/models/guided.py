@@ -1,58 +1,121 @@
-"""A model in which each word of the question picks out objects, by their labels and their relations.
+"""A model in which each word of the question picks out objects, by what their labels and relations mean.
 
-`docs/model.md` has the equations. Of `Q` questions, the longest has `L` words and the fullest image `N`
+`docs/models.md` has the equations. Of `Q` questions, the longest has `L` words and the fullest scene `N`
 objects. A *fit* `[Q, N, L]` is the log of how well an object fits the phrase around a word.
 """
 
+from collections.abc import Collection
 from typing import ClassVar, Literal, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from dcgcn_preprocess.base.errors import InputError
+from dcgcn_preprocess.encoders.text import ENGLISH_WORD_MODEL
 from dcgcn_preprocess.limits import MAX_QUESTION_WORDS
+from dcgcn_pyg.data.answers import plain
 from dcgcn_pyg.data.batch import VQABatch
 from dcgcn_pyg.data.graphs import RELATIONS
+from dcgcn_pyg.data.lexicon import Lexicon, lexicon_of
+from dcgcn_pyg.data.vocabulary import Vocabulary, label_words
 from dcgcn_pyg.models.base import VQAModel, register_model
+from dcgcn_pyg.models.guided_answers import (
+    COUNTED,
+    LISTED,
+    PAIR,
+    RELATION,
+    ROLES_OF_CHECK,
+    SUBJECT,
+    UNION,
+    Answers,
+    Found,
+    Readout,
+)
+from dcgcn_pyg.models.guided_scene import Scenes, beyond, near, scenes_of, sharing, with_extreme
+from dcgcn_pyg.models.guided_steps import edge_labels, record_steps
+from dcgcn_pyg.models.guided_words import (
+    CUES,
+    LINK_WIDTH,
+    NEVER,
+    Matcher,
+    Reader,
+    Reading,
+    WordVectors,
+    as_written,
+    garbled,
+)
+from dcgcn_pyg.models.losses import record_loss
 from dcgcn_pyg.models.settings import NonNegativeInt, PositiveInt, Probability
 from dcgcn_pyg.nn.guided import GuidedConv
-from dcgcn_pyg.nn.recorder import current_recording, record_attention
+from dcgcn_pyg.nn.layout import to_device
+from dcgcn_pyg.nn.recorder import current_recording
+from dcgcn_pyg.nn.sparse import weighted_rows
 
-LINK_WIDTH, FARTHEST_WORD = 16, 32
-NEVER = -1e4  # A score for padding that is still finite in float16.
-LEAST_HEARD = 1e-3  # Keeps the log finite where nothing arrives.
-LABEL_SCALE = 4  # Gives the sum of a few unit vectors channels of about 1.
-GEOMETRY = 5
-LEAN = 2.0  # The score that a choice gains at its end of the question.
-USES = slice(0, 1), slice(1, 3), slice(3, 5), slice(5, 7)  # of the readout's choices
+LEAST = 1e-3  # What an object keeps of its chance when it fails a condition.
+COMPLEXITY_COST = 0.01
 _RECIPE = {
+    "data.text_encoder": ENGLISH_WORD_MODEL,
     "standardize": True,
     "optimizer": "muon",
-    "epochs": 5,
+    "epochs": 4,
     "lr": 8e-3,
     "weight_decay": 0.3,
     "batch_size": 128,
     "max_gradient_norm": 1.0,
     "schedule": "plateau",
     "curriculum": (0.5,),
-    "prior_bias": True,
+    "prior_bias": False,
 }
 
 
-class _Step(NamedTuple):
-    sent: Tensor  # [R, L]: the object that each word names, as a distribution
+class _Steps(NamedTuple):
+    fit: Tensor
+    sent: list[Tensor]  # [R, L] for each step: the object that each word names, as a distribution
     alpha: Tensor  # [P, L]
 
 
 @register_model("guided")
 class Guided(VQAModel):
-    """Words name objects. Each step sends those along the relations that the words ask for."""
+    """Our model for scene graphs. Words find objects by meaning, and follow the relations that they ask for.
 
-    has_softmax = reads_pairs = _can_replay = True
+    It can answer with any name, attribute or relation of the scene, also one that training never saw.
+
+    Args:
+        hidden: The width of each direction of the LSTM.
+        word_width: The width of the word vectors. Pretrained vectors bring their own.
+        steps: The longest chain of relations that it can follow.
+        image_graph: The edges that it follows. In a set without relations, the default is `spatial`.
+        num_relations: The number of edge types. It is measured from the data.
+        edge_attr_width: The width of the edges' features. It is measured from the data.
+        weighting: With `sigmoid`, an object hears from all its neighbours and sets can be counted. `softmax`
+            is a control.
+        dropout: The dropout on the words' states.
+        label_dropout: The share of words whose vectors are blurred in training, as a plural or a synonym is.
+        rewording: The share of training questions that lose a third of their words other than labels.
+        encoder: The text encoder that reads new words. It is copied from `data.text_encoder`.
+        encoder_revision: That encoder's version. It is recorded when training starts.
+    """
+
+    has_softmax = reads_pairs = True
+    _can_pad = False
     presets: ClassVar = {
         "paper": _RECIPE | {"max_words": MAX_QUESTION_WORDS, "lr": 2e-3, "epochs": 10},
-        "small": _RECIPE | {"hidden": 64, "word_width": 64, "dropout": 0.0},
+        "small": _RECIPE | {"hidden": 64, "dropout": 0.0},
     }
+    # Muon would give a few hundred questions' chance features as much weight as what they have in common.
+    fine_tuning: ClassVar = {
+        "optim.optimizer": "adamw",
+        "optim.lr": 4e-3,
+        "optim.weight_decay": 0.1,
+        "optim.batch_size": 64,
+        "optim.epochs": 20,
+        "optim.curriculum": (),
+        "model.dropout": 0.2,
+    }
+    centre: Tensor
+    known_as: Tensor
 
     def __init__(
         self,
@@ -68,206 +131,228 @@ class Guided(VQAModel):
         edge_attr_width: NonNegativeInt = 0,
         weighting: Literal["sigmoid", "softmax"] = "sigmoid",
         dropout: Probability = 0.1,
-        label_dropout: Probability = 0.1,
+        label_dropout: Probability = 0.15,
+        rewording: Probability = 0.25,
+        encoder: str = "",
+        encoder_revision: str = "",
     ) -> None:
         super().__init__(feature_width)
-        self._image_graph, self.steps, self.label_dropout = image_graph, steps, label_dropout
-        self.embedding = nn.Embedding(num_words, word_width, padding_idx=0)
-        self.ahead, self.back = nn.LSTM(word_width, hidden), nn.LSTM(word_width, hidden)
-        self.norm, self.dropout = nn.LayerNorm(2 * hidden), nn.Dropout(dropout)
-        # A word starts out described by its neighbours, and related to what is named some words later.
-        self.describes, self.relates = WordLinks(2 * hidden, 0, 0.5), WordLinks(2 * hidden, 5, 0.3)
-        self.project_looks = nn.Linear(feature_width + GEOMETRY, word_width, bias=False)
-        self.match_slope, self.match_bias = (nn.Parameter(torch.tensor(start)) for start in (6.0, -2.0))
-        self.conv = GuidedConv(
-            2 * hidden,
-            num_relations=2 * num_relations,
-            edge_dim=2 * edge_attr_width,
-            trait_channels=word_width,
-            weighting=weighting,
+        self._image_graph, self.steps, self._noise = image_graph, steps, (label_dropout, rewording)
+        self._vectors = WordVectors(encoder, encoder_revision, word_width)
+        self._vocabulary: Vocabulary | None = None
+        self.embedding = nn.Embedding(num_words, word_width, padding_idx=0).requires_grad_(False)
+        self.register_buffer("centre", torch.zeros(word_width))
+        # Which words occur in training's labels, and which in its relations.
+        self.register_buffer("known_as", torch.zeros(2, num_words, dtype=torch.bool))
+        self.match_labels, self.match_relations = Matcher(word_width), Matcher(word_width)
+        self.reader = Reader(word_width, hidden, dropout)
+        self.looks = _Looks(feature_width, word_width, hidden) if feature_width else None
+        self.term_key, self.name_key = (
+            nn.Linear(word_width, LINK_WIDTH),
+            nn.Parameter(torch.randn(LINK_WIDTH) / 2),
         )
-        self.readout = Readout(hidden, word_width, feature_width, counts=weighting == "sigmoid")
-        self.classifier = nn.Linear(4 * hidden, num_answers)
+        self.state_category = nn.Linear(2 * hidden, LINK_WIDTH)
+        self.word_category = nn.Linear(word_width, LINK_WIDTH, bias=False)
+        self.conv = GuidedConv(
+            2 * hidden, num_relations=2 * num_relations, edge_dim=2 * edge_attr_width, weighting=weighting
+        )
+        self.nothing, self.falloff = (nn.Parameter(torch.tensor(start)) for start in (-1.0, 1.0))
+        self.readout = Readout(hidden, feature_width, num_answers, dropout, sums=weighting == "sigmoid")
+        self.classifier = nn.Linear(2 * hidden, num_answers)
+        nn.init.normal_(self.term_key.weight, std=0.3)
+        nn.init.normal_(self.word_category.weight, std=0.1)
+        nn.init.zeros_(self.conv.lin_steer.weight)
+        with torch.no_grad():  # Edges start closed, but for those whose relation a word means.
+            self.conv.lin_steer.bias.zero_()[0] = -3
+
+    def use_vocabulary(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary, numbers = vocabulary, self.readout.numbers
+        texts = map(plain, vocabulary.answers)
+        numbers.copy_(
+            torch.tensor([int(text) if text.isdecimal() and len(text) < 5 else -1 for text in texts])
+        )
+
+    @torch.no_grad()
+    def start(self, labels: Collection[str], has_vectors: bool) -> None:
+        """Before training: fill in the words' vectors unless it has them, and mark the words of labels."""
+        vocabulary, table = self.vocabulary, self.embedding.weight
+        if not has_vectors:
+            table[1:] = self._vectors.encode(vocabulary.words[1:])
+        if has_vectors or self._vectors.is_pretrained:  # Vectors that were drawn have nothing in common.
+            self.centre.copy_(table[1:].mean(dim=0))
+        self.reader.cues.copy_(self._unit(self._vectors.look_up(["", *CUES], vocabulary, table)[1:]))
+        for known, texts in zip(self.known_as, (labels, vocabulary.relations), strict=True):
+            known[[row for text in texts for row in vocabulary.label_ids(text) if row]] = True
+        for answer, polarity in (("yes", 1), ("no", -1)):
+            if (column := vocabulary.answer_id(answer)) >= 0:
+                self.readout.polarity[column] = polarity
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        if self._vocabulary is None:
+            remedy = "Get it from `train` or `Predictor.model`. GuidedExact needs only token ids."
+            raise InputError(f"model {type(self).__name__}", "has no run's words and answers", remedy)
+        return self._vocabulary
+
+    def more_answers(self, batch: VQABatch) -> list[str]:
+        texts = [text for text in (batch.scenes.texts if batch.scenes else ()) if label_words(text)]
+        return list({plain(text): text for text in texts if self.vocabulary.answer_id(text) < 0}.values())
 
     def forward(self, batch: VQABatch) -> Tensor:
-        regions, (states, is_word) = batch.regions, batch.words.pad(self._read(batch))
-        no_word = states.new_zeros(is_word.shape).masked_fill_(~is_word, NEVER)[..., None]
-        describes, relates = self.describes(states, no_word), self.relates(states, no_word)
+        """Log probabilities, of the run's answers and then of `more_answers`."""
+        # Its products of probabilities need float32, and its matrices are too small to gain from less.
+        with torch.autocast(batch.tokens.device.type, enabled=False):
+            lexicon = lexicon_of(batch)
+            return self._logits(self._answers(batch, lexicon), batch, lexicon)
 
-        looks = self.project_looks(torch.cat([batch.features, _geometry(batch)], dim=1))
-        objects = batch.summed_labels(self._unit_vectors) + looks * looks.size(1) ** -0.5
-        padded, is_object = regions.pad(objects)
-        no_object = padded.new_zeros(is_object.shape).masked_fill_(~is_object, NEVER)[..., None]
-        bears = functional.logsigmoid(self.match_slope * self._match(padded, batch) + self.match_bias)
-        fit = own_fit = bears @ describes
+    def _unit(self, vectors: Tensor) -> Tensor:
+        return functional.normalize(vectors - self.centre, dim=1)
 
-        traits, pairs, steps = LABEL_SCALE * objects, batch.region_pairs, list[_Step]()
-        for _ in range(self.steps):
-            # A word always counts for what it sends, or a gate that closed early would never reopen.
-            sent = regions.pack((fit + bears + no_object).softmax(dim=1))
-            if steps:  # An edge's weights do not depend on what is sent.
-                alpha = steps[0].alpha
-                heard = self.conv.propagate(pairs, x=sent, alpha=alpha)
-            else:
-                labels = self._edge_labels(batch) | {"traits": traits, "return_attention_weights": True}
-                heard, (_, alpha) = self.conv(sent, pairs, states, batch.region_batch, **labels)
-            fit = own_fit + (regions.pad(heard)[0] + LEAST_HEARD).log() @ relates
-            steps.append(_Step(sent, alpha))
+    def _answers(self, batch: VQABatch, lexicon: Lexicon) -> Answers:
+        table, scenes = self.embedding.weight, scenes_of(batch, lexicon)
+        vectors = self._unit(self._vectors.look_up(lexicon.words, self.vocabulary, table))
+        known_labels, known_relations = (self._unit(table[is_known]) for is_known in self.known_as)
+        if self.training:
+            asked = garbled(vectors, lexicon, batch.words, known_labels, *self._noise)
+        else:
+            asked = as_written(vectors, lexicon, batch.words)
+        spelling, count = to_device(lexicon.spelling, table.device), len(lexicon.terms)
+        means, is_label = self.match_labels(asked, vectors, known_labels, spelling, scenes.labels, count)
+        relates, is_relation = self.match_relations(
+            asked, vectors, known_relations, spelling, scenes.relations, count
+        )
+        reading = self.reader(asked, is_label, is_relation)
 
-        question, asked, picked = self.readout(fit, states, no_word, no_object)
-        values = regions.pad(self.readout.project_objects(torch.cat([traits, batch.features], dim=1)))[0]
+        misses, looks = scenes.has @ functional.logsigmoid(-means), batch.regions.pad(batch.features)[0]
+        if self.looks:
+            misses = misses + functional.logsigmoid(-self.looks(looks, asked.vectors, asked.tokens))
+        matches = (1 - misses.exp()).lerp(misses.exp(), reading.negated[:, None])
+        bears = (1 - (1 - LEAST) * reading.conditions[:, None] * (1 - matches)).log()
+
+        terms = vectors.new_zeros(count, vectors.size(1)).index_add_(0, spelling[0], vectors[spelling[1]])
+        keys = self.term_key(functional.normalize(terms, dim=1))
+        label_keys = functional.embedding(scenes.labels, keys) + scenes.is_name[..., None] * self.name_key
+        categories = functional.embedding(asked.tokens, self.word_category(asked.vectors))
+        categories = categories + self.state_category(reading.states)
+        leads = scenes.ranks @ reading.extremes.mT @ reading.describes
+        is_of_category = (label_keys @ categories.mT / 2 - 1).sigmoid()
+        steps = self._follow(
+            bears @ reading.describes, leads, is_of_category, relates, batch, scenes, reading
+        )
+
+        places = batch.region_batch * scenes.has.size(1) + batch.regions.positions
+        edges = places[batch.region_edges] if len(scenes.relation_slots) else places.new_zeros(2, 0)
+        relation_keys = functional.embedding(scenes.relations, keys)
+        found = Found(
+            steps.fit,
+            leads,
+            matches,
+            bears,
+            means.sigmoid(),
+            label_keys,
+            relation_keys,
+            categories,
+            looks,
+            edges,
+        )
+        answers = self.readout(found, scenes, asked, reading, self.classifier)
+        record_loss("complexity", COMPLEXITY_COST * (reading.complexity + answers.complexity))
         if current_recording():
-            use = self._deciding_use(question, picked, values)
-            _record(steps, describes[0], relates[0], asked[0, :, use], picked[0, :, use], pairs)
-        return self.classifier(self.dropout(self.readout.summary(question, picked, values)))
+            _record(steps, reading, answers, batch)
+        return answers
 
-    def _deciding_use(self, question: Tensor, picked: Tensor, values: Tensor) -> slice:
-        """For one question: the use whose objects move the answer most, if removed or swapped."""
-        trials = picked.repeat(len(USES), 2, 1, 1)
-        for own, use in zip(trials, USES, strict=True):
-            own[0, :, use] = 0
-            others = 1 - own[1, :, use.start]
-            own[1, :, use.start] = others / others.sum().clamp(min=1) if use.start < 3 else others
-        trials = torch.cat([picked, trials.flatten(0, 1)])
-        summaries = self.readout.summary(question.expand(len(trials), -1), trials, values)
-        scores = self.classifier(summaries).softmax(dim=1)
-        return USES[int((scores[1:] - scores[0]).abs().view(len(USES), -1).sum(dim=1).argmax())]
+    def _follow(
+        self,
+        own_fit: Tensor,
+        leads: Tensor,
+        is_of_category: Tensor,
+        relates: Tensor,
+        batch: VQABatch,
+        scenes: Scenes,
+        reading: Reading,
+    ) -> _Steps:
+        """Each word sends the object that it names along its link. What arrives is a condition on another."""
+        regions, pairs, fit, sent = batch.regions, batch.region_pairs, own_fit, list[Tensor]()
+        orders, links = scenes.ranks @ reading.gates.order_axes.mT, reading.links.mT[:, :, None].unbind(dim=1)
+        for step in range(self.steps):
+            scores = with_extreme(fit + scenes.no_object, leads)
+            named = (scores - torch.logaddexp(scores.logsumexp(dim=1, keepdim=True), 5 * self.nothing)).exp()
+            sent.append(regions.pack(named))
+            if step == 0:  # An edge's weights do not depend on what is sent.
+                labels = edge_labels(batch, self.conv) | {
+                    "edge_bias": _meant(relates, batch, scenes, reading)
+                }
+                heard, (_, alpha) = self.conv(
+                    sent[-1],
+                    pairs,
+                    reading.states,
+                    batch.region_batch,
+                    return_attention_weights=True,
+                    **labels,
+                )
+            else:
+                heard = self.conv.propagate(pairs, x=sent[-1], alpha=alpha)
+            heard = (
+                links[0]
+                + links[1] * regions.pad(heard)[0]
+                + links[2] * sharing(named, scenes.has, is_of_category)
+                + links[3] * beyond(named, orders)
+                + links[4] * near(named, scenes.centres, 15 * self.falloff)
+            )
+            fit = own_fit + (heard + LEAST).clamp(max=1 + LEAST).log() @ reading.attaches
+        return _Steps(fit, sent, alpha)
 
-    def _read(self, batch: VQABatch) -> Tensor:
-        """`[W, 2 * hidden]`. In training some labels' words look unknown, as a new label's will."""
-        words, vectors = batch.words, self.embedding(batch.tokens)
-        if self.training and batch.labels is not None:
-            is_label = vectors.new_zeros(self.embedding.num_embeddings, 1).index_fill_(0, batch.labels, 1)
-            chance = self.label_dropout * is_label.index_select(0, batch.tokens)
-            vectors = vectors * (torch.rand_like(chance) >= chance)
-        ahead, back = words.recur(self.ahead, vectors), words.recur(self.back, words.reverse(vectors))
-        return self.dropout(self.norm(torch.cat([ahead, words.reverse(back)], dim=1)))
-
-    def _unit_vectors(self, tokens: Tensor) -> Tensor:
-        """It scales the tokens' rows or the whole table, whichever is smaller."""
-        if len(tokens) < self.embedding.num_embeddings:
-            return functional.normalize(self.embedding(tokens), dim=1)
-        return functional.embedding(tokens, functional.normalize(self.embedding.weight, dim=1), padding_idx=0)
-
-    def _match(self, objects: Tensor, batch: VQABatch) -> Tensor:
-        """`[Q, N, L]`: about 1 where a word is among an object's labels, also if training never saw it."""
-        match = objects @ batch.words.pad(self._unit_vectors(batch.tokens))[0].mT
-        if batch.unknown_matches is None or not batch.unknown_matches.numel():
-            return match
-        word, region = batch.unknown_matches
-        place = batch.word_batch[word], batch.regions.positions[region], batch.words.positions[word]
-        return match.index_put(place, match.new_ones(len(word)), accumulate=True)
-
-    def _edge_labels(self, batch: VQABatch) -> dict[str, Tensor | None]:
-        """An edge labels the pair that runs along it and, with a type of its own, the pair against it."""
-        labels = {"label_edge": batch.pair_of_edge}
-        types, attr = batch.region_edge_type, batch.region_edge_attr
-        if self.conv.num_relations:
-            types = batch.tokens[:0] if types is None else types
-            labels["edge_type"] = torch.cat([types, types + self.conv.num_relations // 2])
-        if self.conv.edge_dim:
-            attr = batch.boxes.new_zeros(0, self.conv.edge_dim // 2) if attr is None else attr
-            labels["edge_attr"] = torch.block_diag(attr, attr)
-        return labels
-
-
-def _geometry(batch: VQABatch) -> Tensor:
-    """`[R, 5]`: a box's corners, from -1 to 1, and its area. Zeros for a point or a missing box."""
-    sizes = batch.image_sizes.clamp(min=1).repeat(1, 2)[batch.region_batch]
-    boxes = batch.boxes.to(batch.features.dtype) / sizes
-    area = (boxes[:, 2:] - boxes[:, :2]).prod(dim=1, keepdim=True)
-    return torch.cat([2 * boxes - 1, area], dim=1) * (area > 0)
+    def _logits(self, answers: Answers, batch: VQABatch, lexicon: Lexicon) -> Tensor:
+        listed, more = answers.listed, Vocabulary([], self.more_answers(batch))
+        columns = np.zeros(len(lexicon.terms), np.int64)
+        for at, term in enumerate(lexicon.terms[1:], 1):
+            column = self.vocabulary.answer_id(term)
+            columns[at] = column if column >= 0 else listed.size(1) + more.answer_id(term)
+        terms = np.concatenate([lexicon.labels, lexicon.relations], axis=1)
+        chances = functional.pad(listed + 1e-9, (0, len(more.answers))).scatter_add(
+            1, to_device(columns[terms], listed.device), torch.cat([answers.labels, answers.relations], dim=1)
+        )
+        return chances.clamp(min=1e-12).log().masked_fill(chances == 0, NEVER)  # Another scene's label.
 
 
-class WordLinks(nn.Module):
-    """`[Q, L, L]`: from 0 to 1, how much the word of a row counts for the word of a column.
+class _Looks(nn.Module):
+    """The logit `[Q, N, L]` that a region's features show what a word says."""
 
-    It is a gate on their states and their distance, which starts most open at `offset` words later.
-    """
-
-    def __init__(self, width: int, offset: int, falloff: float) -> None:
+    def __init__(self, feature_width: int, word_width: int, hidden: int) -> None:
         super().__init__()
-        self.project = nn.Linear(width, 2 * LINK_WIDTH + 1)
-        distances = torch.arange(-FARTHEST_WORD, FARTHEST_WORD + 1)
-        start = -falloff * (distances - offset).abs()
-        if offset:  # A relation is rarer than a description, and seldom leads from a word to itself.
-            start -= 1 + 3 * (distances == 0)
-        # It is scaled up in use, so that it learns faster.
-        self.by_distance = nn.Parameter(start.clamp(min=-4) / LINK_WIDTH**0.5)
+        self.region, self.word = nn.Linear(feature_width, hidden), nn.Linear(word_width, hidden, bias=False)
+        nn.init.normal_(self.word.weight, std=hidden**-0.5)
 
-    def forward(self, states: Tensor, no_word: Tensor) -> Tensor:
-        query, key, bias = self.project(states).split(LINK_WIDTH, dim=2)
-        places = torch.arange(states.size(1), device=states.device)
-        distances = (places[:, None] - places).clamp(-FARTHEST_WORD, FARTHEST_WORD) + FARTHEST_WORD
-        scores = key @ query.mT * LINK_WIDTH**-0.5 + self.by_distance[distances] * LINK_WIDTH**0.5
-        return (scores + (bias + no_word)).sigmoid()
+    def forward(self, features: Tensor, vectors: Tensor, tokens: Tensor) -> Tensor:
+        return self.region(features) @ functional.embedding(tokens, self.word(vectors)).mT - 3
 
 
-class Readout(nn.Module):
-    """Chooses words for four uses: an object to describe, two to compare, two sets to unite, two to compare.
-
-    Each use has its own choices. If shared, a pair would settle on the one subject of most questions.
-    """
-
-    leanings: Tensor
-
-    def __init__(self, hidden: int, trait_width: int, feature_width: int, counts: bool) -> None:
-        super().__init__()
-        self.counts = counts
-        # The first of a pair leans to the question's start, and the second to its end.
-        self.register_buffer("leanings", LEAN * torch.tensor([0.0, -1, 1, -1, 1, -1, 1]), persistent=False)
-        self.attend = nn.Linear(2 * hidden, 1 + len(self.leanings), bias=False)
-        nn.init.normal_(self.attend.weight[1:], std=0.005)
-        self.pick_slope, self.pick_bias = (nn.Parameter(torch.tensor(start)) for start in (1.0, 1.5))
-        self.project_question = nn.Linear(2 * hidden, 2 * hidden)
-        self.project_objects = nn.Linear(trait_width + feature_width, hidden)
-        self.project_counts = nn.Sequential(nn.Linear(3, hidden), nn.ReLU())
-        self.mlp = nn.Sequential(nn.Linear(4 * hidden, 4 * hidden), nn.ReLU())
-
-    def forward(
-        self, fit: Tensor, states: Tensor, no_word: Tensor, no_object: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """The question `[Q, 2 * hidden]`, the words chosen `[Q, L, 7]`, and their objects `[Q, N, 7]`."""
-        whole, choices = self.attend(states).split([1, len(self.leanings)], dim=2)
-        question = self.project_question(((whole + no_word).softmax(dim=1).mT @ states)[:, 0])
-        is_word = no_word == 0
-        place = (2 * is_word.cumsum(dim=1) - 1).to(fit.dtype) / is_word.sum(dim=1, keepdim=True) - 1
-        # The scores are bounded, so that an early choice can still change.
-        asked = (4.5 * (choices / 3).tanh() + place * self.leanings + no_word).softmax(dim=1)
-        named = (fit + no_object).softmax(dim=1) @ asked[..., :3]
-        scores = self.pick_slope * fit + self.pick_bias + no_object
-        sets = (scores.sigmoid() if self.counts else scores.softmax(dim=1)) @ asked[..., 3:]
-        return question, asked, torch.cat([named, sets], dim=2)
-
-    def summary(self, question: Tensor, picked: Tensor, values: Tensor) -> Tensor:
-        """`[Q, 4 * hidden]`. `values` `[Q, N, hidden]` describe the objects."""
-        gate, question = question.chunk(2, dim=1)
-        subject, first, second = (picked[..., :3].mT @ values * (1 + gate[:, None])).unbind(dim=1)
-        either, other, more, fewer = picked[..., 3:].unbind(dim=2)
-        union, surplus = (either + other - either * other).sum(dim=1), (more - fewer).sum(dim=1)
-        counts = self.project_counts(torch.stack([union, surplus, surplus.abs()], dim=1))
-        return self.mlp(torch.cat([subject, (first - second).abs(), counts, question], dim=1))
+def _meant(relates: Tensor, batch: VQABatch, scenes: Scenes, reading: Reading) -> Tensor | None:
+    """Scores `[P, L]` for the pairs whose relation a word means, from those logits `[Q, K, L]`."""
+    if not len(slots := scenes.relation_slots):
+        return None
+    assert batch.region_pairs is not None
+    assert batch.pair_of_edge is not None
+    scores = 4 * relates.sigmoid() * reading.gates.edge_strength.mT
+    along = reading.gates.edge_direction.sigmoid().mT
+    table = torch.stack([scores * along, scores * (1 - along)]).flatten(0, 2)
+    rows = torch.cat([slots, slots + scenes.relations.numel()])
+    return weighted_rows(
+        table, [(rows, table.new_ones(len(rows), 1), batch.pair_of_edge)], batch.region_pairs.size(1)
+    )
 
 
-def _record(
-    steps: list[_Step],
-    describes: Tensor,
-    relates: Tensor,
-    asked: Tensor,
-    picked: Tensor,
-    pairs: Tensor | None,
-) -> None:
-    """Every word works at every step. This follows back the words that the answer came from."""
-    assert pairs is not None
-
-    def show(level: str, words: Tensor, objects: Tensor) -> None:
-        record_attention("step", words.clamp(max=1), "words", level=level)
-        record_attention("step", objects.clamp(max=1), "regions", level=level)
-
-    used = asked.sum(dim=1)
-    chain = [used := (relates @ used).clamp(max=1) for _ in steps]
-    for level, ((sent, alpha), used) in enumerate(zip(steps, reversed(chain), strict=True), 1):
-        show(str(level), describes @ used, sent @ used)
-        edges = ((alpha * sent[pairs[0]]) @ used).clamp(max=1)
-        record_attention("step", edges, "regions", edge_index=pairs, level=str(level))
-    show(str(len(steps) + 1), describes @ asked.sum(dim=1), picked.amax(dim=1))
+def _record(steps: _Steps, reading: Reading, answers: Answers, batch: VQABatch) -> None:
+    """Shows the roles that the answer came from: for yes or no, those of the strongest check."""
+    way, check = int(answers.ways[0].argmax()), int(answers.checks[0].abs().argmax())
+    roles = {LISTED: ROLES_OF_CHECK[check], COUNTED: UNION, RELATION: PAIR}.get(way, (SUBJECT,))
+    links = reading.links[0]
+    record_steps(
+        steps.sent,
+        steps.alpha * links[:, 1],
+        reading.describes[0] * (reading.conditions[0] + 1 - links[:, 0])[:, None],
+        reading.attaches[0] * (1 - links[:, :1]),
+        answers.roles[0][:, roles],
+        answers.picked[0][:, [role - SUBJECT for role in roles]],
+        batch.region_pairs,
+    )

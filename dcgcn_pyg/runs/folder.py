@@ -164,6 +164,7 @@ class Run:
         with torch.random.fork_rng(devices=[]):
             checkpoint, model = self.best_checkpoint(), build_model(self.config.model, *sizes)
         checkpoint.restore_model(model, self.folder)
+        model.use_vocabulary(self.vocabulary)
         return model.eval(), checkpoint.position
 
     def require_its_features(self, images: FeatureSet) -> None:
@@ -275,9 +276,14 @@ def read_origin(folder: Path) -> Origin:
 
 
 def read_config(folder: Path) -> Config:
-    """Runs of format 1 were trained without signs such as < and /, so they go on dropping them."""
-    config = _read(folder / CONFIG, Config)
-    if read_origin(folder).format == 1 and SYMBOL not in config.data.dropped_relations:
+    """Runs of format 1 were trained without signs such as < and /, so they go on dropping them.
+
+    What formats 1 and 2 call `guided` is today's `guided_exact`.
+    """
+    config, version = _read(folder / CONFIG, Config), read_origin(folder).format
+    if version < 3 and config.model["name"] == "guided":
+        config.model["name"] = "guided_exact"
+    if version == 1 and SYMBOL not in config.data.dropped_relations:
         config.data.dropped_relations += (SYMBOL,)
     return config
 

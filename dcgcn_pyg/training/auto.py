@@ -27,7 +27,8 @@ HELD_OUT_QUESTIONS, MOST_HELD_OUT = 5_000, 0.05
 NOISE = 200
 MOST_EPOCHS = 60
 # How many questions a run should see, repeats included.
-SEEN, SEEN_BY_GUIDED = 100_000, 750_000
+SEEN, SEEN_BY_GUIDED = 100_000, 600_000
+GUIDED = "guided", "guided_exact"
 GROUNDED, MEMBERS = "grounded", 4
 _PLAIN_FEATURES = ("file", "siglip", "tiles", "detr", "grid")
 # Its members learn from the regions' features, as `glimpse` does, and want the same recipe.
@@ -107,9 +108,9 @@ def open_choices(cache: Cache, overrides: Sequence[Override]) -> tuple[list[list
     if not features.recipe.is_grounded:
         return [], []
     facts = read_facts(cache, own)
-    if _model(facts, own) != GROUNDED or not facts.is_english or facts.images < LEAST_TRIAL_IMAGES:
+    if not _is(_model(facts, own), GROUNDED) or not facts.is_english or facts.images < LEAST_TRIAL_IMAGES:
         return [], []
-    if resolved(own, GROUNDED).keys() & {"model.members", "model.lean"}:
+    if resolved(own, _model(facts, own)).keys() & {"model.members", "model.lean"}:
         return [], []
     data, validation = new_config(with_auto_settled(cache, own)[0]).data, {}
     if data.val in (None, NO_SPLIT) and not data.holdout:
@@ -153,22 +154,29 @@ def _takes(model: str, own: Sequence[Override]) -> bool:
         return False
     if "model.image_graph" in chosen and "image_graph" not in settings_of(model_class(model)):
         return False
-    if model == GROUNDED and (
+    if _is(model, GROUNDED) and (
         chosen.keys() & _NEED_A_VOCABULARY or chosen.get("data.text_encoder", True) is None
     ):
         return False
     return not (
-        model in ("glimpse", GROUNDED) and chosen.get("optim.learned_mixin")
+        _is(model, "glimpse", GROUNDED) and chosen.get("optim.learned_mixin")
     )  # They have no one last layer.
 
 
+def _is(model: str, *names: str) -> bool:
+    """A plug-in that derives from one of our models gets the same treatment."""
+    return issubclass(model_class(model), tuple(map(model_class, names)))
+
+
 def _is_large(model: str, facts: Facts) -> bool:
-    return facts.device == "cuda" and facts.questions >= MANY_QUESTIONS * (5 if model == "guided" else 1)
+    return facts.device == "cuda" and facts.questions >= MANY_QUESTIONS * (5 if _is(model, *GUIDED) else 1)
 
 
 def _preset(model: str, facts: Facts, own: Sequence[Override]) -> str:
     chosen = resolved(own, model)
-    has_words = model == "guided" or chosen.get("data.glove") or chosen.get("data.text_encoder", True) is None
+    has_words = (
+        _is(model, *GUIDED) or chosen.get("data.glove") or chosen.get("data.text_encoder", True) is None
+    )
     return "paper" if _is_large(model, facts) else "small" if has_words else "plus"
 
 
@@ -180,11 +188,11 @@ def _changes(cache: Cache, facts: Facts, model: str, preset: str, own: Sequence[
     if facts.questions < FEW_QUESTIONS:
         changes["data.max_answers"] = max(facts.answers, data.max_answers)
     members = chosen.get("model.members", MEMBERS)
-    if model == GROUNDED and members:
+    if _is(model, GROUNDED) and members:
         changes |= {"model.members": members} | _WITH_MEMBERS
     # Without members it keeps the preset's epochs: on a small set, more only unlearn what BLIP knows.
-    if not _is_large(model, facts) and (members or model != GROUNDED):
-        needed = math.ceil((SEEN_BY_GUIDED if model == "guided" else SEEN) / max(facts.questions, 1) - 0.5)
+    if not _is_large(model, facts) and (members or not _is(model, GROUNDED)):
+        needed = math.ceil((SEEN_BY_GUIDED if _is(model, *GUIDED) else SEEN) / max(facts.questions, 1) - 0.5)
         changes["optim.epochs"] = max(base.optim.epochs, min(needed, MOST_EPOCHS))
     if facts.features.relations and base.model.get("image_graph") == DEFAULT_GRAPH:
         changes["model.image_graph"] = RELATIONS

@@ -11,6 +11,7 @@ from dcgcn_pyg.data.loader import Loader
 from dcgcn_pyg.data.table import QuestionTable
 from dcgcn_pyg.evaluation.accuracy import question_scores
 from dcgcn_pyg.evaluation.calibration import Calibration, leading_logits
+from dcgcn_pyg.models.base import answers_of
 from dcgcn_pyg.runs.folder import Run
 from dcgcn_pyg.runs.inputs import Inputs
 from dcgcn_pyg.training.splits import TrainingData
@@ -27,13 +28,12 @@ def calibrate(run: Run, data: TrainingData, loader: Loader, batch_size: int, rep
         reporter.note("confidences are not calibrated: that needs validation images, as from --holdout 0.1")
         return
     val, model = data.val.take(rows), run.best_model()[0].to(loader.device)
-    row_sets, leaders, best = rows_by_image(val.images, batch_size), [], list[int]()
+    row_sets, leaders, best = rows_by_image(val.images, batch_size), [], list[str]()
     for batch in loader.batches(run.batcher(val, model), row_sets):
-        logits = model(batch)
-        leaders.append(leading_logits(logits).cpu())
-        best += logits.argmax(dim=1).tolist()
-    answers = [run.vocabulary.answers[answer] for answer in best]
-    earned = question_scores(answers, val.take(np.concatenate(row_sets)).references())
+        logits, answers = model(batch), answers_of(model, run.vocabulary, batch)
+        leaders.append(leading_logits(logits)[:, : len(run.vocabulary.answers)].cpu())
+        best += [answers[column] for column in logits.argmax(dim=1).tolist()]
+    earned = question_scores(best, val.take(np.concatenate(row_sets)).references())
     fitted = Calibration.fit(torch.cat(leaders), torch.from_numpy(earned), model.has_softmax)
     run.origin = msgspec.structs.replace(run.origin, calibration=fitted)
     run.write_record()

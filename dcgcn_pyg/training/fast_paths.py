@@ -44,7 +44,7 @@ class Verdict(msgspec.Struct, frozen=True):
 
 class Trial(NamedTuple):
     path: str
-    model: str  # "dcgcn" or "guided"
+    model: str  # "dcgcn" or "guided_exact"
     beside: tuple[str, ...]  # the paths that both sides of the comparison take
 
 
@@ -96,7 +96,10 @@ def chosen_paths(config: Config, can_replay: bool, device: torch.device, reporte
         PRECISION: system.precision == "auto",
         GRAPHS: can_replay and system.static_shapes is not False,
     }
-    family, paths = "guided" if model["name"] == "guided" else "dcgcn", filter(is_open.get, is_open)
+    family, paths = (
+        "guided_exact" if model["name"] == "guided_exact" else "dcgcn",
+        filter(is_open.get, is_open),
+    )
     found = verdicts(device, family, paths, reporter, list(filter(given.get, given)))
     if found:
         line = "; ".join(

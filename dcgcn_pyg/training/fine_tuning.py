@@ -9,6 +9,7 @@ from dcgcn_preprocess.base.errors import InputError
 from dcgcn_preprocess.base.progress import Reporter
 from dcgcn_preprocess.graphs.parsing.symbols import SYMBOL
 from dcgcn_pyg.data.vocabulary import Vocabulary
+from dcgcn_pyg.models import model_class
 from dcgcn_pyg.models.base import VQAModel
 from dcgcn_pyg.nn.guided import GuidedConv
 from dcgcn_pyg.runs.checkpoint import MIXIN
@@ -34,6 +35,7 @@ def inherited_settings(source: Run) -> list[Override]:
     settings |= {f"data.{key}": getattr(config.data, key) for key in _INHERITED_DATA}
     # A source of format 1 read no signs. The new run learns them as it does other new words.
     settings["data.dropped_relations"] = [each for each in config.data.dropped_relations if each != SYMBOL]
+    settings |= model_class(config.model["name"]).fine_tuning
     return [Override(key, value, f"--init {source.folder}, {key}") for key, value in settings.items()]
 
 
@@ -74,7 +76,10 @@ def take_weights(model: VQAModel, run: Run, data: TrainingData, source: Run, rep
         if found is None or found.shape != ours.shape:
             problem = f"has no weights that fit {name} {list(ours.shape)}"
             raise InputError(f"--init {source.folder}", problem, "Leave the model's sizes as they were.")
-        ours.copy_(found.where(is_known, ours))
+        # A mark, such as that a word is a label, holds if either run has it.
+        ours.copy_(
+            found.where(is_known, ours) | ours if ours.dtype == torch.bool else found.where(is_known, ours)
+        )
     kept = (f"{(rows >= 0).sum():,} of {len(rows):,}" for rows in (words[1:], answers))
     reporter.note("starting from {}, which knows {} words and {} answers".format(source.folder, *kept))
 

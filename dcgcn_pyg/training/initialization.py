@@ -15,8 +15,10 @@ from dcgcn_preprocess.readers.glove import read_glove
 from dcgcn_pyg.data.batch import DEFAULT_GRAPH, VQABatch
 from dcgcn_pyg.data.batching import Batcher, soft_targets
 from dcgcn_pyg.data.graphs import RELATIONS, SPATIAL
+from dcgcn_pyg.data.scenes import tally_scenes
 from dcgcn_pyg.models import MODELS
 from dcgcn_pyg.models.base import VQAModel, build_model
+from dcgcn_pyg.models.guided import Guided
 from dcgcn_pyg.models.settings import settings_of
 from dcgcn_pyg.nn.spatial import SPATIAL_CLASSES
 from dcgcn_pyg.runs.folder import Run
@@ -33,6 +35,8 @@ def new_model(run: Run, data: TrainingData, more_words: int = 0, more_answers: i
     torch.default_generator.manual_seed(run.config.seed)
     sizes = len(run.vocabulary.words) + more_words, len(run.vocabulary.answers) + more_answers
     model: Any = build_model(run.config.model, *sizes, run.origin.features.width)
+    if not more_answers:
+        model.use_vocabulary(run.vocabulary)
     if any(map(nn.parameter.is_lazy, model.parameters())):  # Lazy layers learn their sizes from a batch.
         with torch.no_grad():
             model.eval()(_sample_batch(run, data, model._image_graph))
@@ -52,7 +56,7 @@ def first_model(run: Run, data: TrainingData, chosen: Collection[str], reporter:
     _drop_unsupported(model, run, chosen, reporter)
     if config.data.glove:
         vectors = _glove_vectors(Path(config.data.glove), data, reporter)
-    if config.data.text_encoder and not model.reads_grounding:
+    if config.data.text_encoder and not (model.reads_grounding or isinstance(model, Guided)):
         encoder, words = load_text_encoder(config.data.text_encoder), data.vocabulary.words[1:]
         vectors = dict(zip(words, encoder.vectors(words).numpy(), strict=True))
     if vectors:
@@ -66,6 +70,8 @@ def first_model(run: Run, data: TrainingData, chosen: Collection[str], reporter:
     for name, buffer in model.named_buffers():
         if encoder and name.endswith("answer_vectors"):
             buffer.copy_(encoder.vectors(data.vocabulary.answers))
+    if isinstance(model, Guided):
+        model.start(tally_scenes(data.images, data.train.image_ids())[0], has_vectors=bool(vectors))
     if config.optim.prior_bias:
         _set_answer_prior(model, data)
     if config.data.standardize and run.inputs:

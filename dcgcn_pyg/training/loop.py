@@ -21,6 +21,7 @@ from dcgcn_preprocess.base.ranks import World
 from dcgcn_pyg.data.batching import rows_by_image
 from dcgcn_pyg.data.loader import Loader
 from dcgcn_pyg.evaluation.accuracy import percent, question_scores
+from dcgcn_pyg.models.base import answers_of
 from dcgcn_pyg.runs.checkpoint import FORMAT, Checkpoint, EpochMetrics, Position, optimizer_tensors
 from dcgcn_pyg.runs.folder import STATE, WEIGHTS, Run
 from dcgcn_pyg.training.splits import TrainingData
@@ -167,10 +168,12 @@ class Trainer:
         world, val = self._world, self._data.val
         batcher = self._run.batcher(val, self._model.eval())
         batches = rows_by_image(val.images, self._stepper.part_size)[world.rank :: world.size]
-        answers = torch.zeros(len(val), dtype=torch.int64)
+        best: dict[int, str] = {}
         with self._reporter.bar("validating", sum(map(len, batches))) as advance:
             for rows, batch in zip(batches, self._loader.batches(batcher, batches), strict=True):
-                answers[rows] = self._model(batch).argmax(dim=1).cpu()  # In float32, whatever training uses.
+                columns = self._model(batch).argmax(dim=1).tolist()  # In float32, whatever training uses.
+                answers = answers_of(self._model, self._run.vocabulary, batch)
+                best.update(zip(rows.tolist(), map(answers.__getitem__, columns), strict=True))
                 advance(len(rows))
                 if self._signal:
                     break
@@ -178,8 +181,8 @@ class Trainer:
         (signal_number,) = world.max(self._signal)
         if signal_number:
             self._save(then_stop_for=signal_number)
-        predictions = [self._run.vocabulary.answers[answer] for answer in world.sum(answers).tolist()]
-        return percent(question_scores(predictions, val.references()))
+        best = {row: answer for own in world.of_each_rank(best) for row, answer in own.items()}
+        return percent(question_scores([best[row] for row in range(len(val))], val.references()))
 
     def _save(self, then_stop_for: int = 0) -> None:
         if not all(weight.isfinite().all() for weight in self._model.parameters()):

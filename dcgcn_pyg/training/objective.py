@@ -86,16 +86,20 @@ class Objective(nn.Module):
     def _losses(self, logits: Tensor, batch: VQABatch) -> Tensor:
         assert batch.target is not None
         target = batch.target
-        losses = self.model.losses(
-            logits,
-            target.lerp(target.mean(dim=1, keepdim=True), self.smoothing) if self.smoothing else target,
-        )
+        target = target.lerp(target.mean(dim=1, keepdim=True), self.smoothing) if self.smoothing else target
+        losses = self.model.losses(logits, _as_wide(target, logits))
         if losses.shape != (batch.num_questions,):
             place = f"{type(self.model).__name__}.losses"
             raise InputError(
                 place, f"returned shape {list(losses.shape)}", "Return a loss for each question."
             )
         return losses
+
+
+def _as_wide(of_listed: Tensor, logits: Tensor) -> Tensor:
+    """With zeros for a model's `more_answers`."""
+    more = logits.size(1) - of_listed.size(1)
+    return functional.pad(of_listed, (0, more)) if more else of_listed
 
 
 class _Rounded(torch.autograd.Function):
@@ -159,7 +163,7 @@ class DebiasedObjective(Objective):
             logits = self._logits(batch)
         kinds = np.resize(self._kind_of_row[rows], batch.num_questions)  # Blank questions take any.
         term, entropy = model.mixin(seen[-1], self.priors[to_device(kinds, logits.device)])
-        return self._losses(logits + term, batch) + self._penalty * entropy
+        return self._losses(logits + _as_wide(term, logits), batch) + self._penalty * entropy
 
 
 def question_kinds(table: QuestionTable) -> np.ndarray:

@@ -29,6 +29,7 @@ RECIPES: dict[str, dict[str, Any]] = {
     "plus": {"data.text_encoder": "sentence-transformers/all-MiniLM-L6-v2"},
 }
 AUTO = "auto"  # It stands for one of the others, with changes.
+_AS_GUIDED = ("model", "guided"), ("model.name", "guided")
 _PARSERS: dict[str, Any] = {
     ".json": msgspec.json.decode,
     ".toml": tomllib.loads,
@@ -98,11 +99,14 @@ def new_config(overrides: Sequence[Override]) -> Config:
     for each in ("small", "plus") if preset == "plus" else (preset,):
         changes = _overrides(own.get(each, {}), f"preset {each!r} of {name}")
         flat |= RECIPES.get(each, {}) | resolved(changes, name)
+    if chosen.get("data.glove") and preset != "plus":  # It takes the place of a model's usual encoder.
+        flat.pop("data.text_encoder", None)
     return _assembled(flat | chosen)
 
 
 def resumed_config(config: Config, overrides: Sequence[Override], run: Path) -> Config:
     """A run continues with its own settings. Only its length and the system's settings may change."""
+    overrides = for_model_of(config, overrides)
     before = resolved(_overrides(flat_settings(config), run / "config.json"))
     before, chosen = _defaults(config.model["name"]) | before, resolved(overrides, config.model["name"])
     if chosen.get("preset") == AUTO:
@@ -127,6 +131,12 @@ def resumed_config(config: Config, overrides: Sequence[Override], run: Path) -> 
                 "Resume it without that setting, or give a new --out.",
             )
     return _assembled(before | chosen)
+
+
+def for_model_of(config: Config, overrides: Sequence[Override]) -> list[Override]:
+    """The command that started a run of `guided_exact` may have called it `guided`."""
+    is_exact = config.model["name"] == "guided_exact"
+    return [each for each in overrides if not (is_exact and each[:2] in _AS_GUIDED)]
 
 
 def method_of(config: Config) -> dict[str, Any]:

@@ -122,7 +122,7 @@ class Stepper:
         for layer in self.model.modules():
             if isinstance(layer, DCGCNConv):
                 layer.trusts_gpu_kernel = KERNEL in paths
-        self.has_static_shapes = GRAPHS in paths or bool(system.static_shapes)
+        self.has_static_shapes = GRAPHS in paths or bool(system.static_shapes and objective.model._can_pad)
         self._replay = Replayer() if GRAPHS in paths else None
         options = {"capturable": device.type == "cuda"} if self._replay else {}
         self.optimizer = _optimizer(self.model, config.optim, **options)

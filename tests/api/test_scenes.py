@@ -68,7 +68,7 @@ def test_every_model_trains_on_labels_alone_and_answers_as_it_was_scored(scene_c
 
 def test_guided_needs_the_relations_and_finds_an_unseen_name(tmp_path):
     cache = build_scene_cache(tmp_path, 1000)
-    recipe = {"model": "guided", "preset": "small", "steps": 1}
+    recipe = {"model": "guided", "preset": "small", "steps": 1, "text_encoder": None}
     with_graph, without = (
         evaluate(train(cache, tmp_path / graph, image_graph=graph, holdout=0.2, **recipe), cache, "holdout")[
             "accuracy"

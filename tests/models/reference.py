@@ -385,7 +385,7 @@ def lstm(weights, inputs, layer=0, name="lstm"):
     return torch.stack(states)
 
 
-def dense_guided(weights, settings, data):
+def dense_guided_exact(weights, settings, data):
     """Logits `[answers]`, with a matrix of all pairs of regions for each word."""
     linear, tokens, features = partial(affine, weights), data["word"].token, standardized(weights, data)
     table, count = weights["embedding.weight"], len(features)

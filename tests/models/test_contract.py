@@ -126,17 +126,20 @@ def test_question_only_hides_the_whole_image(request, corpus, name, plugin_model
     encode, opened = Encode.fit(cache, "train"), Cache(cache)
     images, graph = opened.features("default"), "relations" if corpus == "scene_cache" else "spatial"
     table = QuestionTable.read(opened.split("train"), 14)
-    batcher = Batcher(table, Vocabulary(encode.words, encode.answers, encode.relations), image_graph=graph)
-    ids = list(images.store_of)
+    vocabulary = Vocabulary(encode.words, encode.answers, encode.relations)
+    batcher, ids = Batcher(table, vocabulary, image_graph=graph), list(images.store_of)
     batch = batcher.assemble(np.zeros(len(ids), int), images.read(ids))
     batch = replace(batch, image_sizes=batch.image_sizes + torch.arange(len(ids))[:, None])
     settings = {"name": name, "hidden": 16, "word_width": 4, "image_graph": graph}
-    settings |= {"num_relations": 12} if name in ("dcgcn", "guided") else {}
+    settings |= {"num_relations": 12} if name in ("dcgcn", "guided", "guided_exact") else {}
     sizes = len(encode.words), len(encode.answers), images.recipe.width
     for is_blind in (False, True):
         model = build_model(settings | {"question_only": is_blind}, *sizes).double().eval()
+        model.use_vocabulary(vocabulary)
         logits = model(batch)
         assert bool((logits - logits[0]).abs().max() < 1e-12) == is_blind
+    if not model._can_pad:
+        return
     padded = StaticShapes([batch], len(ids), 14).padded(model.prepare_batch(batch))
     assert padded.static or model.reads_pairs
     torch.testing.assert_close(model(padded)[: len(ids)], logits)

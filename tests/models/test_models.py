@@ -16,7 +16,7 @@ from dcgcn_pyg.data.graphs import with_image_graph
 from dcgcn_pyg.models import model_class
 from dcgcn_pyg.models.base import build_model
 from dcgcn_pyg.models.settings import settings_of
-from tests.commands import VOCABULARY_MODELS
+from tests.commands import TOKEN_MODELS
 from tests.models import reference
 from tests.nn.reference import random_edges, randomised
 
@@ -36,7 +36,7 @@ TINY = {
     "regat": {"hidden": 8, "word_width": 5, "answer_hidden": 7, "heads": 2},
     "ban": {"hidden": 8, "word_width": 5, "answer_hidden": 7, "glimpses": 2},
     "glimpse": {"hidden": 6, "word_width": 5, "members": 2, "glimpses": 2},
-    "guided": {"hidden": 4, "word_width": 5, "steps": 2, "num_relations": 3},
+    "guided_exact": {"hidden": 4, "word_width": 5, "steps": 2, "num_relations": 3},
 }
 MAIN_FORMS = [
     {},
@@ -50,14 +50,14 @@ MAIN_FORMS = [
     {"name": "regat"},
     {"name": "regat", "relations": "spatial", "layer_norm": True},
     {"name": "ban"},
-    {"name": "guided"},
+    {"name": "guided_exact"},
     {"name": "glimpse"},
 ]
 VARIANTS = [
     *MAIN_FORMS,
     {"backend": "scatter"},
     {"image_graph": "relations", "num_relations": 3, "edge_attr_width": 2},
-    {"name": "guided", "weighting": "softmax", "edge_attr_width": 2},
+    {"name": "guided_exact", "weighting": "softmax", "edge_attr_width": 2},
     {"conv": "gatv2"},
     {"conv": "gatv2", "spatial_classes": True, "gated_graphs": True},
     {"conv": "gine", "spatial_classes": True},
@@ -207,7 +207,7 @@ def test_spatial_classes_worked_by_hand():
     assert spatial_classes(boxes[0], boxes[1:]).tolist() == list(range(11))
 
 
-@pytest.mark.parametrize("name", VOCABULARY_MODELS)
+@pytest.mark.parametrize("name", TOKEN_MODELS)
 def test_dropout_acts_only_in_training(name):
     model, data = tiny_model(name), sample(4, 4)
     assert torch.equal(model(data), model(data))

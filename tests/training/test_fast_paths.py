@@ -105,7 +105,7 @@ def test_the_doctor_s_page(monkeypatch, tmp_path):
     assert page.count("| right, and") == 3
 
 
-@pytest.mark.parametrize("model", ["dcgcn", "guided"])
+@pytest.mark.parametrize("model", ["dcgcn", "guided_exact"])
 def test_rounding_all_weights_at_once_equals_autocast(model):
     stepper, found = trials._stepper(model, [PRECISION], 4, CPU), []
     for stepper.objective.rounded_dtype in (None, torch.bfloat16):
@@ -116,7 +116,7 @@ def test_rounding_all_weights_at_once_equals_autocast(model):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("model", ["dcgcn", "guided"])
+@pytest.mark.parametrize("model", ["dcgcn", "guided_exact"])
 @pytest.mark.parametrize(
     ("path", "beside"), [(KERNEL, ()), (PRECISION, ()), (GRAPHS, ()), (GRAPHS, (KERNEL, PRECISION))]
 )

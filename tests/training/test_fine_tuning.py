@@ -68,6 +68,7 @@ def test_what_the_source_trained_on_is_remembered(new_cache, tiny_run, tmp_path,
     "settings",
     [
         {"model": "guided", "steps": 1},
+        {"model": "guided_exact", "steps": 1},
         {"image_graph": "relations"},
         {"image_graph": "relations", "conv": "gine"},
     ],

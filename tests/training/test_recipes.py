@@ -37,16 +37,16 @@ def test_each_model_learns_from_the_image(tiny_cache, tmp_path, settings, precis
     assert scored(tmp_path, "--cache", tiny_cache, "--split", "val")["accuracy"] > 90
 
 
-@pytest.mark.parametrize("model", ["hiecoatt", "butd", "guided"])
+@pytest.mark.parametrize("model", ["hiecoatt", "butd", "guided_exact"])
 def test_the_papers_optimisers_resume_exactly(tiny_cache, tmp_path, model):
-    own = {"epochs": 3, "curriculum": "0.5"} if model == "guided" else {"answer_hidden": 8}
+    own = {"epochs": 3, "curriculum": "0.5"} if model == "guided_exact" else {"answer_hidden": 8}
     arguments = partial(train_arguments, tiny_cache, model=model, preset="paper", **own)
     assert in_process(arguments(tmp_path / "whole")).status == 0
     assert in_process(arguments(tmp_path / "cut"), partial(mishaps.signal_at_step, 2, SIGTERM)).status == 143
     assert in_process(arguments(tmp_path / "cut", "--resume")).status == 0
     assert logged(tmp_path / "cut") == logged(tmp_path / "whole")
     moments = {name.partition("/")[2] for name in weights(tmp_path / "cut", "state")}
-    assert {"hiecoatt": "square_avg", "butd": "exp_inf", "guided": "exp_avg"}[model] in moments
+    assert {"hiecoatt": "square_avg", "butd": "exp_inf", "guided_exact": "exp_avg"}[model] in moments
 
 
 def test_training_stops_after_its_patience_and_stays_stopped(tiny_cache, tmp_path, monkeypatch):

@@ -18,11 +18,11 @@ from dcgcn_pyg.training import trials
 from dcgcn_pyg.training.fast_paths import GRAPHS, Trial
 from dcgcn_pyg.training.replay import Replayer
 from dcgcn_pyg.training.step import Stepper
-from tests.commands import VOCABULARY_MODELS, logged, trained, weights
+from tests.commands import TOKEN_MODELS, logged, trained, weights
 
 CPU = torch.device("cpu")
 EXACT = {"dropout": 0, "optimizer": "adamw", "batch_size": 7}
-OWN = {"guided": {"label_dropout": 0}, "glimpse": {"region_dropout": 0}} | {
+OWN = {"guided_exact": {"label_dropout": 0}, "glimpse": {"region_dropout": 0}} | {
     name: {"answer_dropout": 0} for name in ("butd", "regat", "ban")
 }
 
@@ -43,13 +43,13 @@ def first_gradients(monkeypatch, cache, run, **settings):
 @pytest.mark.parametrize(
     ("corpus", "settings"),
     [
-        *(("tiny_cache", {"model": name, **OWN.get(name, {})}) for name in VOCABULARY_MODELS),
+        *(("tiny_cache", {"model": name, **OWN.get(name, {})}) for name in TOKEN_MODELS),
         (
             "tiny_cache",
             {"question_graph": "complete", "spatial_classes": True, "learned_mixin": True, "accumulate": 2},
         ),
         ("scene_cache", {"image_graph": "relations", "dependency_labels": True}),
-        ("scene_cache", {"model": "guided", "label_dropout": 0}),
+        ("scene_cache", {"model": "guided_exact", "label_dropout": 0}),
     ],
     ids=str,
 )
@@ -90,7 +90,7 @@ class Launches(TorchDispatchMode):
         return operator(*arguments, **options or {})
 
 
-@pytest.mark.parametrize(("model", "backend"), [("dcgcn", "fused"), ("guided", None)])
+@pytest.mark.parametrize(("model", "backend"), [("dcgcn", "fused"), ("guided_exact", None)])
 def test_two_batches_of_a_shape_launch_the_same_and_read_nothing_back(
     stand_in_graphs, monkeypatch, model, backend
 ):
@@ -147,7 +147,7 @@ def stand_in_graphs(monkeypatch):
     return state
 
 
-@pytest.mark.parametrize("settings", [{"max_gradient_norm": 1}, {"model": "guided"}], ids=str)
+@pytest.mark.parametrize("settings", [{"max_gradient_norm": 1}, {"model": "guided_exact"}], ids=str)
 def test_a_replayed_run_equals_a_plain_one_and_resumes(
     stand_in_graphs, monkeypatch, tiny_cache, tmp_path, settings
 ):
@@ -166,8 +166,8 @@ def test_a_replayed_run_equals_a_plain_one_and_resumes(
 
 
 def test_graphs_go_with_their_stepper_and_wait_for_no_collection(stand_in_graphs):
-    trials._stepper("guided", [], 4, CPU)  # The first optimiser imports modules, which keep its frames.
-    stepper = trials._stepper("guided", [GRAPHS], 4, CPU)
+    trials._stepper("guided_exact", [], 4, CPU)  # The first optimiser imports modules, which keep its frames.
+    stepper = trials._stepper("guided_exact", [GRAPHS], 4, CPU)
     replayer = weakref.ref(stepper._replay)
     gc.disable()
     try:
@@ -179,6 +179,6 @@ def test_graphs_go_with_their_stepper_and_wait_for_no_collection(stand_in_graphs
 
 def test_the_trial_passes_a_right_replay_and_finds_stale_inputs(stand_in_graphs, monkeypatch):
     monkeypatch.setattr(trials, "ROUNDS", 1)
-    assert not trials.verdict_on(Trial(GRAPHS, "guided", ()), CPU).fault
+    assert not trials.verdict_on(Trial(GRAPHS, "guided_exact", ()), CPU).fault
     monkeypatch.setattr(torch, "_foreach_copy_", lambda *_: None)
-    assert "differ" in trials.verdict_on(Trial(GRAPHS, "guided", ()), CPU).fault
+    assert "differ" in trials.verdict_on(Trial(GRAPHS, "guided_exact", ()), CPU).fault

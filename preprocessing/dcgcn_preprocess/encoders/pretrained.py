@@ -24,6 +24,7 @@ REVISIONS = {
     "google/siglip-base-patch16-224": "7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed",
     "microsoft/resnet-50": "34c2154c194f829b11125337b98c8f5f9965ff19",
     "sentence-transformers/all-MiniLM-L6-v2": "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
+    "sentence-transformers/all-mpnet-base-v2": "e8c3b32edf5434bc2275fc9bab85f82640a19130",
     "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2": "e8f8c211226b894fcb81acc59f3b34ba3efd5f42",
 }
 _USUAL_ROWS = 577  # oneDNN lays a weight out for about this many rows of input.

@@ -12,6 +12,8 @@ from dcgcn_preprocess.encoders import TEXT_ENCODERS
 from dcgcn_preprocess.encoders.pretrained import Pretrained
 
 ENGLISH_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+# Five times the size, and much better at single words: it knows that "teal" is cyan.
+ENGLISH_WORD_MODEL = "sentence-transformers/all-mpnet-base-v2"
 MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 TEXTS_PER_BATCH, MAX_TOKENS = 256, 32
 
