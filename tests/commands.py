@@ -40,7 +40,7 @@ def call(main, arguments):
 def train_arguments(cache, out, *flags, **settings):
     usual = TINY if "model" in settings else TINY | TINY_DCGCN
     if settings.get("model") == "guided":  # Its usual encoder is a large download.
-        usual = usual | {"text_encoder": "none"}
+        usual = usual | {"text_encoder": "null"}
     assignments = [f"--set={key}={value}" for key, value in (usual | settings).items()]
     return list(map(str, ["--cache", cache, "--out", out, *flags, *assignments]))
 

@@ -14,6 +14,7 @@ from dcgcn_pyg.data.batching import soft_targets
 from dcgcn_pyg.data.graphs import RELATIONS
 from dcgcn_pyg.data.table import QuestionTable
 from dcgcn_pyg.models import model_class
+from dcgcn_pyg.models.base import VQAModel
 from dcgcn_pyg.runs.familiarity import FEWEST_IMAGES
 from dcgcn_pyg.runs.folder import Run
 from dcgcn_pyg.training.splits import inputs_of
@@ -162,14 +163,15 @@ def _unknown(run: Run, table: QuestionTable) -> Iterator[str]:
     )
     is_unknown = np.fromiter(map(set(unknown).__contains__, table.texts), bool, len(table.texts))
     count = len(np.unique(table.words.row_of_value()[is_unknown[table.words.flat()]]))
-    if count > MANY_UNKNOWN * len(table) and not run.knows_every_word:
+    if count > MANY_UNKNOWN * len(table) and not (run.knows_every_word or run.config.model.get("encoder")):
         yield (
             f"{count:,} of {len(table):,} questions have unknown words, such as {', '.join(unknown[:5])}, "
             "which all look alike to the model. Train on questions like these"
         )
     answered = table.answers.counts > 0
     count = (answered & (soft_targets(table, run.vocabulary)[0].counts == 0)).sum()
-    if count > MANY_UNANSWERABLE * answered.sum():
+    has_only_its_list = model_class(run.config.model["name"]).more_answers is VQAModel.more_answers
+    if has_only_its_list and count > MANY_UNANSWERABLE * answered.sum():
         yield (
             f"{count:,} of {answered.sum():,} questions have no answer that the run can give, "
             "and count as wrong. "

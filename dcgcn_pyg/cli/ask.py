@@ -177,7 +177,7 @@ def _answer(predictor: "Predictor", args: argparse.Namespace, question: str) -> 
     )
     unfamiliar = predictor.is_unfamiliar(args.source, image_id=args.image, join=args.join)
     if shown.unknown_words:
-        say(f"the model does not know: {', '.join(shown.unknown_words)}", "yellow")
+        say(f"training never had these words: {', '.join(shown.unknown_words)}", "yellow")
     if args.explain:
         shown.save(args.explain, args.figure or "overview")
         say(f"wrote {args.explain}")

@@ -85,7 +85,7 @@ class Host:
         with self._predictor._images.collecting_warnings() as cautions:
             shown = self._predictor.explain(upload.image, question)
         if shown.unknown_words:
-            cautions.append(f"the model does not know these words: {', '.join(shown.unknown_words)}")
+            cautions.append(f"training never had these words: {', '.join(shown.unknown_words)}")
         return shown, [self._without_paths(caution) for caution in cautions]
 
     def page_of(self, shown: Explanation) -> bytes:

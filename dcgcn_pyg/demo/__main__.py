@@ -57,7 +57,7 @@ def answer_from_a_scene_graph(out: Path) -> None:
         "--set",
         "steps=1",
         "--set",
-        "text_encoder=none",
+        "text_encoder=null",
         "--resume",
     )
     run(train, *cache, "--out", out / "guided", *recipe)

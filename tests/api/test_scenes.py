@@ -1,6 +1,7 @@
 """From a cache of scene graphs to batches, runs and answers."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -66,7 +67,7 @@ def test_every_model_trains_on_labels_alone_and_answers_as_it_was_scored(scene_c
         assert best == (row["prediction"], pytest.approx(row["confidence"], abs=1e-5))
 
 
-def test_guided_needs_the_relations_and_finds_an_unseen_name(tmp_path):
+def test_guided_needs_the_relations_and_finds_and_gives_an_unseen_name(tmp_path):
     cache = build_scene_cache(tmp_path, 1000)
     recipe = {"model": "guided", "preset": "small", "steps": 1, "text_encoder": None}
     with_graph, without = (
@@ -78,7 +79,7 @@ def test_guided_needs_the_relations_and_finds_an_unseen_name(tmp_path):
     assert with_graph > 90
     assert without < 60
     predictor = Predictor.load(tmp_path / "relations")
-    for under in ("desk", "table", "chair"):
+    for under in ("desk", "table", "chair", "hammock", "pine crate"):
         assert predictor.ask(scene("teapot", under), "What is the teapot on?")[0].answer == under
 
 
@@ -92,8 +93,19 @@ def test_a_joined_run_takes_a_scene_and_its_features(tmp_path):
     run(cache, "questions", question_file(tmp_path / "q.jsonl", {}, {"answer": "dog"}), "--split=train")
     trained(cache, tmp_path / "run", model="guided", features="joined")
     predictor, (row, _) = Predictor.load(tmp_path / "run"), predict(tmp_path / "run", cache, "train")
-    best, _ = predictor.ask(graph, "What is it?", join=tmp_path / "900.npz")
+    best = predictor.ask(graph, "What is it?", join=tmp_path / "900.npz")[0]
     assert best.score == pytest.approx(row["confidence"], abs=1e-5)
     for alone in (graph, tmp_path / "900.npz"):
         with pytest.raises(InputError, match="--join"):
             predictor.ask(alone, "What is it?")
+
+
+def test_an_ensemble_and_the_choices_take_a_label_that_was_never_an_answer(scene_cache, tmp_path):
+    cache = shutil.copytree(scene_cache, tmp_path / "cache")
+    trained(cache, tmp_path / "runs", "--seeds=0,1", model="guided", epochs=1, val="none")
+    (tmp_path / "new.jsonl").write_text(json.dumps({"image_id": "new", **scene(under="Hammock")}))
+    run(cache, "images", tmp_path / "new.jsonl")
+    asked = {"image_id": "new", "question": "What is it?", "answer": "hammock", "choices": ["x", "hammock"]}
+    run(cache, "questions", question_file(tmp_path / "q.jsonl", asked), "--split=new")
+    report = evaluate(tmp_path / "runs", cache, "new", multiple_choice=True, ensemble=True)
+    assert (report["accuracy"], report["cautions"]) == (100, [])

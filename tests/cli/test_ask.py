@@ -23,7 +23,7 @@ def test_json_holds_ranked_answers_and_unknown_words_are_mentioned(ask):
     document = json.loads(outcome.output)
     assert [list(answer) for answer in document["answers"]] == [["answer", "score"]] * 2
     assert document["unknown_words"] == ["fez"]
-    assert "does not know: fez" in outcome.messages
+    assert "never had these words: fez" in outcome.messages
 
 
 def test_without_a_question_it_answers_each_line_and_outlives_a_bad_one(ask, monkeypatch):

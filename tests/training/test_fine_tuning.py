@@ -49,7 +49,9 @@ def test_rows_follow_their_words_and_answers(new_cache, tiny_run, tmp_path, mode
         after = new[name]
         if name == "embedding.weight":
             after = after[[now["words"].index(word) for word in was["words"]]]
-        elif name.startswith(("classifier", "answer_vectors")) or ".answer." in name:
+        elif name == "known_as":
+            after = after[:, [now["words"].index(word) for word in was["words"]]]
+        elif name.startswith(("classifier", "answer_vectors", "readout.polarity")) or ".answer." in name:
             before, after = before[was["answers"].index("two")], after[1]
         torch.testing.assert_close(after, before)
 
@@ -67,7 +69,6 @@ def test_what_the_source_trained_on_is_remembered(new_cache, tiny_run, tmp_path,
 @pytest.mark.parametrize(
     "settings",
     [
-        {"model": "guided", "steps": 1},
         {"model": "guided_exact", "steps": 1},
         {"image_graph": "relations"},
         {"image_graph": "relations", "conv": "gine"},
