@@ -78,7 +78,7 @@ def guarded_app(page: gr.Blocks, folder: Path, own_name: str | None) -> FastAPI:
                 named = list(_files_in(await request.json()))
             except (ValueError, RecursionError):
                 return "This is not a message of the page.", 400
-            if not all(each in map(str, waiting) for each in named):
+            if not all(each in list(map(str, waiting)) for each in named):
                 return "Upload the file itself. The page opens no path and no URL.", 403
         return None
 

@@ -67,7 +67,8 @@ class Visit(NamedTuple):
 
 def build_page(host: Host) -> gr.Blocks:
     def html(value: str = "", **options: Any) -> gr.HTML:
-        return gr.HTML(value, apply_default_css=False, **{"js_on_load": None} | options)
+        options.setdefault("js_on_load", None)
+        return gr.HTML(value, apply_default_css=False, **options)
 
     meaning = _note(
         "Confidence is calibrated on the run's validation questions."

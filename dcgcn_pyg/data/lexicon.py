@@ -42,7 +42,7 @@ def lexicon_of(batch: VQABatch) -> Lexicon:
         terms = np.array([text in spelled for text in scenes.texts], np.int64)
         terms *= terms.cumsum()
         owners, labels = np.arange(len(scenes.label_counts)).repeat(scenes.label_counts), terms[scenes.labels]
-        is_name = np.diff(owners, prepend=-1) > 0
+        is_name = np.diff(owners, prepend=-1).clip(max=1)
         if batch.image_graph == RELATIONS:  # It sorts its edges in the same way.
             order = scenes.edge_index[1].argsort(kind="stable")
             relations, targets = terms[scenes.relations[order]], scenes.edge_index[1, order]

@@ -162,9 +162,8 @@ class Readout(nn.Module):
     def _counted(self, counts: Tensor, choice: Tensor, reading: Reading) -> Tensor:
         """`[Q, answers]`: each answer that is a number, by how near it is to the count."""
         (columns,) = (self.numbers >= 0).nonzero(as_tuple=True)
-        misses = functional.smooth_l1_loss(
-            *torch.broadcast_tensors(counts[..., None], self.numbers[columns]), reduction="none"
-        )
+        gaps = counts[..., None] - self.numbers[columns]
+        misses = functional.smooth_l1_loss(gaps, torch.zeros_like(gaps), reduction="none")
         says = reading.says.different[:, None]
         choice = choice.softmax(dim=1) * (1 - says) + functional.pad(says, (1, NUM_COUNTS - 2))
         chances = (choice[:, None] @ (-(2 * self.count_sharpness).exp() * misses).softmax(dim=2))[:, 0]

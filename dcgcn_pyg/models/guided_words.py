@@ -186,7 +186,7 @@ class Gates(NamedTuple):
 
 # Each gate's first values, and how far it can move. A gate that training has no use for would drift, or
 # close too far for fine-tuning to open it.
-_GATES = {
+_GATES: dict[str, tuple[list[float], list[float]]] = {
     "condition": ([0], [9]),
     "cut": ([-2.5], [6]),
     "link": ([2.5, 0, -1, -2, -2], [4, 4, 4, 3, 3]),

@@ -59,9 +59,8 @@ class Inputs(NamedTuple):
         Only its own images are familiar to it, since its answers are fitted to those.
         """
         seen = "trained_images", "trained_questions", "validated_questions"
-        return self._replace(
-            **{name: np.union1d(getattr(self, name), getattr(source, name)) for name in seen}
-        )
+        united: dict = {name: np.union1d(getattr(self, name), getattr(source, name)) for name in seen}
+        return self._replace(**united)
 
     def save(self, path: Path) -> None:
         arrays = self._asdict()
@@ -75,7 +74,7 @@ class Inputs(NamedTuple):
 
     @classmethod
     def load(cls, path: Path) -> "Inputs":
-        arrays = {
+        arrays: dict = {
             name: each.numpy().view(np.uint64) if each.dtype == torch.int64 else each.numpy()
             for name, each in load_tensors(path, _Record)[0].items()
         }

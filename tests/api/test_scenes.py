@@ -105,7 +105,7 @@ def test_an_ensemble_and_the_choices_take_a_label_that_was_never_an_answer(scene
     trained(cache, tmp_path / "runs", "--seeds=0,1", model="guided", epochs=1, val="none")
     (tmp_path / "new.jsonl").write_text(json.dumps({"image_id": "new", **scene(under="Hammock")}))
     run(cache, "images", tmp_path / "new.jsonl")
-    asked = {"image_id": "new", "question": "What is it?", "answer": "hammock", "choices": ["x", "hammock"]}
+    asked = {"image_id": "new", "question": "What is on?", "answer": "hammock", "choices": ["x", "hammock"]}
     run(cache, "questions", question_file(tmp_path / "q.jsonl", asked), "--split=new")
     report = evaluate(tmp_path / "runs", cache, "new", multiple_choice=True, ensemble=True)
     assert (report["accuracy"], report["cautions"]) == (100, [])

@@ -1,4 +1,4 @@
-"""`guided`'s equations for one question, from its texts, with a matrix of all pairs of objects for each word."""
+"""`guided`'s equations for one question, with a matrix of all pairs of objects for each word."""
 
 from functools import partial
 
@@ -27,7 +27,7 @@ def tensor(values):
 
 
 def dense_guided(weights, vector, known, vocabulary, steps, words, scene, features):
-    """The probability of each answer, by its text. `vector` gives a word's, and `known` two lists of words."""
+    """The probability of each answer, by its text. `known` has the words of labels and of relations."""
     linear, objects, edges = partial(affine, weights), scene["objects"], scene["relations"]
     count, length = len(objects), len(words)
 
