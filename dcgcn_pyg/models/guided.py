@@ -59,7 +59,7 @@ _RECIPE = {
     "data.text_encoder": ENGLISH_WORD_MODEL,
     "standardize": True,
     "optimizer": "muon",
-    "epochs": 4,
+    "epochs": 3,
     "lr": 8e-3,
     "weight_decay": 0.3,
     "batch_size": 128,
@@ -93,7 +93,7 @@ class Guided(VQAModel):
             is a control.
         dropout: The dropout on the words' states.
         label_dropout: The share of words whose vectors are blurred in training, as a plural or a synonym is.
-        rewording: The share of training questions that lose a third of their words other than labels.
+        rewording: The share of training questions that lose some of their words or have them shuffled.
         encoder: The text encoder that reads new words. It is copied from `data.text_encoder`.
         encoder_revision: That encoder's version. It is recorded when training starts.
     """
@@ -132,7 +132,7 @@ class Guided(VQAModel):
         weighting: Literal["sigmoid", "softmax"] = "sigmoid",
         dropout: Probability = 0.1,
         label_dropout: Probability = 0.15,
-        rewording: Probability = 0.25,
+        rewording: Probability = 0.3,
         encoder: str = "",
         encoder_revision: str = "",
     ) -> None:
@@ -309,8 +309,13 @@ class Guided(VQAModel):
             column = self.vocabulary.answer_id(term)
             columns[at] = column if column >= 0 else listed.size(1) + more.answer_id(term)
         terms = np.concatenate([lexicon.labels, lexicon.relations], axis=1)
-        chances = functional.pad(listed + 1e-9, (0, len(more.answers))).scatter_add(
-            1, to_device(columns[terms], listed.device), torch.cat([answers.labels, answers.relations], dim=1)
+        places, is_term = (to_device(each, listed.device) for each in (columns[terms], terms > 0))
+        listed = functional.pad(listed, (0, len(more.answers)))
+        if self.training:  # If guessing a label earned anything, a hard question would be sent to the list.
+            listed = listed * (torch.zeros_like(listed).scatter_add_(1, places, is_term.to(listed)) == 0)
+        floor = functional.pad(torch.full_like(answers.listed, 1e-9), (0, len(more.answers)))
+        chances = (listed + floor).scatter_add(
+            1, places, torch.cat([answers.labels, answers.relations], dim=1)
         )
         return chances.clamp(min=1e-12).log().masked_fill(chances == 0, NEVER)  # Another scene's label.
 

@@ -23,7 +23,7 @@ AXES = 7  # See `guided_scene.ranks`.
 LINK_WIDTH, FARTHEST_WORD, MATCH_RANK = 16, 32, 32
 # A cosine counts for this many nats, and a word means no label whose cosine is below the floor.
 MATCH_SHARPNESS, MATCH_FLOOR = 20, 0.35
-FILLERS, MOST_INSERTED, HIDDEN_SHARE = 32, 12, 0.35
+FILLERS, MOST_INSERTED, MOST_HIDDEN, FARTHEST_MOVE = 32, 12, 0.7, 12
 MOST_REMEMBERED = 50_000
 Cue = TypeVar("Cue")
 
@@ -104,8 +104,8 @@ def garbled(
     """The questions as a stranger might put them, so that the model leans on no one word or place.
 
     A share of the words is `blurred`: it turns as far from its vector as a plural or a synonym would.
-    Each question gains a meaningless filler or so. In those that are `reworded`, fillers also replace a third
-    of the words that are not `labels` `[n, width]`.
+    Each question gains a meaningless filler or so. In those that are `reworded`, fillers also replace some
+    of the words that are not `labels` `[n, width]`, and one in four has its words shuffled.
     """
     clean, first_filler, questions = vectors[: lexicon.num_asked], lexicon.num_asked, len(layout.counts)
     added = (torch.rand(questions, MOST_INSERTED) < 1 / MOST_INSERTED).sum(dim=1).numpy()
@@ -120,8 +120,11 @@ def garbled(
         return torch.rand(shape, dtype=clean.dtype, device=clean.device)
 
     is_label = functional.pad((clean @ labels.T > 0.7).any(dim=1), (0, FILLERS))
-    is_hidden = (uniform(*tokens.shape) < HIDDEN_SHARE * (uniform(questions, 1) < reworded)) & is_word
+    lot = uniform(questions, 1)
+    is_hidden = (uniform(*tokens.shape) < MOST_HIDDEN * uniform(questions, 1) * (lot < reworded)) & is_word
     tokens = tokens.where(is_label[tokens] | ~is_hidden, first_filler + torch.randint_like(tokens, FILLERS))
+    moves = FARTHEST_MOVE * uniform(*tokens.shape) * (lot < reworded / 4) - NEVER * ~is_word
+    tokens = tokens.gather(1, (torch.arange(tokens.size(1), device=clean.device) + moves).argsort(dim=1))
 
     # A filler is a little like some word, as real words of no consequence are.
     originals = torch.cat([clean, clean[torch.randint(len(clean), (FILLERS,), device=clean.device)]])
@@ -253,8 +256,8 @@ class Reader(nn.Module):
         gates = Gates(*logits.split([len(starts) for starts, _ in _GATES.values()], dim=2))
 
         means_cue = (10 * (asked.clean @ self.cues.T - 0.5)).clamp(0, 1)[asked.tokens] * is_word
-        heeded = means_cue * self.heeds(states).sigmoid()
-        says = Cues(*heeded.unbind(dim=2))
+        heeds = self.heeds(states)
+        says = Cues(*(means_cue * heeds.sigmoid()).unbind(dim=2))
         conditions = (gates.condition[..., 0] + 3 * is_label).sigmoid() * asked.is_word
         links = gates.link.softmax(dim=2) * (1 - says.near[..., None])
         links = links + functional.pad(says.near[..., None], (4, 0))
@@ -273,7 +276,11 @@ class Reader(nn.Module):
 
         extremes = gates.extreme_axes * gates.extreme.sigmoid() * is_word
         used = ((1 - goes_on.exp()) * asked.is_word).sum(dim=1) + extremes.abs().sum(dim=(1, 2))
-        used = used + 0.2 * from_afar.sum(dim=(1, 2)) + (means_cue - heeded).sum(dim=(1, 2))
+        used = (
+            used
+            + 0.2 * from_afar.sum(dim=(1, 2))
+            - (means_cue * functional.logsigmoid(heeds)).sum(dim=(1, 2))
+        )
         says = says._replace(same=says.same * _is_of_one_set(conditions.detach(), describes.detach()))
         return Reading(
             states,
