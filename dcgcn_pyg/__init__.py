@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from dcgcn_preprocess.encoders.text import TextEncoder as TextEncoder
     from dcgcn_preprocess.graphs.dependency import question_graph as question_graph
     from dcgcn_preprocess.graphs.overlap import image_graph as image_graph
+    from dcgcn_preprocess.graphs.spatial import spatial_classes as spatial_classes
     from dcgcn_pyg.api.evaluation import evaluate as evaluate
     from dcgcn_pyg.api.evaluation import predict as predict
     from dcgcn_pyg.api.predictor import Predictor as Predictor
@@ -48,7 +49,6 @@ if TYPE_CHECKING:
     from dcgcn_pyg.nn.guided import GuidedConv as GuidedConv
     from dcgcn_pyg.nn.layout import Layout as Layout
     from dcgcn_pyg.nn.recorder import record_attention as record_attention
-    from dcgcn_pyg.nn.spatial import spatial_classes as spatial_classes
 
 __version__: str
 # Each name is imported on first use, so the layer comes without spaCy, lmdb or transformers.
@@ -91,7 +91,7 @@ _EXPORTS = {
     "dcgcn_pyg.nn.guided": ["GuidedConv"],
     "dcgcn_pyg.nn.layout": ["Layout"],
     "dcgcn_pyg.nn.recorder": ["record_attention"],
-    "dcgcn_pyg.nn.spatial": ["spatial_classes"],
+    "dcgcn_preprocess.graphs.spatial": ["spatial_classes"],
 }
 __all__ = sorted(name for names in _EXPORTS.values() for name in names)
 

@@ -27,8 +27,8 @@ RUNS = (
     ("", 64),
     ("", 256),
     ("", 1024),
-    (f"model=guided {EAGER}", 128),
-    ("model=guided", 128),
+    (f"model=guided_exact {EAGER}", 128),
+    ("model=guided_exact", 128),
 )
 STEPS = 40  # of the largest batch, in an epoch
 

@@ -12,9 +12,9 @@ from torch import Tensor
 
 from dcgcn_preprocess.base.errors import InputError
 from dcgcn_preprocess.base.plugins import Part, Registry
+from dcgcn_preprocess.graphs.spatial import spatial_classes
 from dcgcn_pyg.data.batch import DEFAULT_GRAPH, Edges, VQABatch
 from dcgcn_pyg.nn.layout import to_device
-from dcgcn_pyg.nn.spatial import spatial_classes
 
 RELATIONS, SPATIAL = "relations", "spatial"
 NEAREST = 15

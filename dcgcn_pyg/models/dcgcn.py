@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch_geometric.data import HeteroData
 
 from dcgcn_preprocess.base.errors import InputError
+from dcgcn_preprocess.graphs.spatial import SPATIAL_CLASSES, spatial_classes
 from dcgcn_pyg.data.batch import VQABatch
 from dcgcn_pyg.data.graphs import RELATIONS
 from dcgcn_pyg.models.base import VQAModel, register_model
@@ -21,7 +22,6 @@ from dcgcn_pyg.nn.dropout import Dropout
 from dcgcn_pyg.nn.layout import Layout
 from dcgcn_pyg.nn.linear import Linear
 from dcgcn_pyg.nn.recorder import current_recording, record_attention
-from dcgcn_pyg.nn.spatial import SPATIAL_CLASSES, spatial_classes
 
 RELATEDNESS_WIDTH = 64
 

@@ -11,11 +11,11 @@ from torch import Tensor, nn
 from torch.nn.utils.parametrizations import weight_norm
 
 from dcgcn_preprocess.base.errors import InputError
+from dcgcn_preprocess.graphs.spatial import spatial_classes
 from dcgcn_pyg.data.batch import VQABatch
 from dcgcn_pyg.models.base import VQAModel, register_model
 from dcgcn_pyg.models.settings import PositiveInt, Probability
 from dcgcn_pyg.nn.recorder import record_attention
-from dcgcn_pyg.nn.spatial import spatial_classes
 
 FREQUENCIES = 8  # for each of four offsets, as sine and cosine: the paper's 64 values
 SELF = 11  # the label after the spatial classes

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from dcgcn_preprocess.base.errors import InputError
 from dcgcn_preprocess.base.progress import Reporter
 from dcgcn_preprocess.encoders.text import load_text_encoder
+from dcgcn_preprocess.graphs.spatial import SPATIAL_CLASSES
 from dcgcn_preprocess.readers.glove import read_glove
 from dcgcn_pyg.data.batch import DEFAULT_GRAPH, VQABatch
 from dcgcn_pyg.data.batching import Batcher, soft_targets
@@ -20,7 +21,6 @@ from dcgcn_pyg.models import MODELS
 from dcgcn_pyg.models.base import VQAModel, build_model
 from dcgcn_pyg.models.guided import Guided
 from dcgcn_pyg.models.settings import settings_of
-from dcgcn_pyg.nn.spatial import SPATIAL_CLASSES
 from dcgcn_pyg.runs.folder import Run
 from dcgcn_pyg.training.objective import LearnedMixin
 from dcgcn_pyg.training.splits import TrainingData

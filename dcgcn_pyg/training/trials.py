@@ -13,12 +13,12 @@ from torch import Tensor
 
 from dcgcn_preprocess.base.devices import using
 from dcgcn_preprocess.base.ranks import World
+from dcgcn_preprocess.graphs.spatial import SPATIAL_CLASSES
 from dcgcn_pyg.data.batch import VQABatch
 from dcgcn_pyg.data.graphs import SPATIAL, with_image_graph
 from dcgcn_pyg.data.static_shapes import StaticShapes
 from dcgcn_pyg.models.base import build_model
 from dcgcn_pyg.nn.conv import DCGCNConv
-from dcgcn_pyg.nn.spatial import SPATIAL_CLASSES
 from dcgcn_pyg.training.fast_paths import GRAPHS, KERNEL, PRECISION, Trial, Verdict
 from dcgcn_pyg.training.objective import Objective
 from dcgcn_pyg.training.settings import Override, new_config
