@@ -4,14 +4,14 @@ VENV ?= .venv
 TORCH ?=
 BIN := $(VENV)/bin
 
-.PHONY: install demo test test-install gpu
+.PHONY: install demo test test-install docs reference gpu
 
 install: $(VENV)/.installed
 
 demo: $(VENV)/.installed
 	$(BIN)/python -m dcgcn_pyg.demo
 
-test: $(VENV)/.installed-dev
+test: $(VENV)/.installed-dev docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -19,6 +19,12 @@ test: $(VENV)/.installed-dev
 
 test-install: $(VENV)/.installed-dev
 	$(BIN)/pytest -m install tests/test_install.py
+
+docs: $(VENV)/.installed-dev
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
+
+reference: $(VENV)/.installed-dev
+	$(BIN)/python -m scripts.reference
 
 gpu: $(VENV)/.installed-dev
 	$(BIN)/python -m experiments.gpu_speed

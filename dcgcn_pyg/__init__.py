@@ -1,4 +1,13 @@
-"""Graph visual question answering on PyTorch Geometric. These names are the public interface."""
+"""Graph visual question answering on PyTorch Geometric. These names are the public interface.
+
+Import every name from `dcgcn_pyg`, whose `__version__` is the version. The functions print nothing unless you
+pass `verbose=True`, and send their warnings to the logger `dcgcn_pyg`. They work in a notebook and in any
+thread, and a script needs no `__main__` guard. They leave signal handlers, thread counts and torch's random
+state as they found them.
+
+On a CPU, the commands save a few hundred megabytes by setting `ONEDNN_PRIMITIVE_CACHE_CAPACITY=16` and
+`LRU_CACHE_CAPACITY=16`. To get the same, set both before you start Python.
+"""
 
 from importlib import import_module, metadata
 from typing import TYPE_CHECKING, Any

@@ -55,8 +55,8 @@ def commands_in(text):
 
 
 def follow(page):
-    """In the working folder. Returns what the commands printed."""
-    printed, names = "", {}
+    """In the working folder."""
+    names = {}
     for block in blocks_of(page):
         if block.file:
             Path(block.file).write_text(block.text, encoding="utf-8")
@@ -66,12 +66,10 @@ def follow(page):
             if module.NAME != "dcgcn-serve":  # It never ends.
                 outcome = call(module.main, arguments)
                 assert outcome.status == 0, f"{module.NAME} {shlex.join(arguments)}\n{outcome.messages}"
-                printed += outcome.output
-    return printed
 
 
 def stand_in_for_the_hub(monkeypatch, tiny_encoders):
-    kinds = {"siglip": "vit", "owlvit": "owlvit", "blip": "blip", "MiniLM": "bert"}
+    kinds = {"siglip": "vit", "owlvit": "owlvit", "blip": "blip", "MiniLM": "bert", "mpnet": "bert"}
     folders = {name: str(tiny_encoders / kinds[key]) for name in REVISIONS for key in kinds if key in name}
     fetch = Pretrained.fetch
 
@@ -113,4 +111,4 @@ def add_splits(cache):
 
 def write_features(run):
     width = json.loads((run / "run.json").read_text())["features"]["width"]
-    np.savez("kitchen.npz", features=np.eye(2, width), boxes=[[0, 0, 60, 60], [40, 40, 90, 90]])
+    np.savez("kitchen.npz", features=np.eye(2, width), boxes=[[0, 0, 6, 6], [7, 4, 9, 9]], width=9, height=9)

@@ -1,7 +1,6 @@
-"""The manual's commands and code run, and its links lead somewhere."""
+"""The manual's commands and code run, its links lead somewhere, and its reference is current."""
 
 import io
-import json
 import re
 import runpy
 import shutil
@@ -10,16 +9,14 @@ from pathlib import Path
 
 import pytest
 
+import dcgcn_pyg
 from dcgcn_pyg import add_images, add_questions, train
-from dcgcn_pyg.models import MODELS
 from dcgcn_pyg.training import auto
-from dcgcn_pyg.training.settings import flat_settings, from_assignment, new_config
+from scripts import reference
 from tests import manual
 from tests.manual import PAGES, ROOT, blocks_of, commands_in
 
-# tests/test_recipes.py follows the first on miniature downloads.
-FOLLOWED_ELSEWHERE = {"reproducing.md", "README.md"}
-FOLLOWED_ELSEWHERE |= {"cache.md", "data.md", "photos.md", "training.md"}
+FOLLOWED_ELSEWHERE = {"reproducing.md"}  # by tests/test_recipes.py, on miniature downloads
 RUNNABLE = [
     page
     for page in PAGES
@@ -60,6 +57,10 @@ def test_a_reader_can_follow_the_page(page, request, tiny_encoders, tmp_path, mo
     if Path("runs/first").exists():
         manual.write_features(Path("runs/first"))
     manual.follow(page)
+    if page.name == "own-model.md":  # The attention of a registered layer is drawn.
+        manual.write_features(Path("runs/parts"))
+        shown = dcgcn_pyg.Predictor.load("runs/parts").explain("kitchen.npz", "What?")
+        assert "image-graph-layer-2" in shown.figure_names
 
 
 @each_page
@@ -82,20 +83,30 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
 
 
-@pytest.mark.parametrize("preset", ["paper", "small"])
-@pytest.mark.parametrize("model", MODELS.built_in)
-def test_the_table_of_settings(model, preset):
-    text = (ROOT / "docs" / "training.md").read_text(encoding="utf-8")
-    heading = "| Setting |" if model == "dcgcn" else f"| `--model {model}` |"
-    lines = text.split(heading)[1].split("\n\n")[0].splitlines()[2:]
-    rows = [[cell.strip(" `") for cell in line.split("|")[1:4]] for line in lines]
-    listed = {key: (preset == "small" and small) or paper for key, paper, small in rows}
-    real = flat_settings(new_config([from_assignment(f"model={model}"), from_assignment(f"preset={preset}")]))
-    if model != "dcgcn":
-        real = {key: value for key, value in real.items() if key.startswith("model.") and key != "model.name"}
-    assert listed.keys() == real.keys()
-    for key in real.keys() - {"preset"}:
-        assert listed[key] == json.dumps(real[key]).strip('"')
+def test_the_reference_is_current_and_leaves_nothing_unexplained():
+    """Writing it fails on a flag, a setting or a registered name that has no meaning."""
+    pages = reference.pages()
+    assert set(reference.FOLDER.iterdir()) == pages.keys()
+    for path, text in pages.items():
+        assert path.read_text(encoding="utf-8") == text, "run `make reference`"
+    for name in dcgcn_pyg.__all__:
+        assert re.search(rf"^### {name}\n\n(?!#)", pages[reference.FOLDER / "python.md"], re.MULTILINE)
+
+
+def test_a_setting_without_a_meaning_stops_the_reference(monkeypatch):
+    monkeypatch.setattr(dcgcn_pyg.MCAN, "__doc__", dcgcn_pyg.MCAN.__doc__.replace(" layers:", " depth:"))
+    with pytest.raises(ValueError, match=r"`model\.layers` has no meaning"):
+        list(reference.settings())
+
+
+def test_the_pages_written_by_hand_stay_short():
+    by_hand = [page for page in PAGES if reference.FOLDER not in page.parents]
+    assert sum(page.stat().st_size for page in by_hand) <= 80_000
+
+
+def test_the_site_has_every_page():
+    nav = (ROOT / "mkdocs.yml").read_text(encoding="utf-8")
+    assert {ROOT / path for path in re.findall(r" (\S+\.md)$", nav, re.MULTILINE)} == set(PAGES)
 
 
 def test_the_layer_learns_inside_another_model(capsys):

@@ -80,10 +80,10 @@ def _shared(
             f"{shared:,} of these {len(table.image_ids()):,} images and {repeated:,} of these "
             f"{len(table):,} questions"
         )
-        meaning = "is no test of it" if is_whole else "is too high for new images"
+        meaning = "is not a test score" if is_whole else "is too optimistic for new images"
         yield (
-            f"training shares {counts if inputs else 'this split'}, so the score {meaning}. "
-            "`dcgcn-preprocess split` divides by image"
+            f"the run was trained on {counts if inputs else 'this split'}, so the result {meaning}. "
+            "Use `dcgcn-preprocess split` to make splits that share no image"
         )
 
 

@@ -59,11 +59,43 @@ def evaluate(
     device: str = "auto",
     verbose: bool = False,
 ) -> dict[str, Any]:
-    """Score one system or several, and return what `dcgcn-eval --json` prints.
+    """Score one system or several, and return the dict that `dcgcn-eval --json` prints.
 
-    A system is a run, or a folder of seeds or folds. `split` may be `"holdout"`, for the images that the run
-    held out. Of folds, that scores each question once, by the fold that held it out. The keywords are the
-    command's flags.
+    The keywords are that command's flags. Scores are in percent.
+
+    Args:
+        run: A run, a folder of seeds or folds, `hf://USER/REPO`, or a list of these. Each is one system, but
+            runs that differ only in their seed count as one system together.
+        cache: The cache's folder.
+        split: The split to score. `"holdout"` scores the images that the run, or each of its folds, held out.
+
+    Keys:
+        accuracy: The mean score, or None if no question has an answer. An answer that the run cannot give
+            counts as wrong.
+        questions, scored: The number of questions, and of those that have answers.
+        metric, rule: How they were scored. Some metrics add keys of their own, such as GQA's `consistency`.
+        interval: The 95% interval of the accuracy, as `[low, high]`.
+        group, clusters: The field whose values count as independent samples (None for images), and their
+            number.
+        blind: The blind baseline's accuracy. If the cache lacks the training questions, `no_blind` says so
+            instead.
+        macro_f1: The mean F1 over all answers that were right or were predicted.
+        calibration_error: The mean gap between confidence and score in 15 equal bins, from 0 to 1.
+        by_answer_type, by_question_type: The accuracy for each type. If the answer types are open and closed,
+            `open` and `closed` repeat those.
+        by, by_intervals: For each field of `by` and each of its values, the accuracy, and the `count` and
+            `interval`.
+        set_accuracy, wups_0.9, wups_0.0: The scores that `wups` adds. They treat an answer with commas as a
+            set.
+        cautions: The warnings about this score, such as images that the run was trained on, unknown words, or
+            rows that were skipped.
+        validated_on: How many of the questions were used to choose the run's epoch.
+        runs, std, ensemble: For several runs: each `run` with its `accuracy`, their standard deviation, and
+            whether they answered together.
+        systems: Each system's `name` and report, and its difference `against_first`. With more than one
+            system, the top level has no `accuracy`.
+        against: The other system's `accuracy`, the `difference`, its `interval` and `p_value`, and the number
+            of `images`. `covers_seeds` says whether the variation between seeds is included.
     """
     _require_scoring(rule, metric)
     if out:
@@ -163,11 +195,13 @@ def predict(
     device: str = "auto",
     verbose: bool = False,
 ) -> list[dict[str, Any]]:
-    """A dict for each question, in the split's order. The arguments are those of `evaluate`.
+    """Return a list with a dict for each question of a split. The arguments are those of `evaluate`.
 
-    It has `question_id`, `image_id`, `question`, the `prediction`, the model's `confidence` in it, the
-    `score` that it earned (None if the question has no answers), and the `top` answers, each an `answer` and
-    its `score`. Scores and confidence are from 0 to 1.
+    Keys:
+        question_id, image_id, question: Which question it is.
+        prediction, confidence: The model's best answer, and its score for it from 0 to 1.
+        score: What that answer earned, from 0 to 1, or None if the question has no answers.
+        top: The best answers, each with its `answer` and `score`.
     """
     _require_scoring(rule, metric)
     ours = Runs.open(run)

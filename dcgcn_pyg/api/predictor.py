@@ -39,17 +39,17 @@ from dcgcn_pyg.runs.folder import Run
 
 
 class Predictor:
-    """A trained run that answers questions. It needs only the run's folder. Make one with `Predictor.load`.
+    """Answers questions with a trained run. Make one with `Predictor.load`.
 
-    An image is the kind that the run was trained on:
+    The methods share these arguments:
 
-    - a photo, as a path or a PIL image;
-    - a scene graph, as a path or a dict;
-    - region features, as a path, a mapping with the keys of an `.npz` file, or `(features, boxes)`. These are
-      `[n, width]` and `[n, 4]` in pixels, and the image's `(width, height)` may follow them.
-
-    `image_id` chooses an image in a file that holds several. If the run was trained on scene graphs joined
-    with features, give the scene graph as the image, and its photo or features as `join`.
+    Args:
+        image: A photo as a path or a PIL image; the path of a feature file or a scene; a scene as a dict; a
+            mapping with the keys of an `.npz` file; or `(features, boxes)` as `[n, width]` and `[n, 4]`,
+            optionally followed by `(width, height)`.
+        top: How many answers to return.
+        image_id: Which image to take, if the file holds several.
+        join: The scene's photo or features, for a run that was trained on both.
     """
 
     def __init__(self, run: Run, device: str, parser: str | None, boxes: str | None = None) -> None:
@@ -65,14 +65,7 @@ class Predictor:
         parser: str | None = None,
         boxes: str | None = None,
     ) -> "Predictor":
-        """Open a run.
-
-        Args:
-            run: The folder that training wrote, or `hf://USER/REPO`.
-            device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
-            parser: What parses the questions. The default is the parser of the training questions.
-            boxes: How the boxes of features and scene graphs are written, as for `dcgcn-preprocess images`.
-        """
+        """Open a run from its folder or from `hf://USER/REPO`. The keywords are the flags of `dcgcn-ask`."""
         return cls(Run.open(run), device, parser, boxes)
 
     @property
@@ -112,10 +105,10 @@ class Predictor:
         image_id: str | int | None = None,
         join: Source | None = None,
     ) -> list[Answer] | list[list[Answer]]:
-        """The `top` (answer, score) pairs, best first. Scores are from 0 to 1.
+        """Return the best answers as pairs of `answer` and `score`, with scores from 0 to 1.
 
-        A list of questions is answered as a batch, and gives a list of pairs for each. A question in another
-        language, or with no word that the run knows, raises `InputError`.
+        For a list of questions, it returns a list of such lists. A question in another language than the
+        run's, or with no word that the run knows, raises `InputError`.
         """
         if isinstance(question, str):
             texts, trees = [question], self._understood({"the question": question})
@@ -207,7 +200,7 @@ class Predictor:
         photo: str | PathLike[str] | Image.Image | None = None,
         join: Source | None = None,
     ) -> Explanation:
-        """The same answers, with the attention behind them. `photo` is drawn behind boxes from features."""
+        """Answer a question, and return an `Explanation`. Give `photo` to draw a scene or features on it."""
         (tree,) = self._understood({"the question": question})
         found = self._read(image, image_id, join)
         if photo is not None:
@@ -233,7 +226,7 @@ class Predictor:
         return verdict
 
     def unknown_words(self, question: str) -> list[str]:
-        """The question's words that training never saw. The model cannot tell them apart."""
+        """Return the question's words that the run does not know."""
         return _unknown_words(self._run, question, *self._parse({"the question": question}))
 
     def _is_unfamiliar(self, image: ImageInput) -> bool | None:

@@ -42,7 +42,7 @@ _FOR_BOTH = ("by", "group", "table", "rule", "wups", "choices", "multiple_choice
 def build_parser() -> argparse.ArgumentParser:
     parser = new_parser(
         NAME,
-        "Score a run on a split, or a results file against annotations.",
+        "Score runs on a split of a cache, or score a file of answers against annotations.",
         f"{NAME} runs/first --cache cache --split val --out results.json",
         f"{NAME} runs/seeds --cache cache --split val --against runs/other-seeds",
         f"{NAME} runs/a runs/b runs/c --cache cache --split test --table table.tex",
@@ -50,41 +50,102 @@ def build_parser() -> argparse.ArgumentParser:
     )
     of_run = parser.add_argument_group("a run")
     of_run.add_argument(
-        "run", nargs="*", metavar="RUN", help="each a run, a folder of seeds or folds, or hf://USER/REPO"
+        "run",
+        nargs="*",
+        metavar="RUN",
+        help="one or more systems to score. Each is a run, a folder of seeds or folds, or hf://USER/REPO",
     )
-    of_run.add_argument("--cache", type=Path, metavar="DIR")
+    of_run.add_argument("--cache", type=Path, metavar="DIR", help="the folder that dcgcn-preprocess wrote")
     of_run.add_argument(
         "--split",
         metavar="NAME",
-        help="or holdout, for the images that the run or each of its folds held out",
-    )
-    of_run.add_argument("--ensemble", action="store_true", help="answer by the runs' mean scores")
-    of_run.add_argument("--features", metavar="NAME", help="default: the set that the run was trained on")
-    of_run.add_argument(
-        "--out", type=Path, metavar="RESULTS.json", help="write answers as the data set's server takes them"
+        help="the split to score, or holdout for the images that the run or each of its folds held out",
     )
     of_run.add_argument(
-        "--predictions", type=Path, metavar="OUT.csv|.jsonl", help="write each answer and score"
+        "--ensemble",
+        action="store_true",
+        help="let the runs answer together, by the mean of their scores. They may be different models",
     )
-    of_run.add_argument("--report", type=Path, metavar="OUT.html", help="write curves, errors and a gallery")
-    of_run.add_argument("--photos", type=Path, metavar="DIR", help="to draw in the gallery")
+    of_run.add_argument(
+        "--features",
+        metavar="NAME",
+        help="which of the cache's feature sets to use (default: the one that the run was trained on)",
+    )
+    of_run.add_argument(
+        "--out",
+        type=Path,
+        metavar="RESULTS.json",
+        help="write the answers in the format of the data set's server: VQA's, GQA's, VizWiz's or A-OKVQA's",
+    )
+    of_run.add_argument(
+        "--predictions",
+        type=Path,
+        metavar="OUT.csv|.jsonl",
+        help="write each question's prediction, confidence, score and five best answers",
+    )
+    of_run.add_argument(
+        "--report",
+        type=Path,
+        metavar="OUT.html",
+        help="write a page with learning curves, common mistakes and examples",
+    )
+    of_run.add_argument(
+        "--photos", type=Path, metavar="DIR", help="the folder of photos to show in the examples of --report"
+    )
     add_device(of_run)
     of_file = parser.add_argument_group("a results file")
-    of_file.add_argument("--results", type=Path, metavar="RESULTS.json")
-    of_file.add_argument("--annotations", type=Path, metavar="FILE", help="VQA's, or questions with answers")
+    of_file.add_argument(
+        "--results",
+        type=Path,
+        metavar="RESULTS.json",
+        help="score this file instead of a run: JSON or JSON Lines, with a question_id and an answer "
+        "for each question",
+    )
+    of_file.add_argument(
+        "--annotations",
+        type=Path,
+        metavar="FILE",
+        help="the right answers for --results: VQA's annotations, or any file of questions with answers",
+    )
     add_reading(of_file)
     add_answers(of_file)
     add_metric(parser)
     add_plugin(parser)
-    parser.add_argument("--multiple-choice", action="store_true", help="answer from each question's choices")
-    parser.add_argument("--rule", choices=RULES, default="2021", help="the official script's version (2021)")
-    parser.add_argument("--wups", type=Path, metavar="WORDNET", help="add WUPS, from this folder of WordNet")
-    parser.add_argument("--choices", type=Path, metavar="FILE", help="GQA's: add validity and plausibility")
     parser.add_argument(
-        "--against", metavar="OTHER", help="compare with another run, folder of seeds or results file"
+        "--multiple-choice", action="store_true", help="answer each question with the best of its own choices"
     )
     parser.add_argument(
-        "--by", action="append", default=[], metavar="FIELD", help="break the score down; repeatable"
+        "--rule",
+        choices=RULES,
+        default="2021",
+        help="which version of VQA's official script to follow (default: 2021)",
+    )
+    parser.add_argument(
+        "--wups",
+        type=Path,
+        metavar="WORDNET",
+        help="also report WUPS (Malinowski and Fritz, 2014), using this folder of WordNet 3.0, such as "
+        "/usr/share/wordnet. Needs the wups extra",
+    )
+    parser.add_argument(
+        "--choices",
+        type=Path,
+        metavar="FILE",
+        help="GQA's file of choices, to also report validity and plausibility",
+    )
+    parser.add_argument(
+        "--against",
+        metavar="OTHER",
+        help="report the difference from another run, folder of seeds or results file, with its "
+        "interval. A p-value needs runs with several seeds",
+    )
+    parser.add_argument(
+        "--by",
+        action="append",
+        default=[],
+        metavar="FIELD",
+        help="break the score down by a field of the questions, or by closed for yes-or-no questions. "
+        "Can be repeated",
     )
     parser.add_argument(
         "--group",
@@ -95,7 +156,11 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--table", type=Path, metavar="OUT.csv|.md|.tex", help="write a table with a row for each system"
     )
-    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument(
+        "--json",
+        action="store_true",
+        help="print the report as JSON, with the keys that the function evaluate returns",
+    )
     return parser
 
 

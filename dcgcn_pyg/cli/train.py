@@ -8,64 +8,87 @@ from pathlib import Path
 
 from dcgcn_preprocess.base.progress import say
 from dcgcn_pyg.cli.command import add_plugin, clean_exit, new_parser, start_torch
+from dcgcn_pyg.cli.settings import print_settings
 from dcgcn_pyg.models import MODELS
-from dcgcn_pyg.training.settings import COMMON_SETTINGS, Override, from_assignment, from_file
+from dcgcn_pyg.training.settings import COMMON_SETTINGS, Override, from_assignment, from_file, last_value
 
-NAME = "dcgcn-train"
+NAME, LIST_SETTINGS = "dcgcn-train", "--list-settings"
 # Each is short for the setting of its name.
 FLAGS = {
-    "model": ("NAME", f"{', '.join(MODELS.built_in)} or a plug-in's (default: auto's choice, or dcgcn)"),
+    "model": ("NAME", f"one of {', '.join(MODELS.built_in)} or your own (default: chosen from the data)"),
     "preset": (
         "auto|paper|small|plus",
-        "chosen from the data (default); or the published recipe, one for a CPU, "
-        "or that with pretrained words",
+        "the default, auto, chooses the settings from the data. paper is the published recipe, small suits a "
+        "CPU, and plus adds pretrained word vectors to small",
     ),
-    "features": ("NAME", "the cache's feature set"),
-    "train": ("SPLIT[+SPLIT...]", "default: train"),
-    "val": ("SPLIT|none", "scored after each epoch (default: val, unless it is trained on)"),
-    "holdout": ("FRACTION", "validate on this share of the training images instead"),
-    "folds": ("N", "cross-validate: train RUN/fold-0 and so on, each without one of N parts of the images"),
+    "features": ("NAME", "which of the cache's feature sets to use (default: default)"),
+    "train": ("SPLIT[+SPLIT...]", "the splits to train on (default: train)"),
+    "val": ("SPLIT|none", "the split to score after each epoch (default: val, if the cache has it)"),
+    "holdout": ("FRACTION", "hold out this share of the training images, and validate on those instead"),
+    "folds": ("N", "cross-validate with N folds, which are trained as RUN/fold-0 and so on"),
     "group": (
         "FIELD",
         "keep questions with the same value of this field, such as a patient, on one side of folds and "
         "holdouts (default: the field that the training split was divided by)",
     ),
-    "glove": ("FILE", "word vectors to start from"),
-    "answers": ("FILE", "the answers to choose from (default: the commonest in training)"),
-    "init": ("RUN", "start from this run's weights, also with new words and answers"),
-    "epochs": ("N", "stretches the whole schedule"),
-    "seed": ("N", "default: 0"),
-    "device": ("auto|cpu|cuda[:N]|mps", "default: a CUDA GPU if any"),
-    "precision": ("auto|fp32|bf16|fp16", "default: mixed on a GPU, fp32 on a CPU"),
+    "glove": ("FILE", "start from these GloVe word vectors"),
+    "answers": ("FILE", "a list of the answers to choose from (default: the commonest in training)"),
+    "init": ("RUN", "fine-tune this run. The new data may have new words and answers"),
+    "epochs": ("N", "the number of epochs. The learning-rate schedule stretches to fit"),
+    "seed": ("N", "the random seed (default: 0)"),
+    "device": ("auto|cpu|cuda[:N]|mps", "where to train (default: a CUDA GPU if there is one)"),
+    "precision": (
+        "auto|fp32|bf16|fp16",
+        "the precision of training (default: mixed on a GPU, fp32 on a CPU)",
+    ),
 }
 
 
 def build_parser() -> argparse.ArgumentParser:
     parser = new_parser(
         NAME,
-        "Train a model from a cache into a self-contained run folder.",
+        "Train a model on a cache, and save it in a run folder.",
         f"{NAME} --cache cache --out runs/first",
         f"{NAME} --cache cache --out runs/wide --train train+vg --set model.hidden=1024 --resume",
     )
     listed = textwrap.fill(", ".join(COMMON_SETTINGS), 79, initial_indent="  ", subsequent_indent="  ")
-    own = "  Each model adds its own, such as model.hidden: the keywords of its class."
+    own = "  Each model has more, such as model.hidden. --list-settings explains them all."
     parser.epilog = f"settings:\n{listed}\n{own}\n\n{parser.epilog}"
-    parser.add_argument("--cache", type=Path, required=True, metavar="DIR", help="from dcgcn-preprocess")
-    parser.add_argument("--out", type=Path, required=True, metavar="RUN", help="a new or empty folder")
+    parser.add_argument(
+        "--cache", type=Path, required=True, metavar="DIR", help="the folder that dcgcn-preprocess wrote"
+    )
+    parser.add_argument(
+        "--out", type=Path, required=True, metavar="RUN", help="a new or empty folder for the run"
+    )
     for flag, (metavar, description) in FLAGS.items():
         parser.add_argument(f"--{flag}", metavar=metavar, help=description)
     parser.add_argument(
-        "--seeds", metavar="N,N,...", help="train RUN/seed-N for each, or with --folds RUN/fold-K/seed-N"
+        "--seeds",
+        metavar="N,N,...",
+        help="train a run for each seed, as RUN/seed-N, or with --folds as RUN/fold-K/seed-N",
     )
     add_plugin(parser)
-    parser.add_argument("--config", type=Path, metavar="FILE", help="settings in JSON, TOML or YAML")
     parser.add_argument(
-        "--set", action="append", default=[], metavar="KEY=VALUE", help="one setting; repeatable"
+        "--config", type=Path, metavar="FILE", help="read settings from a JSON, TOML or YAML file"
     )
     parser.add_argument(
-        "--resume", action="store_true", help="continue from the run's checkpoint, if it has one"
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="change a setting, as in lr=0.001. Can be repeated",
+    )
+    parser.add_argument(
+        "--resume",
+        action="store_true",
+        help="continue from the run's last checkpoint, or start the run if it has none",
     )
     parser.add_argument("--tensorboard", action="store_true", help="also log each epoch for TensorBoard")
+    parser.add_argument(
+        LIST_SETTINGS,
+        action="store_true",
+        help="explain every setting, with those of --model, and exit. It needs no --cache or --out",
+    )
     return parser
 
 
@@ -85,13 +108,16 @@ def overrides_in(args: argparse.Namespace) -> list[Override]:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = build_parser()
-    args = parser.parse_args(argv)
+    parser, words = build_parser(), list(sys.argv[1:] if argv is None else argv)
+    args = parser.parse_args(["--cache=.", "--out=."] * (LIST_SETTINGS in words) + words)
     if args.seed is not None and args.seeds is not None:
         parser.error("give either --seed or --seeds")
     with clean_exit():
         overrides = overrides_in(args)
         start_torch(args.plugin)
+        if args.list_settings:
+            print_settings(last_value(overrides, "model.name", "model"))
+            return
         from dcgcn_preprocess.base.ranks import current_world
         from dcgcn_pyg.api.training import train
         from dcgcn_pyg.training.loop import Stopped

@@ -55,11 +55,10 @@ GRAPHS = Registry("graph", *_BUILT_IN)
 
 
 def register_graph(name: str) -> Callable[[Part], Part]:
-    """Make a function the image graph of `--set image_graph=NAME`.
+    """Register a function that builds an image's graph, so that `--set image_graph=NAME` chooses it.
 
-    It takes one image's `boxes` `[n, 4]` in pixels and its `image_size` (width, height). It returns a `Data`
-    with `edge_index` `[2, E]`, and maybe `edge_attr` `[E]` or `[E, k]` and `edge_type` `[E]`.
-
+    The function takes one image's `boxes` `[n, 4]` in pixels and its `image_size` (width, height). It returns
+    a `Data` with `edge_index` `[2, E]`, and optionally `edge_attr` `[E]` or `[E, k]` and `edge_type` `[E]`.
     If it has a parameter `words`, it is called for each question, and gets that question's words as a list.
     """
     return GRAPHS.register(name)

@@ -16,49 +16,52 @@ FORMATS = ("html", "png", "svg", "pdf")
 
 
 class Explanation(Example):
-    """From `Predictor.explain`: an example that can draw itself.
+    """An answer and the attention behind it, from `Predictor.explain`. A notebook shows it as a page.
 
-    `attention` lists the weights that the model recorded. An entry's `level` is "1", "2" and so on, and its
-    `part` is one of these:
-
-    - `graph`: a GCN layer, over words or over regions, with its `edge_index`.
-    - `alignment`: in DC-GCN and MCAN, each side to itself, and one side to the other.
-    - `pooling`: each side's last summary.
-    - `coattention`: each side's summary, at the levels "word", "phrase" and "question".
-    - `relations`: in ReGAT, regions to regions.
-    - `bilinear`, `glimpses`: a glimpse of BAN, as words by regions, and each side's share of all glimpses.
-    - `step`: in `guided`, the words, objects and edges of a step, each from 0 to 1.
-    - `grounding`, `subject`, `reference`, `answer`: in `grounded`, the detector's match of each word with
-      each region, the words and regions in each role, and the regions behind the answer.
+    Attributes:
+        question: The question as it was asked.
+        answers: Pairs of `answer` and `score`, best first.
+        unknown_words: The question's words that the run does not know.
+        words, heads, relations: The dependency tree that the model saw. The root's head is -1.
+        boxes: The regions, `[n, 4]` as x1, y1, x2, y2 in pixels.
+        image_size: The width and height.
+        photo: The PIL image, if there is one.
+        attention: A list of `Attention`, whose positions follow `words` and `boxes`.
     """
 
     # These import on first use, so that plain answers never wait for matplotlib.
     @property
     def figure_names(self) -> list[str]:
+        """The names of the figures that this explanation has. They depend on the model."""
         from dcgcn_pyg.explain.figures import OVERVIEW, panels
 
         return [OVERVIEW, *(panel.name for panel in panels(self))]
 
     def figure(self, name: str = "overview") -> "Figure":
-        """A matplotlib figure, which a notebook shows. `figure_names` lists those that this model has.
+        """Return a matplotlib figure, sized for one column of a paper. The overview is as wide as the page.
 
-        - `overview`: the question, the main pictures and the answers, as wide as a paper's page. The others
-          are as wide as its column.
-        - `answers`: the scores.
-        - `scene`: up to 30 objects, and up to 14 of their relations.
-        - `grounding`: the boxes that `grounded` found for the words, and how they lie.
-        - `step-N`: the words, objects and edges of a step of `guided`.
-        - `focus-...`: the regions and words that the answer drew on.
-        - `guided-...`: each word's regions.
-        - `image-graph-layer-N`, `tree-layer-N`: the heaviest edges on the image, and the question's tree.
-        - `words-...`, `regions-...`: a matrix of attention within one side.
+        Attention is drawn as an orange tint over the image in grey. Where regions overlap, the highest weight
+        shows. A detector's names are left out where it is unsure, as on a scan. Text in other scripts needs
+        an installed font, such as `fonts-noto-cjk`.
+
+        | Name | Shows |
+        |---|---|
+        | `overview` | The question, the main figures and the answers |
+        | `answers` | The best answers and their scores |
+        | `scene` | Up to 30 objects, and up to 14 of their relations |
+        | `grounding` | The subject, reference and answer that `grounded` found |
+        | `step-N` | The words, objects and edges of one step of `guided` |
+        | `focus-pooling`, `focus-word-level`, ... | The regions and words with the most weight |
+        | `image-graph-layer-N`, `tree-layer-N` | A graph layer's attention, on the image or on the tree |
+        | `words-graph-N`, `regions-alignment-N`, ... | Attention among words or regions, as a matrix |
+        | `guided-level-N`, `guided-bilinear-N`, ... | The regions that each word attends to |
         """
         from dcgcn_pyg.explain.figures import named_figure
 
         return named_figure(self, name)
 
     def save(self, path: str | PathLike[str], figure: str = "overview") -> None:
-        """By the suffix: the whole page as .html, or one figure as .png, .svg or .pdf."""
+        """Write the whole page if `path` ends in .html, or one figure if it ends in .png, .svg or .pdf."""
         from dcgcn_pyg.explain.page import explanation_page
         from dcgcn_pyg.explain.sheet import encoded
 

@@ -19,7 +19,18 @@ ATTENTION_RANK = 3  # times the hidden width
 
 @register_model("ban")
 class BAN(VQAModel):
-    """Each glimpse weights all pairs of a word and a region, and adds their joint feature to every word."""
+    """BAN (Kim et al., 2018) uses bilinear attention over all pairs of a word and a region.
+
+    Args:
+        hidden: The width of the hidden layers.
+        word_width: The width of the word vectors. Pretrained vectors bring their own width.
+        answer_hidden: The width of the classifier's hidden layer.
+        glimpses: The number of attention maps.
+        dropout: The dropout rate.
+        answer_dropout: The dropout rate in the classifier.
+        layer_norm: Add a LayerNorm before the last layer, which the paper does not have. Without it, a short
+            run learns few of the rarer answers.
+    """
 
     reads_labels = False
     presets: ClassVar = {

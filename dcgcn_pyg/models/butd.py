@@ -14,7 +14,18 @@ from dcgcn_pyg.nn.recorder import record_attention
 
 @register_model("butd")
 class BUTD(VQAModel):
-    """The question weights the regions, and is then multiplied with their sum."""
+    """Bottom-Up and Top-Down attention (Anderson et al., 2018) weights the regions by the question, and
+    multiplies their sum with it.
+
+    Args:
+        hidden: The width of the hidden layers.
+        word_width: The width of the word vectors. Pretrained vectors bring their own width.
+        answer_hidden: The width of the classifier's hidden layer.
+        dropout: The dropout rate.
+        answer_dropout: The dropout rate in the classifier.
+        layer_norm: Add a LayerNorm before the last layer, which the paper does not have. Without it, a short
+            run learns few of the rarer answers.
+    """
 
     shares_images = True
     reads_labels = False

@@ -20,10 +20,12 @@ TYPE_WIDTH = 16
 
 
 def register_conv(name: str) -> Callable[[Part], Part]:
-    """Make a function's layer that of `--set conv=NAME`.
+    """Register a graph layer for both of DC-GCN's channels, so that `--set conv=NAME` chooses it.
 
-    It takes `(channels, edge_dim)` and returns a module from `[N, channels]` to `[N, channels]`. That is
-    called as `conv(x, edge_index)`, with `edge_attr` `[E, edge_dim]` too unless `edge_dim` is None.
+    Your function takes `(channels, edge_dim)`, and returns a module from `[N, channels]` to `[N, channels]`.
+    That module is the whole layer, so add a residual and an activation if you want them. It is called as
+    `conv(x, edge_index)`, and also gets `edge_attr` `[E, edge_dim]` unless `edge_dim` is None. If it takes
+    `return_attention_weights`, explanations draw its attention.
     """
     return CONVS.register(name)
 
@@ -52,17 +54,23 @@ class Gated(Residual):
 
 @register_conv("dcgcn")
 def _dcgcn(channels: int, edge_dim: int | None, **options: Any) -> nn.Module:
+    """`DCGCNConv`, the paper's layer."""
     return DCGCNConv(channels, edge_dim=edge_dim, **options)
 
 
 @register_conv("gatv2")
 def _gatv2(channels: int, edge_dim: int | None) -> nn.Module:
+    """PyG's `GATv2Conv` (Brody et al., 2022), with one head and no self-loops, as `relu(x + messages)`."""
     return Residual(GATv2Conv(channels, channels, add_self_loops=False, edge_dim=edge_dim))
 
 
 @register_conv("gine")
 def _gine(channels: int, edge_dim: int | None) -> nn.Module:
-    """Without edge features it is GIN. The norm keeps a sum over many neighbours in range."""
+    """PyG's `GINEConv` (Hu et al., 2020), or `GINConv` without edge features, as `relu(x + messages)`. It has
+    no attention to draw.
+
+    The norm keeps a sum over many neighbours in range.
+    """
     mlp = nn.Sequential(
         nn.Linear(channels, channels), nn.LayerNorm(channels), nn.ReLU(), nn.Linear(channels, channels)
     )

@@ -1,4 +1,4 @@
-"""DC-GCN (Huang et al., ACL 2020). `docs/model.md` says where we had to interpret the paper.
+"""DC-GCN (Huang et al., ACL 2020). `docs/models.md` says where we had to interpret the paper.
 
 All tensors here are packed rows `[rows, width]`.
 """
@@ -28,9 +28,36 @@ RELATEDNESS_WIDTH = 64
 
 @register_model("dcgcn")
 class DCGCN(VQAModel):
-    """An image graph and a question graph, aligned by attention.
+    """DC-GCN (Huang et al., 2020) runs graph networks over the image's regions and over the question's
+    dependency tree, and aligns the two by attention.
 
-    The keywords are the `model.*` settings of `docs/training.md`, and their defaults are the paper's.
+    The defaults are the paper's.
+
+    Args:
+        hidden: The width of the hidden layers.
+        word_width: The width of the word vectors. Pretrained vectors bring their own width.
+        conv: The layer of both graph networks: `dcgcn`, `gatv2`, `gine` or your own.
+        image_layers: The number of layers over the image graph (the paper's I-GCN). 0 turns it off.
+        question_layers: The number of layers over the question graph (the paper's Q-GCN). 0 turns it off.
+        image_graph: Which regions are joined. `pruned` joins boxes that overlap.
+        edge_attr_width: The width of the image graph's edge features. Training sets it.
+        num_relations: The number of the image graph's edge types. Training sets it for `relations` and
+            `spatial`.
+        question_graph: `pruned` is the dependency tree, and `complete` joins all pairs of words.
+        dependency_labels: Use the dependencies' labels as edge types.
+        spatial_classes: Give each image edge one of the 11 spatial classes of Yao et al. (2018) as a feature.
+        relatedness: Give each image edge the dot product of its two regions, after a shared MLP, as a
+            feature.
+        gated_graphs: Each graph layer gives `LayerNorm(x + gate * messages)` instead of `relu(x + messages)`.
+        answer_vectors: Also score each answer through its vector from `data.text_encoder`, so that a rare
+            answer learns from similar ones.
+        alignment: `transformer` follows the paper's text, and is MCAN's encoder-decoder. `literal` follows
+            its equations, which are attention without weights.
+        alignment_levels: The number of alignment layers. 0 turns the alignment off.
+        heads: The number of attention heads in the alignment.
+        dropout: The dropout rate.
+        question_only: Hide the image from the model, as a baseline.
+        backend: How `DCGCNConv` is computed.
     """
 
     settings: Any

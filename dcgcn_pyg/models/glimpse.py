@@ -1,6 +1,11 @@
 """A light model for a few thousand questions: an ensemble of networks that each glance at the regions.
 
-`docs/model.md` has the equations. Of `Q` questions, the fullest image has `N` regions.
+    q      the mean over the words of their vectors and a trigram convolution, through an MLP
+    v_i    gelu(LayerNorm(a linear map of region i's features and box))
+    g_k    sum_i softmax_i(look_k(q) . v_i / sqrt(width)) v_i, for each glimpse k
+    z      MLP(merge(g) * gate(q) + shift(q)), which scores the answers
+
+Of `Q` questions, the fullest image has `N` regions.
 """
 
 from typing import Any, ClassVar
@@ -34,7 +39,19 @@ _RECIPE = {
 
 @register_model("glimpse")
 class Glimpse(VQAModel):
-    """The members share only the words' vectors. Each has its own loss, and they answer together."""
+    """Our model for a few thousand questions. It is an ensemble of small attention networks, and reads no
+    graph.
+
+    The members share only the word vectors, and each has its own loss.
+
+    Args:
+        hidden: The width of the hidden layers.
+        word_width: The width of the word vectors. Pretrained vectors bring their own width.
+        members: The number of networks in the ensemble.
+        glimpses: The number of attention maps in each network.
+        dropout: The dropout rate.
+        region_dropout: The share of the regions that is hidden from a network in training.
+    """
 
     has_softmax = shares_images = True
     reads_labels = False

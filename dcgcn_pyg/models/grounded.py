@@ -1,6 +1,6 @@
 """A model for photos: a small head on pretrained states, and a graph of words, regions and answers.
 
-`docs/photos.md` describes it. Of `Q` questions with `W` words, each chooses among `A` answers.
+`docs/models.md` describes it. Of `Q` questions with `W` words, each chooses among `A` answers.
 """
 
 from collections.abc import Sequence
@@ -44,9 +44,27 @@ _RECIPE = {
 
 @register_model("grounded")
 class Grounded(VQAModel):
-    """It has no vocabulary of words, and its last `unseen_answers` were never right in training.
+    """Our model for photos. It corrects BLIP's answers with a small head, and with a graph from the
+    question's words to the detector's regions.
 
-    The settings from `encoder` on are measured from the data.
+    A text encoder reads its words, so it has no vocabulary of them.
+
+    Args:
+        hidden: The width of the head and of the graph.
+        graph: Use the graph. It is off without a detector, and in languages other than English.
+        members: The number of small networks that learn from the image features. `auto` chooses 0 or 4 by
+            validation, and setting this skips those trials.
+        member_hidden: The width of each member.
+        dropout: The dropout rate.
+        lean: Extra weight on BLIP's own answer, when answering but not in training. `auto` chooses 0 or 0.5.
+        encoder: The text encoder. Training copies it from `data.text_encoder`.
+        encoder_revision: That encoder's revision. Training sets it.
+        text_width: That encoder's width. Training sets it.
+        joint_width: The width of BLIP's states. Training sets it.
+        key_width: The width of the detector's region embeddings. Training sets it.
+        tiles: The members read only this many of the last regions, or all with 0. Training sets it.
+        unseen_answers: How many of the answers never occurred in training. They are up to 3,000 of BLIP's
+            suggestions, the questions' words and everyday nouns. Training sets it.
     """
 
     has_softmax = reads_grounding = knows_every_word = True

@@ -22,7 +22,20 @@ _ONE_OF_A_THOUSAND = {"max_answers": 1000, "target": "consensus"}
 
 @register_model("hiecoatt")
 class HieCoAtt(VQAModel):
-    """Co-attention between the image and the words, the phrases and the whole question, in turn."""
+    """Hierarchical Co-Attention (Lu et al., 2016) attends to the image and the question at the level of
+    words, of phrases and of the whole question.
+
+    Args:
+        hidden: The width of the hidden layers.
+        word_width: The width of the word vectors. Pretrained vectors bring their own width.
+        answer_hidden: The width of the classifier's hidden layer.
+        dropout: The dropout rate.
+        coattention: Whether the image and the question are attended to in turn or at once.
+        rounds: The rounds of alternating co-attention. Each has its own weights.
+        attend_to: Which side gets attention. The other side is averaged.
+        convolution: Build phrases by convolution. Without it, a second embedding stands in for them.
+        uniform_levels: The levels that are averaged instead of attended to.
+    """
 
     shares_images = has_softmax = True
     reads_labels = False

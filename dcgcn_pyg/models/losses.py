@@ -13,10 +13,12 @@ _collected: ContextVar[dict[str, Tensor] | None] = ContextVar("losses", default=
 
 
 def record_loss(name: str, value: Tensor) -> None:
-    """In `forward`: add a loss to the answers'. `metrics.jsonl` shows its mean over the epoch as `name`.
+    """Add a loss of your own, from inside `forward`. It is trained on, and `metrics.jsonl` shows it as
+    `name`.
 
-    `value` has a loss for each question, `[questions]`, or is one number: their mean, or a penalty on the
-    weights. Values of one name add up. In evaluation they are dropped.
+    `value` is either a loss for each question, `[questions]`, or one number, such as a penalty on the
+    weights. With static shapes, one number costs a second forward pass. Values of the same name add up, and
+    evaluation ignores them.
     """
     if not (isinstance(name, str) and name):
         raise InputError("record_loss", "needs a name first", 'Write record_loss("my_loss", value).')
@@ -40,7 +42,9 @@ def wrong_shape(name: str, value: Tensor, context: str) -> InputError:
 
 @contextmanager
 def collect_losses() -> Iterator[dict[str, Tensor]]:
-    """For a loop of your own: a dict that fills with what `record_loss` is given in this thread."""
+    """In a training loop of your own, write `with collect_losses() as losses:` around the forward pass.
+    `losses` is then a dict of what the model gave to `record_loss`.
+    """
     token = _collected.set(losses := dict[str, Tensor]())
     try:
         yield losses

@@ -17,7 +17,16 @@ from dcgcn_pyg.nn.recorder import record_attention
 
 @register_model("mcan")
 class MCAN(VQAModel):
-    """Self-attention encodes the question. Each region then attends to the regions and to that encoding."""
+    """MCAN (Yu et al., 2019) encodes the question by self-attention. Each region then attends to the other
+    regions and to the question.
+
+    Args:
+        hidden: The width of the hidden layers.
+        word_width: The width of the word vectors. Pretrained vectors bring their own width.
+        layers: The number of layers in the encoder, and also in the decoder.
+        heads: The number of attention heads.
+        dropout: The dropout rate.
+    """
 
     reads_labels = False
     presets: ClassVar = {"paper": {"epochs": 13, "betas": (0.9, 0.98)}, "small": {"hidden": 128, "layers": 2}}

@@ -23,7 +23,21 @@ SELF = 11  # the label after the spatial classes
 
 @register_model("regat")
 class ReGAT(VQAModel):
-    """Regions that know the question attend to each other, and the question then weights them."""
+    """ReGAT (Li et al., 2019) lets the regions attend to each other in the light of the question, and then
+    weights them by the question.
+
+    Args:
+        relations: `implicit` learns from the geometry of each pair of boxes, and `spatial` uses 11 fixed
+            classes.
+        hidden: The width of the hidden layers.
+        word_width: The width of the word vectors. Pretrained vectors bring their own width.
+        answer_hidden: The width of the classifier's hidden layer.
+        heads: The number of attention heads.
+        dropout: The dropout rate.
+        answer_dropout: The dropout rate in the classifier.
+        layer_norm: Add a LayerNorm before the last layer, which the paper does not have. Without it, a short
+            run learns few of the rarer answers.
+    """
 
     reads_labels = False
     presets: ClassVar = {

@@ -3,6 +3,7 @@
 import inspect
 import math
 import os
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import wraps
@@ -41,8 +42,16 @@ class Setting(NamedTuple):
             return msgspec.convert(stored(value), self.kind, strict=False, dec_hook=_path)
         except (msgspec.ValidationError, TypeError) as error:
             is_choice = get_origin(self.kind) is Literal
-            remedy = f"Choose {' or '.join(map(str, get_args(self.kind)))}." if is_choice else f"{error}."
+            remedy = (
+                f"Choose {' or '.join(map(str, get_args(self.kind)))}." if is_choice else _expected(error)
+            )
             raise InputError(place, f"{key} cannot have this value", remedy) from error
+
+
+def _expected(error: Exception) -> str:
+    """msgspec's message, with words in place of Python's names for types."""
+    words = {"`int`": "a whole number", "`float`": "a number", "`bool`": "true or false", "`str`": "text"}
+    return re.sub("|".join(words), lambda name: words[name[0]], f"{error}.")
 
 
 def stored(value: Any) -> Any:

@@ -13,10 +13,21 @@ Side = Literal["words", "regions"]
 
 
 class Attention(NamedTuple):
-    """`weights[i, j]` is how much row i attends to column j, as the mean over heads.
+    """One attention map of an explanation. It shows what the model weighted, which need not be why it
+    answered as it did.
 
-    Where a whole side is pooled, `rows` is None and `weights` is `[columns]`. A graph layer also has its
-    `edge_index` `[2, E]`, from columns to rows, and its weights are zero elsewhere.
+    Attributes:
+        part: Which part of the model it comes from: a `graph` layer; the `alignment` of DC-GCN or MCAN; the
+            final `pooling`; `coattention`; ReGAT's `relations`; BAN's `bilinear` maps and their mean,
+            `glimpses`; a `step` of `guided`; or the `grounding`, `subject`, `reference` or `answer` of
+            `grounded`.
+        level: The layer or step, as `"1"`, `"2"` and so on. For `coattention` it is `word`, `phrase` or
+            `question`.
+        rows: What attends: `"words"` or `"regions"`. It is None where a whole side is pooled into one vector.
+        columns: What is attended to: `"words"` or `"regions"`.
+        weights: `weights[i, j]` is how much row i attends to column j, as the mean over heads. If `rows` is
+            None, it is one vector.
+        edge_index: A graph layer's edges `[2, E]`, from columns to rows. Its weights are zero elsewhere.
     """
 
     part: str

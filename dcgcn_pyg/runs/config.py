@@ -1,4 +1,19 @@
-"""A run's settings. The presets build on the defaults here."""
+"""A run's settings. The presets build on the defaults here.
+
+Change a setting with `dcgcn-train --set optim.lr=3e-4`, or with `train(..., lr=3e-4)` in Python. You may
+leave out the section, as in `--set lr=3e-4`. `--config FILE` reads settings from JSON, TOML or YAML, laid out
+like a run's `config.json`.
+
+A preset changes the defaults, a config file overrides the preset, flags override the file, and `--set`
+overrides everything. The default preset, `auto`, starts from one of the others and adapts it to the data:
+
+- It validates on a split named `val`, `valid`, `validate`, `validation` or `dev`. Without one, it trains on
+  every question, or from 100,000 questions on it holds out about 5,000.
+- It trains a small data set for more epochs, up to 60, and lets the model give every answer that occurs in
+  it.
+- It sets `optim.margin`, so that an earlier epoch is kept only if it leads by more than chance would.
+- For a large data set on a GPU, it takes the `paper` preset. That choice has not been measured.
+"""
 
 from pathlib import PureWindowsPath
 from typing import Annotated, Any, Literal
@@ -22,7 +37,8 @@ class DataSettings(Struct, forbid_unknown_fields=True, kw_only=True):
 
     Args:
         features: The cache's feature set.
-        train: The splits to train on, joined by `+`.
+        train: The splits to train on, joined by `+`. Beside another split, Visual Genome adds only questions
+            about that split's images whose answer is in the list, so no validation image leaks in.
         val: The split to validate on, or `none`. By default it is `val`, if the cache has that split and
             nothing is held out.
         holdout: Validate on this share of the training images. Every seed holds out the same ones.
@@ -30,10 +46,11 @@ class DataSettings(Struct, forbid_unknown_fields=True, kw_only=True):
         fold: The fold that this run holds out, counted from 0. `--folds` sets it for each run.
         group: A field of the questions, such as a patient. Questions with the same value stay on one side of
             folds and holdouts. By default it is the field that the training split was divided by.
-        glove: A file of word vectors to start from.
+        glove: A file of word vectors to start from, in GloVe's text format or its zip archive.
         text_encoder: An encoder that gives words their first vectors: a hub id, a folder or a plug-in's name.
-        answers: A file of the answers to choose from.
-        max_answers: Without such a file, the model chooses from this many of the commonest training answers.
+        answers: A file of the answers to choose from: a JSON or pickled list, a map from answer to index,
+            OpenVQA's `answer_dict.json`, or text with an answer on each line.
+        max_answers: Without `answers`, the model chooses from this many of the commonest training answers.
         target: `soft` trains on what each answer would score, and `consensus` on one answer.
         max_words: Later words of a question are cut off.
         max_relations: This many of the commonest relations get an edge type each, and the rest share one.
@@ -86,23 +103,26 @@ class OptimSettings(Struct, forbid_unknown_fields=True, kw_only=True):
     """How the weights are updated.
 
     Args:
-        optimizer: With `muon` (Jordan et al., 2024), AdamW trains biases, word vectors and the classifier.
+        optimizer: The optimiser. `muon` (Jordan et al., 2024) leaves biases, word vectors and the classifier
+            to AdamW.
         epochs: The number of passes over the training questions. It stretches the whole schedule.
         patience: Stop after this many epochs without a better validation accuracy. 0 never stops early.
         margin: The last epoch is kept unless an earlier one leads it by more than this many points.
         batch_size: The questions in one update, over all GPUs.
         lr: The highest learning rate.
         betas: Adam's two decay rates. The second is also RMSprop's alpha.
-        weight_decay: It is decoupled with `adamw` and `muon`, and an L2 penalty with the others. Biases and
-            norms are spared.
-        schedule: `steps` is the DC-GCN paper's. `linear` rises for a tenth of the run and then falls to zero.
+        weight_decay: This is decoupled with `adamw` and `muon`, and an L2 penalty with the others. Biases and
+            norms get none.
+        schedule: `steps` is DC-GCN's: of 20 epochs, three warm up, and the rate is multiplied by 0.2 at
+            epochs 16, 18 and 20. `linear` rises for a tenth of the run and then falls to zero.
             `plateau` rises for at most 200 steps and falls over the last 40%.
         curriculum: For each of the first epochs, the share of the questions to train on, shortest first, as
             in `0.25,0.5`. The last epoch has them all.
         max_gradient_norm: Gradients are clipped to this norm. 0 does not clip.
         label_smoothing: The share of a target that is spread over all answers.
         prior_bias: Start the output's bias at each answer's frequency.
-        learned_mixin: Train with the learned-mixin loss, which works against answer priors.
+        learned_mixin: Train with the learned-mixin loss (Clark et al., 2019), for a test set whose answer
+            priors differ from training's. It costs accuracy where they do not differ.
         entropy_weight: The weight of that loss's entropy penalty.
     """
 
@@ -129,14 +149,15 @@ class SystemSettings(Struct, forbid_unknown_fields=True, kw_only=True):
     Args:
         device: `cpu`, `cuda`, `cuda:N` or `mps`. `auto` takes a CUDA GPU if there is one.
         precision: `auto` is `fp32` on a CPU. On a GPU that passes the start-up check, it is `bf16` if the GPU
-            has that, and otherwise `fp16`.
+            has that, and otherwise `fp16`. Even in `fp32`, cuDNN uses TF32 unless `NVIDIA_TF32_OVERRIDE=0`.
         accumulate: Cut each batch into this many parts, to save memory. The update stays the same.
         compile: Apply `torch.compile` to the feed-forward blocks.
-        static_shapes: Pad batches to a few shapes. By default that is done where CUDA graphs are used.
+        static_shapes: Pad batches to a few shapes with blank questions, as CUDA graphs need. The loss is
+            unchanged, but a layer such as batch norm sees the blanks. By default it is on with CUDA graphs.
         workers: The processes that load batches. By default there are none on a CPU, and 2 on a GPU.
         start_method: How those processes are started.
         checkpoint_seconds: The time between checkpoints within an epoch.
-        tensorboard: Also log each epoch in the run's `tensorboard` folder. It needs that extra.
+        tensorboard: Also log each epoch in the run's `tensorboard` folder. It needs the extra of that name.
     """
 
     device: Annotated[str, Meta(pattern=f"^({DEVICE_NAMES})$")] = "auto"
@@ -154,10 +175,16 @@ class Config(Struct, forbid_unknown_fields=True, kw_only=True):
     """All settings of a run.
 
     Args:
-        preset: The default, `auto`, chooses from the data. `paper` has the published sizes and recipe.
-            `small` suits a CPU, and `plus` adds pretrained words to it.
-        seed: It decides the first weights, the order of the questions and dropout.
-        init: A run whose weights this one starts from.
+        preset: `auto` chooses from the data. `paper` has the published sizes and recipe, `small` suits a CPU,
+            and `plus` is `small` with pretrained word vectors and the model's other improvements.
+        seed: The seed of the initial weights, the order of the questions and dropout.
+        init: A run to fine-tune. The new run takes its model, settings and weights, and adds the new words
+            and answers. The features must come from the same extractor.
+        model.name: The model. By default `auto` chooses it, and the other presets use `dcgcn`.
+        model.image_graph: Which regions are joined. `pruned` joins boxes that overlap, `relations` is the
+            scene graph, `spatial` joins each box to its 15 nearest, `complete` joins all, and `none` has no
+            edges. It may also name your own graph.
+        model.question_only: Hide the image from the model, as a baseline.
     """
 
     preset: str = "paper"

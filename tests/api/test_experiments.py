@@ -91,7 +91,7 @@ def test_the_process_is_left_as_it_was(tiny_cache, tmp_path, in_thread):
 
 def test_a_quiet_call_still_logs_warnings(tiny_cache, tiny_run, caplog):
     evaluate(tiny_run("butd"), tiny_cache, "train")
-    assert "no test of it" in caplog.text
+    assert "not a test score" in caplog.text
 
 
 def test_seeds_give_a_mean_and_a_spread(tiny_cache, seeds):

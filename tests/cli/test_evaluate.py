@@ -104,7 +104,7 @@ def test_questions_without_answers_get_results_and_no_score(tiny_cache, run, tmp
 
 
 def test_scoring_the_training_split_warns(tiny_cache, run):
-    assert "no test of it" in try_scoring(run, "--cache", tiny_cache, "--split", "train").messages
+    assert "not a test score" in try_scoring(run, "--cache", tiny_cache, "--split", "train").messages
 
 
 def test_features_made_another_way_are_refused(tiny_cache, run, tmp_path):

@@ -150,7 +150,7 @@ def test_a_score_says_what_it_was_measured_on(tiny_run, own_cache, tmp_path):
     assert "2021 rule" not in page
     assert all(caution in page for caution in report["cautions"])
     assert [caution.split(",")[0].split(". ")[0] for caution in report["cautions"]] == [
-        "training shares 2 of these 3 images and 2 of these 5 questions",
+        "the run was trained on 2 of these 3 images and 2 of these 5 questions",
         "1 bad rows were skipped when split 'leaky' was added",
         "2 of 5 questions have unknown words",
         "2 of 5 questions have no answer that the run can give",
@@ -197,7 +197,7 @@ def test_a_training_image_is_known_under_another_id_in_another_cache(tmp_path):
     run(second, "images", (tmp_path / "a/1.npz").rename(tmp_path / "a/9.npz"))
     add(second, "test", {"image_id": 9})
     assert (
-        "shares 1 of these 1 images"
+        "was trained on 1 of these 1 images"
         in try_scoring(tmp_path / "run", "--cache", second, "--split", "test").messages
     )
 

@@ -223,11 +223,3 @@ def test_limits_refuse_under_a_memory_cap(cache, tmp_path, case):
     assert str(command[1]) in error
     assert expected in error
     assert contents(cache) == before
-
-
-def test_the_manual_lists_every_limit():
-    manual = (Path(__file__).parents[2] / "docs" / "cache.md").read_text().splitlines()
-    for name in (name for name in vars(limits) if name.startswith("MAX_")):
-        value = getattr(limits, name)
-        (row,) = (line for line in manual if f"`{name}`" in line)
-        assert (f"| {value:,} " if value % 2**20 else f"| {value // 2**20:,} MiB ") in row

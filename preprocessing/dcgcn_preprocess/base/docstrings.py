@@ -22,12 +22,12 @@ def entries(text: str) -> dict[str, str]:
     return {name: " ".join(meaning.split()) for name, meaning in _ENTRY.findall(text)}
 
 
-def meanings(docstring: str | None) -> dict[str, str]:
-    """What the docstring says of each name under `Args:` or `Attributes:`."""
+def meanings(docstring: str | None, section: str = "Args") -> dict[str, str]:
+    """What the docstring says of each name in that section."""
     return {
         name: meaning
         for title, text in sections(docstring)
-        if title in ("Args", "Attributes")
+        if title == section
         for names, meaning in entries(text).items()
         for name in names.split(", ")
     }

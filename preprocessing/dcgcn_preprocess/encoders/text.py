@@ -19,18 +19,20 @@ TEXTS_PER_BATCH, MAX_TOKENS = 256, 32
 
 
 class TextEncoder:
-    """Subclasses give `encode`. It runs on the CPU, once for each distinct word and answer."""
+    """The base class of your own text encoder. Write `encode`, which runs on the CPU, once for each distinct
+    word and answer.
+    """
 
     def __init__(self, pretrained: Pretrained) -> None:
         self.pretrained = pretrained
 
     def encode(self, texts: Sequence[str]) -> Tensor:
-        """`[texts, width]`."""
+        """Return a vector for each text, as `[texts, width]`."""
         raise NotImplementedError
 
     @torch.no_grad()
     def vectors(self, texts: Sequence[str], mean: Tensor | None = None) -> Tensor:
-        """`[texts, width]` with unit variance, less `mean` or else their own mean."""
+        """Return `encode(texts)` with unit variance, after subtracting `mean` or else their own mean."""
         with torch.autocast("cpu", enabled=False):
             vectors = self.encode(texts).float()
         return torch.nn.functional.rms_norm(
