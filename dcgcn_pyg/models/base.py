@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, pad
 from torch_geometric.data import HeteroData
 
 from dcgcn_preprocess.base.errors import InputError
@@ -96,6 +96,7 @@ class VQAModel(nn.Module):
 
     def losses(self, logits: Tensor, target: Tensor) -> Tensor:
         """Return each question's loss, `[questions]`. Override this to replace the cross-entropy."""
+        target = as_wide(target, logits)
         if self.has_softmax:
             return cross_entropy(logits.float(), target, reduction="none")
         return binary_cross_entropy_with_logits(logits.float(), target, reduction="none").sum(dim=1)
@@ -117,6 +118,12 @@ class VQAModel(nn.Module):
 
     def compile_parts(self) -> None:
         """Apply `torch.compile` where it helps. `system.compile` calls this."""
+
+
+def as_wide(of_listed: Tensor, logits: Tensor) -> Tensor:
+    """`[questions, answers]`, with zeros for the columns of a model's `more_answers`."""
+    more = logits.size(1) - of_listed.size(1)
+    return pad(of_listed, (0, more)) if more else of_listed
 
 
 def answers_of(model: VQAModel, vocabulary: Vocabulary, batch: VQABatch) -> list[str]:

@@ -59,7 +59,7 @@ _RECIPE = {
     "data.text_encoder": ENGLISH_WORD_MODEL,
     "standardize": True,
     "optimizer": "muon",
-    "epochs": 3,
+    "epochs": 4,
     "lr": 8e-3,
     "weight_decay": 0.3,
     "batch_size": 128,
@@ -107,7 +107,7 @@ class Guided(VQAModel):
     # Muon would give a few hundred questions' chance features as much weight as what they have in common.
     fine_tuning: ClassVar = {
         "optim.optimizer": "adamw",
-        "optim.lr": 4e-3,
+        "optim.lr": 2e-3,
         "optim.weight_decay": 0.1,
         "optim.batch_size": 64,
         "optim.epochs": 20,

@@ -65,7 +65,7 @@ class Readout(nn.Module):
         self.register_buffer("leanings", torch.tensor(_LEANINGS), persistent=False)
         self.register_buffer("numbers", torch.full((num_answers,), -1.0), persistent=False)
         self.question = nn.Sequential(nn.Dropout(dropout), nn.Linear(2 * hidden, 2 * hidden), nn.GELU())
-        self._decisions = len(WAYS), NUM_COUNTS, NUM_CHECKS, 1
+        self._decisions = len(WAYS), NUM_COUNTS, NUM_CHECKS, 1, 1
         self.decide = nn.Linear(2 * hidden, sum(self._decisions))
         self.describe = nn.Linear(feature_width + 4 + LINK_WIDTH, 2 * hidden, bias=False)
         self.polarity = nn.Parameter(0.5 * torch.randn(num_answers))  # of an answer: 1 for yes, -1 for no
@@ -82,7 +82,8 @@ class Readout(nn.Module):
     ) -> Answers:
         roles, has = self._roles(asked, reading), scenes.has
         question = self.question((roles[..., WHOLE, None] * reading.states).sum(dim=1))
-        ways, counts, weights, turn = (4 * (self.decide(question) / 4).tanh()).split(self._decisions, dim=1)
+        decisions = 4 * (self.decide(question) / 4).tanh()
+        ways, counts, weights, turn, apart = decisions.split(self._decisions, dim=1)
 
         fit = found.fit + scenes.no_object
         named = with_extreme(fit, found.leads, self.sharpness).softmax(dim=1) @ roles[..., SUBJECT:EITHER]
@@ -109,7 +110,7 @@ class Readout(nn.Module):
         share = ways[..., None].unbind(dim=1)
         return Answers(
             share[LISTED] * listed + share[COUNTED] * self._counted(numbers, counts, reading),
-            share[LABEL] * labels + share[OFFERED] * _offered(found, scenes, asked, reading),
+            share[LABEL] * labels + share[OFFERED] * _offered(found, scenes, asked, reading, apart.sigmoid()),
             share[RELATION] * relations,
             0.1 * weights.abs().sum(dim=1),
             ways,
@@ -170,14 +171,13 @@ class Readout(nn.Module):
         return chances.new_zeros(len(counts), len(self.numbers)).index_copy(1, columns, chances)
 
     def _ways(self, logits: Tensor, scenes: Scenes, reading: Reading) -> Tensor:
-        """`[Q, 5]`. With "or", all but a count becomes a choice among the labels that are offered."""
+        """`[Q, 5]`. With "or", a question is seldom one for yes or no: it offers labels to choose from."""
         has_labels, has_relations = ((each > 0).any(dim=1) for each in (scenes.labels, scenes.relations))
         always, has_numbers = torch.ones_like(has_labels), (self.numbers >= 0).any().expand_as(has_labels)
         is_open = torch.stack([always, has_numbers, has_labels, has_relations, has_labels], dim=1)
         ways = logits.masked_fill(~is_open, NEVER).softmax(dim=1)
-        can_move = torch.arange(len(WAYS), device=ways.device) != COUNTED
-        moved = ways * can_move * (reading.says.either * has_labels)[:, None]
-        return ways - moved + functional.pad(moved.sum(dim=1, keepdim=True), (OFFERED, 0))
+        moved = (ways[:, LISTED] * reading.says.either * has_labels)[:, None]
+        return ways - functional.pad(moved, (0, OFFERED)) + functional.pad(moved, (OFFERED, 0))
 
 
 def _as_cued(
@@ -208,10 +208,11 @@ def _between(named: Tensor, found: Found, scenes: Scenes, forwards: Tensor) -> T
     return 2 * (against.lerp(along, forwards) + 1e-4).log()
 
 
-def _offered(found: Found, scenes: Scenes, asked: Asked, reading: Reading) -> Tensor:
+def _offered(found: Found, scenes: Scenes, asked: Asked, reading: Reading, apart: Tensor) -> Tensor:
     """`[Q, V]`: of the labels that the question offers, the one that most of the best-fitting objects have.
 
     No object is both "red or blue", so those that fit best miss one condition. Rival labels are alike.
+    As far as the options stand `apart` `[Q, 1]`, each names an object of its own, as in "the cup or the bowl".
     """
     alike = (asked.clean @ asked.clean.T).fill_diagonal_(0)[asked.tokens[..., None], asked.tokens[:, None]]
     conditions = reading.conditions[..., None]
@@ -219,9 +220,12 @@ def _offered(found: Found, scenes: Scenes, asked: Asked, reading: Reading) -> Te
     options = (
         reading.gates.option + 8 * rivalry + (conditions + 1e-4).log() + NEVER * ~asked.is_word[..., None]
     )
-    fit = found.bears.sum(dim=2, keepdim=True) + scenes.no_object
-    best = with_extreme(fit, scenes.ranks @ reading.extremes.sum(dim=1)[..., None], most=4).softmax(dim=1)
-    scores = (best.mT @ scenes.has + 1e-3).log().mT + (found.means @ options.softmax(dim=1) + 1e-4).log()
+    options, leads = options.softmax(dim=1), scenes.ranks @ reading.extremes.sum(dim=1)[..., None]
+    named = ((found.fit + scenes.no_object).softmax(dim=1) @ options + 1e-4).log()
+    fits = torch.cat([found.bears.sum(dim=2, keepdim=True), named], dim=2) + scenes.no_object
+    together, each = with_extreme(fits, leads.expand_as(fits), most=4).softmax(dim=1).unbind(dim=2)
+    best = together.lerp(each, apart)[:, None]
+    scores = (best @ scenes.has + 1e-3).log().mT + (found.means @ options + 1e-4).log()
     return (2 * scores[..., 0]).masked_fill(scenes.labels == 0, NEVER).softmax(dim=1)
 
 

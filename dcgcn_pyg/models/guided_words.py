@@ -263,6 +263,7 @@ class Reader(nn.Module):
         links = links + functional.pad(says.near[..., None], (4, 0))
 
         goes_on = functional.logsigmoid(-gates.cut[..., 0]) + (links[..., 0] + 1e-5).log()
+        goes_on = goes_on + (1 - 0.99 * Cues(*means_cue.unbind(dim=2)).either).log()
         cuts, no_word = goes_on.cumsum(dim=1), NEVER * ~is_word
         in_phrase = (-(cuts[:, :, None] - cuts[:, None]).abs()).exp()
         query, key, bias = self.far(states).split(LINK_WIDTH, dim=2)

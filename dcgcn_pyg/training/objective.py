@@ -16,7 +16,7 @@ from dcgcn_pyg.data.batch import VQABatch
 from dcgcn_pyg.data.batching import soft_targets
 from dcgcn_pyg.data.table import QuestionTable
 from dcgcn_pyg.data.vocabulary import Vocabulary
-from dcgcn_pyg.models.base import VQAModel
+from dcgcn_pyg.models.base import VQAModel, as_wide
 from dcgcn_pyg.models.losses import ONE_FOR_EACH, collect_losses, wrong_shape
 from dcgcn_pyg.nn.layout import to_device
 from dcgcn_pyg.nn.linear import Linear
@@ -87,19 +87,13 @@ class Objective(nn.Module):
         assert batch.target is not None
         target = batch.target
         target = target.lerp(target.mean(dim=1, keepdim=True), self.smoothing) if self.smoothing else target
-        losses = self.model.losses(logits, _as_wide(target, logits))
+        losses = self.model.losses(logits, target)
         if losses.shape != (batch.num_questions,):
             place = f"{type(self.model).__name__}.losses"
             raise InputError(
                 place, f"returned shape {list(losses.shape)}", "Return a loss for each question."
             )
         return losses
-
-
-def _as_wide(of_listed: Tensor, logits: Tensor) -> Tensor:
-    """With zeros for a model's `more_answers`."""
-    more = logits.size(1) - of_listed.size(1)
-    return functional.pad(of_listed, (0, more)) if more else of_listed
 
 
 class _Rounded(torch.autograd.Function):
@@ -163,7 +157,7 @@ class DebiasedObjective(Objective):
             logits = self._logits(batch)
         kinds = np.resize(self._kind_of_row[rows], batch.num_questions)  # Blank questions take any.
         term, entropy = model.mixin(seen[-1], self.priors[to_device(kinds, logits.device)])
-        return self._losses(logits + _as_wide(term, logits), batch) + self._penalty * entropy
+        return self._losses(logits + as_wide(term, logits), batch) + self._penalty * entropy
 
 
 def question_kinds(table: QuestionTable) -> np.ndarray:

@@ -71,11 +71,15 @@ def dense_guided(weights, vector, known, vocabulary, steps, words, scene, featur
         name: torch.stack([start + bound * (next(raw) / bound).tanh() for start, bound in own], 1).squeeze(1)
         for name, own in GATES.items()
     }
-    cues = ((u @ weights["reader.cues"].T - 0.5) * 10).clamp(0, 1) * linear("reader.heeds", h).sigmoid()
+    meant_cues = ((u @ weights["reader.cues"].T - 0.5) * 10).clamp(0, 1)
+    cues = meant_cues * linear("reader.heeds", h).sigmoid()
     says_not, says_or, says_near, says_all, says_same, says_different = cues.T
     c = (g["condition"] + 3 * is_label).sigmoid()
     link = torch.lerp(g["link"].softmax(dim=1), tensor([0, 0, 0, 0, 1]), says_near[:, None])
-    goes_on, places = (1 - g["cut"].sigmoid()) * (link[:, 0] + 1e-5), range(length)
+    goes_on, places = (
+        (1 - g["cut"].sigmoid()) * (link[:, 0] + 1e-5) * (1 - 0.99 * meant_cues[:, 1]),
+        range(length),
+    )
     phrase = torch.stack([goes_on[min(v, w) + 1 : max(v, w) + 1].prod() for v in places for w in places])
     query, keys, bias = linear("reader.far", h).split(16, dim=1)
     describes = 1 - (1 - phrase.view(length, length)) * (1 - (keys @ query.T / 4 + bias - 4).sigmoid())
@@ -130,7 +134,9 @@ def dense_guided(weights, vector, known, vocabulary, steps, words, scene, featur
     roles = 1.3 * g["roles"] + lean + (c.detach()[:, None] + 1e-3).log() * (torch.arange(10) == 8)
     whole, *chosen, predicate, asked = roles.softmax(dim=0).T
     question = gelu(linear("readout.question.1", whole @ h))
-    ways, what, trust, turn = (4 * (linear("readout.decide", question) / 4).tanh()).split([5, 4, 19, 1])
+    ways, what, trust, turn, apart = (4 * (linear("readout.decide", question) / 4).tanh()).split(
+        [5, 4, 19, 1, 1]
+    )
     subject, first, second = (extreme(fit, lead, out["sharpness"]).softmax(dim=0) @ w for w in chosen[:3])
     either, other, more, fewer = (
         (out["set_slope"] * fit + 2 * out["set_bias"]).sigmoid() @ w for w in chosen[3:]
@@ -193,12 +199,16 @@ def dense_guided(weights, vector, known, vocabulary, steps, words, scene, featur
         + torch.stack(list(map(key, relations))) @ (asked @ category) / 2
     )
     rivals = (u @ u.T * tensor([[v != w for v in words] for w in words]) * c_).amax(dim=1).clamp(min=0)
-    offered = means @ (g["option"] + 8 * rivals + (c + 1e-4).log()).softmax(dim=0)
-    best = extreme(total, rank @ extremes.sum(dim=0), most=4).softmax(dim=0)
+    options = (g["option"] + 8 * rivals + (c + 1e-4).log()).softmax(dim=0)
+    together, each = (
+        extreme(own, rank @ extremes.sum(dim=0), most=4).softmax(dim=0)
+        for own in (total, (fit.softmax(dim=0) @ options + 1e-4).log())
+    )
+    offered, best = means @ options, torch.lerp(together, each, apart.sigmoid())
     offered = ((best @ has + 1e-3) * (offered + 1e-4)) ** 2
 
     ways = ways.softmax(dim=0)
-    moved = ways * tensor([1, 0, 1, 1, 1]) * says_or.max()
+    moved = ways * tensor([1, 0, 0, 0, 0]) * says_or.max()
     ways, texts = ways - moved + tensor([0, 0, 0, 0, 1]) * moved.sum(), [text for text, _ in labels]
     parts = (
         (vocabulary.answers, (listed + 2 * evidence * out["polarity"]).softmax(dim=0)),
