@@ -1,6 +1,6 @@
 """A model in which each word of the question picks out objects, by what their labels and relations mean.
 
-`docs/models.md` has the equations. Of `Q` questions, the longest has `L` words and the fullest scene `N`
+`tests/models/reference_guided.py` has the equations. Of `Q` questions, the longest has `L` words and the fullest scene `N`
 objects. A *fit* `[Q, N, L]` is the log of how well an object fits the phrase around a word.
 """
 

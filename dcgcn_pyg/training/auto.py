@@ -27,7 +27,7 @@ HELD_OUT_QUESTIONS, MOST_HELD_OUT = 5_000, 0.05
 NOISE = 200
 MOST_EPOCHS = 60
 # How many questions a run should see, repeats included.
-SEEN, SEEN_BY_GUIDED = 100_000, 600_000
+SEEN, SEEN_BY_GUIDED = 100_000, 400_000
 GUIDED = "guided", "guided_exact"
 GROUNDED, MEMBERS = "grounded", 4
 _PLAIN_FEATURES = ("file", "siglip", "tiles", "detr", "grid")
