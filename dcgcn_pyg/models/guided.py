@@ -332,19 +332,16 @@ class _Looks(nn.Module):
         return self.region(features) @ functional.embedding(tokens, self.word(vectors)).mT - 3
 
 
-def _meant(relates: Tensor, batch: VQABatch, scenes: Scenes, reading: Reading) -> Tensor | None:
+def _meant(relates: Tensor, batch: VQABatch, scenes: Scenes, reading: Reading) -> Tensor:
     """Scores `[P, L]` for the pairs whose relation a word means, from those logits `[Q, K, L]`."""
-    if not len(slots := scenes.relation_slots):
-        return None
     assert batch.region_pairs is not None
     assert batch.pair_of_edge is not None
     scores = 4 * relates.sigmoid() * reading.gates.edge_strength.mT
     along = reading.gates.edge_direction.sigmoid().mT
     table = torch.stack([scores * along, scores * (1 - along)]).flatten(0, 2)
-    rows = torch.cat([slots, slots + scenes.relations.numel()])
-    return weighted_rows(
-        table, [(rows, table.new_ones(len(rows), 1), batch.pair_of_edge)], batch.region_pairs.size(1)
-    )
+    rows = torch.cat([scenes.relation_slots, scenes.relation_slots + scenes.relations.numel()])
+    pairs = batch.pair_of_edge[: len(rows)]  # No rows, if the graph is not the scenes' own.
+    return weighted_rows(table, [(rows, table.new_ones(len(rows), 1), pairs)], batch.region_pairs.size(1))
 
 
 def _record(steps: _Steps, reading: Reading, answers: Answers, batch: VQABatch) -> None:

@@ -204,7 +204,7 @@ def _full_key(name: str, keys: Iterable[str], model: str, place: str) -> str:
     if matches:
         return matches[0]
     by_short = {spelling: key for key, spelling in short.items()}
-    close = get_close_matches(name.rpartition(".")[2].lower(), by_short, n=1)
+    close = get_close_matches(name.rpartition(".")[2].lower().replace("learning_rate", "lr"), by_short, n=1)
     own = ", ".join(short[key] for key in short if key.startswith("model.") and key != "model.name")
     remedy = f"Its own settings are {own}. `dcgcn-train --help` lists the others."
     raise InputError(

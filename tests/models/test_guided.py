@@ -3,6 +3,7 @@
 import json
 import random
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -191,3 +192,10 @@ def test_a_released_run_answers_as_it_did_and_continues_with_its_own_command(tmp
         assert outcome.status == 0, outcome.messages
         assert json.loads((out / "config.json").read_text())["model"]["name"] == "guided_exact"
     assert (logged(run)[:3], len(logged(run))) == (logged(RELEASED / "run"), 4)
+
+
+def test_every_weight_has_a_gradient_without_labels_or_relations():
+    """DistributedDataParallel fails on a weight that has none."""
+    model, batch = tiny_model().train(), replace(batch_of([drawn(0)]), scenes=None)
+    model(batch)[:, 0].sum().backward()
+    assert all(weight.grad.isfinite().all() for weight in model.parameters() if weight.requires_grad)
