@@ -13,12 +13,12 @@ from numpy import ndarray
 from torch import Tensor
 
 from dcgcn_pyg.nn.kernels.cpu import as_array, launch, most_threads
-from dcgcn_pyg.nn.kernels.cpu_loops import Arrays, compiled
+from dcgcn_pyg.nn.kernels.cpu_loops import Arrays, compiled, inlined
 from dcgcn_pyg.nn.kernels.vectors import add_scaled, dot, load, store, zeros
 
 HEAD = 64
 SCALE = np.float32(HEAD**-0.5)
-_loop, _helper = compiled(_nrt=False), compiled(_nrt=False, forceinline=True)
+_loop = compiled(_nrt=False)
 
 
 class Attend(torch.autograd.Function):
@@ -55,7 +55,7 @@ def _run(starts: ndarray, is_backward: bool, *tensors: Tensor) -> None:
 
 
 # A head of a sample is `(first, pitch, count)`: its first row's offset, the rows' step and number.
-@_helper
+@inlined
 def _dots(
     out: ndarray, rows: ndarray, of_rows: Arrays, others: ndarray, of_others: Arrays, near: ndarray
 ) -> None:
@@ -67,7 +67,7 @@ def _dots(
             out[np.uint64(i * columns + j)] = dot(row, load(near, j * HEAD, HEAD))
 
 
-@_helper
+@inlined
 def _mix(
     out: ndarray, of_out: Arrays, weights: ndarray, down: int, across: int, rows: ndarray, of_rows: Arrays,
     near: ndarray,
@@ -81,7 +81,7 @@ def _mix(
         store(out, first + i * pitch, total)
 
 
-@_helper
+@inlined
 def _bring(near: ndarray, rows: ndarray, of_rows: Arrays) -> int:
     """Side by side, a head's rows stay in the first cache."""
     first, pitch, count = of_rows
@@ -90,7 +90,7 @@ def _bring(near: ndarray, rows: ndarray, of_rows: Arrays) -> int:
     return count
 
 
-@_helper
+@inlined
 def _softmax(scores: ndarray) -> None:
     largest, total = np.float32(-np.inf), np.float32(0)
     for score in scores:
@@ -102,7 +102,7 @@ def _softmax(scores: ndarray) -> None:
         scores[j] /= total
 
 
-@_helper
+@inlined
 def _softmax_backward(d_weights: ndarray, weights: ndarray) -> None:
     expected = np.float32(0)
     for j in range(len(weights)):

@@ -18,11 +18,12 @@ from numpy import ndarray
 
 # Sums may be reordered, so that they vectorise. NaN and infinity keep their meaning.
 _FAST_MATH = {"reassoc", "contract", "nsz"}
+_SETTINGS = {"fastmath": _FAST_MATH, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def compiled(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     def decorate(function: Callable[..., Any]) -> Any:
-        settings = {"nogil": True, "fastmath": _FAST_MATH, "error_model": "numpy", **options}
+        settings = {"nogil": True, **_SETTINGS, **options}
         try:
             return numba.njit(function, cache=True, **settings)
         except RuntimeError:  # Neither the install nor the home folder is writable.
@@ -34,21 +35,23 @@ def compiled(**options: Any) -> Callable[[Callable[..., Any]], Any]:
 Four = tuple[Any, Any, Any, Any]
 Arrays = tuple[Any, ...]
 # Nothing here allocates, and counting references to rows would cost about as much as the arithmetic on them.
-_loop, _helper = compiled(_nrt=False), compiled(_nrt=False, forceinline=True)
+_loop = compiled(_nrt=False)
+# Only loops can call such a function. An entry from Python would add a third to their compile time.
+inlined = numba.njit(_nrt=False, forceinline=True, no_cpython_wrapper=True, **_SETTINGS)
 
 
-@_helper
+@inlined
 def _four(edges: ndarray, first: int) -> Four:
     last = len(edges) - 1
     return edges[first], edges[min(first + 1, last)], edges[min(first + 2, last)], edges[min(first + 3, last)]
 
 
-@_helper
+@inlined
 def _at(values: ndarray, four: Four) -> Four:
     return values[four[0]], values[four[1]], values[four[2]], values[four[3]]
 
 
-@_helper
+@inlined
 def _weights(values: ndarray, four: Four) -> Four:
     a, b, c, d = _at(values, four)
     zero = values.dtype.type(0)
@@ -60,23 +63,23 @@ def _weights(values: ndarray, four: Four) -> Four:
     )
 
 
-@_helper
+@inlined
 def _activated(z: float, slope: float) -> float:
     return z if z > 0 else slope * z
 
 
-@_helper
+@inlined
 def _kinds(types: Any, four: Four) -> Four:
     return four if types is None else _at(types, four)
 
 
-@_helper
+@inlined
 def _plus(value: float, vectors: Any, kind: int, h: int, c: int) -> float:
     """With the vector of an edge's type."""
     return value if vectors is None else value + vectors[kind, h, c]
 
 
-@_helper
+@inlined
 def _summands(own: ndarray, table: ndarray, ends: Four, h: int, four: Four, edge_terms: Arrays) -> Arrays:
     """A row, and four rows of a table, whose sums are the edges' arguments to the activation."""
     attr, weight, scratch = edge_terms
@@ -94,7 +97,7 @@ def _summands(own: ndarray, table: ndarray, ends: Four, h: int, four: Four, edge
     return scratch[4, 0], scratch, (0, 1, 2, 3)
 
 
-@_helper
+@inlined
 def _weighted_sum(
     out: ndarray,
     table: ndarray,
@@ -116,7 +119,7 @@ def _weighted_sum(
             out[c] = total
 
 
-@_helper
+@inlined
 def _add_gated(
     out: ndarray,
     own: ndarray,
@@ -138,7 +141,7 @@ def _add_gated(
         out[c] = total
 
 
-@_helper
+@inlined
 def _add_gated_to_target(
     out: ndarray, own: ndarray, table: ndarray, rows: Four, h: int, on: Four, slope: float, kinds: Four,
     vectors: Any, d_vectors: ndarray, shares: Four, incoming: ndarray,
@@ -158,7 +161,7 @@ def _add_gated_to_target(
             d_to_value[c] += share * incoming[c]
 
 
-@_helper
+@inlined
 def _finish(d_own: ndarray, own: ndarray, att: ndarray, d_att: ndarray) -> None:
     """The activation is its argument times its derivative, so `att`'s gradient can be summed node by node."""
     for c in range(len(d_own)):
@@ -166,7 +169,7 @@ def _finish(d_own: ndarray, own: ndarray, att: ndarray, d_att: ndarray) -> None:
         d_own[c] *= att[c]
 
 
-@_helper
+@inlined
 def _finish_rows(d_rows: ndarray, rows: Any, att: ndarray, d_att: ndarray) -> None:
     if rows is not None:
         for row in range(len(rows)):
@@ -174,7 +177,7 @@ def _finish_rows(d_rows: ndarray, rows: Any, att: ndarray, d_att: ndarray) -> No
                 _finish(d_rows[row, h], rows[row, h], att[h], d_att[h])
 
 
-@_helper
+@inlined
 def _score(
     scores: ndarray, four: Four, own: ndarray, table: ndarray, rows: Four, h: int, att: ndarray, slope: float,
     kinds: Four, vectors: Any,
@@ -188,7 +191,7 @@ def _score(
     scores[four[0]], scores[four[1]], scores[four[2]], scores[four[3]] = s0, s1, s2, s3
 
 
-@_helper
+@inlined
 def _dot(
     results: ndarray, four: Four, own: ndarray, table: ndarray, rows: Four, h: int, kinds: Four, vectors: Any
 ) -> None:
@@ -201,7 +204,7 @@ def _dot(
     results[four[0]], results[four[1]], results[four[2]], results[four[3]] = s0, s1, s2, s3
 
 
-@_helper
+@inlined
 def _softmax(scores: ndarray, edges: ndarray) -> None:
     largest, total = scores.dtype.type(-np.inf), scores.dtype.type(0)
     for edge in edges:
@@ -234,7 +237,7 @@ def forward(start: int, stop: int, part: int, operands: Arrays) -> None:
             _weighted_sum(out[i, h], value, sources, h, edges, shares[:, h], types, to_value)
 
 
-@_helper
+@inlined
 def _backward_to_edge(
     edge: int,
     d_score: float,

@@ -12,7 +12,7 @@ from numpy import ndarray
 from torch import Tensor
 
 from dcgcn_pyg.nn.kernels.cpu import launch, most_threads
-from dcgcn_pyg.nn.kernels.cpu_loops import Arrays, compiled
+from dcgcn_pyg.nn.kernels.cpu_loops import Arrays, compiled, inlined
 from dcgcn_pyg.nn.kernels.vectors import add_scaled, load, prefetch, store, store_transposed, zeros
 
 # A tile's 6 rows of 16 fill twelve of the sixteen registers. A block fills half of the smallest second cache.
@@ -26,7 +26,7 @@ DENSEST_SPARSE, SAMPLES = 0.55, 509
 LEAST_ROWS_A_THREAD = 96  # Each thread copies the whole right matrix.
 LARGEST_COPY = 2**23  # Skipping zeros, it holds that copy all at once.
 
-_loop, _helper = compiled(_nrt=False), compiled(_nrt=False, forceinline=True)
+_loop = compiled(_nrt=False)
 _index = np.uint64  # numba tests a signed index for being negative.
 
 
@@ -69,7 +69,7 @@ def _share_of_nonzeros(values: ndarray) -> float:
     return found / SAMPLES
 
 
-@_helper
+@inlined
 def _pack(panels: ndarray, width: int, right: Arrays, top: int, depth: int, first: int, columns: int) -> None:
     """Copies `right[top:][:depth, first:][:, :columns]` as `[columns / width, depth, width]`."""
     values, down, across = right
@@ -93,7 +93,7 @@ def _pack(panels: ndarray, width: int, right: Arrays, top: int, depth: int, firs
                 panels[to + k * width + j] = values[at + j * across + k]
 
 
-@_helper
+@inlined
 def _copy(
     to: ndarray, pitch: int, values: ndarray, corner: int, stride: int, lines: int, length: int
 ) -> None:
@@ -106,7 +106,7 @@ def _copy(
             to[line * pitch + i] = values[at + i]
 
 
-@_helper
+@inlined
 def _copy_columns(to: ndarray, values: ndarray, corner: int, stride: int, depth: int, rows: int) -> None:
     """Of a transposed matrix, as `[tiles, PITCH, 8]`, of which a tile uses `TILE_ROWS`."""
     for k in range(depth):
@@ -121,7 +121,7 @@ def _copy_columns(to: ndarray, values: ndarray, corner: int, stride: int, depth:
                     to[(tile * PITCH + k) * 8 + j] = values[at + i + j]
 
 
-@_helper
+@inlined
 def _tiles(
     out: ndarray, at: int, width: int, rows: int, columns: int, start: ndarray, left: ndarray, down: int,
     across: int, panels: ndarray, depth: int,

@@ -5,7 +5,7 @@ from numpy import ndarray
 from torch import Tensor
 
 from dcgcn_pyg.nn.kernels.cpu import as_array
-from dcgcn_pyg.nn.kernels.cpu_loops import compiled
+from dcgcn_pyg.nn.kernels.cpu_loops import compiled, inlined
 
 
 def weighted_rows(table: Tensor, first_row: Tensor, weights: Tensor, to: Tensor, size: int) -> Tensor:
@@ -79,7 +79,7 @@ def _outputs(x: ndarray, weight: ndarray, ptr: ndarray, outputs: ndarray, table:
                 table[r0, t], table[r1, t], table[r2, t], table[r3, t] = b0, b1, b2, b3
 
 
-@compiled(_nrt=False, forceinline=True)
+@inlined
 def _add_rows(out: ndarray, amounts: ndarray, table: ndarray, rows: ndarray | None) -> None:
     """Adds `amounts @ table[rows]`, four rows in a sweep."""
     whole = len(amounts) // 4 * 4
