@@ -279,7 +279,8 @@ def test_any_model_gets_the_chosen_graph_from_either_loader(tiny_cache, tmp_path
     run = Run.open(train(tiny_cache, tmp_path, model="spy", image_graph="offsets", epochs=1))
     dataset = VQADataset(tiny_cache, "train", transform=Encode(run.vocabulary.words, run.vocabulary.answers))
     run.best_model()[0](next(iter(DataLoader(dataset, 20))))
-    assert batches == [(33, 33), (15, 15), (20, 20)]
+    # Training, validation, calibration, and PyG's loader.
+    assert batches == [(33, 33), (15, 15), (15, 15), (20, 20)]
 
 
 def test_a_model_built_by_hand_is_told_the_width_of_its_edges(tiny_cache):

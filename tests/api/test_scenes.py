@@ -108,4 +108,5 @@ def test_an_ensemble_and_the_choices_take_a_label_that_was_never_an_answer(scene
     asked = {"image_id": "new", "question": "What is on?", "answer": "hammock", "choices": ["x", "hammock"]}
     run(cache, "questions", question_file(tmp_path / "q.jsonl", asked), "--split=new")
     report = evaluate(tmp_path / "runs", cache, "new", multiple_choice=True, ensemble=True)
-    assert (report["accuracy"], report["cautions"]) == (100, [])
+    assert report["accuracy"] == 100
+    assert "cautions" not in report
