@@ -5,7 +5,7 @@ An offset counts elements from the array's start, whatever its shape, and is not
 
 from typing import Any
 
-from llvmlite import ir  # type: ignore[import-untyped]
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
