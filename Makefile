@@ -4,17 +4,23 @@ VENV ?= .venv
 TORCH ?=
 BIN := $(VENV)/bin
 
-.PHONY: install demo test test-install docs reference gpu
+.PHONY: install demo test types suite test-install docs reference gpu
 
 install: $(VENV)/.installed
 
 demo: $(VENV)/.installed
 	$(BIN)/python -m dcgcn_pyg.demo
 
-test: $(VENV)/.installed-dev docs
+# The site and the types each need one core, as does the suite until its workers have started.
+test: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(MAKE) --no-print-directory --jobs=3 docs types suite
+
+types: $(VENV)/.installed-dev
 	$(BIN)/mypy
+
+suite: $(VENV)/.installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 test-install: $(VENV)/.installed-dev
@@ -33,12 +39,9 @@ $(BIN)/python:
 	$(PYTHON) -c "import sys; sys.exit('Python 3.11 or newer is needed: pass PYTHON=python3.11' if sys.version_info < (3, 11) else None)"
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.installed: setup.cfg | $(BIN)/python
+$(VENV)/.installed-dev: EXTRAS := [dev]
+$(VENV)/.installed $(VENV)/.installed-dev: setup.cfg | $(BIN)/python
 	sh scripts/install-torch.sh $(BIN)/python $(TORCH)
-	$(BIN)/python -m pip install --quiet --editable .
+	$(BIN)/python -m pip install --quiet --editable ".$(EXTRAS)"
 	sh scripts/install-spacy-pipeline.sh $(BIN)/python
-	touch $@
-
-$(VENV)/.installed-dev: $(VENV)/.installed
-	$(BIN)/python -m pip install --quiet --editable ".[dev]"
-	touch $@
+	touch $(VENV)/.installed $@
