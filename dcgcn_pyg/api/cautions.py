@@ -175,5 +175,7 @@ def _unknown(run: Run, table: QuestionTable) -> Iterator[str]:
         yield (
             f"{count:,} of {answered.sum():,} questions have no answer that the run can give, "
             "and count as wrong. "
-            "Train on such answers, or with a higher --set max_answers=N"
+            "Train on such answers"
+            + ", or with a higher --set max_answers=N"
+            * (len(run.vocabulary.answers) >= run.config.data.max_answers)
         )

@@ -94,7 +94,7 @@ def train_run(
 
             data = data if sibling else with_grounded_settings(config, data)
         if issubclass(model_class(config.model["name"]), Guided) and not precedent:
-            data = with_guided_settings(config, data)
+            data = with_guided_settings(config, data, source)
         run = Run(out, data.origin, config, data.vocabulary, inputs)
         _warn_of_mismatches(run, source, data, reporter)
         model = new_model(run, data) if earlier else first_model(run, data, chosen, reporter)

@@ -247,7 +247,7 @@ def _print_report(report: dict[str, Any]) -> None:
             if other["covers_seeds"]:
                 print(f"{found}, p = {other['p_value']:.4f} over {units} and the seeds")
             else:
-                print(f"{found} over {units}, for these answers only")
+                print(f"{found} over {units}, leaving out the variation between seeds")
                 print("another seed could reverse this: to compare methods, train both with --seeds 0,1,2")
 
 

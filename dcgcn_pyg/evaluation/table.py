@@ -53,7 +53,8 @@ def table_rows(systems: Sequence[System]) -> list[list[str]]:
     columns: dict[str, Callable[[System], str]] = {
         "System": lambda system: system["name"],
         "Accuracy": lambda system: _number(system["accuracy"]),
-        "SD": lambda system: _number(system.get("std")),
+        "SD (seeds)": lambda system: _number(None if _is_over_folds(system) else system.get("std")),
+        "SD (folds)": lambda system: _number(system.get("std") if _is_over_folds(system) else None),
         "95% interval": lambda system: _range(system["interval"]),
         "Difference": lambda system: _number(_change(system).get("difference"), "+"),
         "Its 95% interval": lambda system: _range(_change(system).get("interval"), "+"),
@@ -97,6 +98,11 @@ def _csv(systems: Sequence[System]) -> str:
     text = io.StringIO()
     csv.writer(text).writerows(map(spreadsheet_cell, row) for row in (rows[0], *map(dict.values, rows)))
     return text.getvalue()
+
+
+def _is_over_folds(system: System) -> bool:
+    folds = {tuple(re.findall(r"\bfold-\d+", each["run"])[-1:]) for each in system.get("runs", ())}
+    return len(folds) > 1
 
 
 def _change(system: System) -> Mapping[str, Any]:

@@ -31,13 +31,14 @@ class VQAModel(nn.Module):
     answers]`. Use torch's random numbers, since no others are seeded.
 
     If you have the keywords `word_width`, `num_relations` or `edge_attr_width`, training fills them in from
-    the pretrained word vectors and the image graph. The attributes below are optional too.
+    the pretrained word vectors and the image graph. Only for a graph of your own must you set `num_relations`
+    yourself. The attributes below are optional too.
 
     Attributes:
         presets: The settings that each preset changes, such as `{"small": {"hidden": 32, "lr": 3e-3}}`. A new
             name makes a new preset.
         fine_tuning: The settings that `--init` changes, such as `{"optim.lr": 1e-4}`.
-    embedding: The word vectors. With this and `word_width`, they can start from GloVe or a text encoder.
+        embedding: The word vectors. With this and `word_width`, they can start from GloVe or a text encoder.
         classifier: The last linear layer. `optim.prior_bias` and `optim.learned_mixin` need it.
         has_softmax: Set this to train with a softmax over the answers, instead of a sigmoid for each.
         shares_images: Set this for faster evaluation. The batch then holds each image once. Do the work that

@@ -1,7 +1,7 @@
 """A model in which each word of the question picks out objects, by what their labels and relations mean.
 
-`tests/models/reference_guided.py` has the equations. Of `Q` questions, the longest has `L` words and the fullest scene `N`
-objects. A *fit* `[Q, N, L]` is the log of how well an object fits the phrase around a word.
+Of `Q` questions, the longest has `L` words and the fullest scene `N` objects. A *fit* `[Q, N, L]` is the log
+of how well an object fits the phrase around a word. `tests/models/reference_guided.py` has the equations.
 """
 
 from collections.abc import Collection

@@ -212,7 +212,7 @@ def _offered(found: Found, scenes: Scenes, asked: Asked, reading: Reading, apart
     """`[Q, V]`: of the labels that the question offers, the one that most of the best-fitting objects have.
 
     No object is both "red or blue", so those that fit best miss one condition. Rival labels are alike.
-    As far as the options stand `apart` `[Q, 1]`, each names an object of its own, as in "the cup or the bowl".
+    As far as the options stand `apart` `[Q, 1]`, each names its own object, as in "the cup or the bowl".
     """
     alike = (asked.clean @ asked.clean.T).fill_diagonal_(0)[asked.tokens[..., None], asked.tokens[:, None]]
     conditions = reading.conditions[..., None]

@@ -36,6 +36,8 @@ class Setting(NamedTuple):
                 return None
             if any((get_origin(kind) or kind) in (tuple, list) for kind in kinds):
                 value = [_scalar(item) for item in value.strip("[]()").replace(",", " ").split()]
+            elif re.fullmatch(r"-?\.\d+(e[+-]?\d+)?", value) and str not in kinds:  # JSON needs the zero.
+                value = float(value)
             elif self.kind is Any:
                 value = _scalar(value)
         try:

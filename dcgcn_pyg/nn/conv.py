@@ -220,7 +220,7 @@ class DCGCNConv(MessagePassing):
             raise ValueError("x must be [nodes, channels]")
         if edge_attr is not None:
             if self.lin_edge is None:
-                raise ValueError("edge_attr needs a layer built with edge_dim")
+                raise ValueError("edge_attr needs a layer built with edge_dim. Give types as edge_type=")
             if edge_attr.size(0) != edge_index.size(1):
                 raise ValueError("edge_attr must have a row for each edge")
             edge_attr = edge_attr.unsqueeze(1) if edge_attr.dim() == 1 else edge_attr

@@ -85,8 +85,8 @@ def record_attention(
     if (current := current_recording()) is None:
         return
     rows = over if edge_index is not None else rows
-    if not {over, rows or over} <= current.sizes.keys():
-        raise ValueError(f"attention {part!r}: a side is 'words' or 'regions', not {rows!r} and {over!r}")
+    if wrong := {over, rows or over} - current.sizes.keys():
+        raise ValueError(f"attention {part!r}: a side is 'words' or 'regions', not {wrong.pop()!r}")
     size, edges = current.sizes[over], None if edge_index is None else np.array(edge_index.tolist(), np.int64)
     values = weights.detach().to("cpu", torch.promote_types(weights.dtype, torch.float32)).numpy()
     if rows and edges is None:

@@ -82,6 +82,8 @@ def take_weights(model: VQAModel, run: Run, data: TrainingData, source: Run, rep
         )
     kept = (f"{(rows >= 0).sum():,} of {len(rows):,}" for rows in (words[1:], answers))
     reporter.note("starting from {}, which knows {} words and {} answers".format(source.folder, *kept))
+    if dropped := len(old.answers) - len(answers[answers >= 0].unique()):
+        reporter.note(f"{dropped:,} of its answers are not in the new data, so the new run cannot give them")
 
 
 def _relation_rows(

@@ -92,7 +92,7 @@ def _measure_edges(run: Run, data: TrainingData, reporter: Reporter) -> None:
     elif graph == SPATIAL or batch.region_edge_type is None:
         measured["num_relations"] = SPATIAL_CLASSES * (graph == SPATIAL)
     elif settings.get("num_relations") == 0:
-        reporter.warn(f"the edge types of graph {graph!r} are not used: --set num_relations=N says how many")
+        reporter.warn(f"graph {graph!r} has edge types, but num_relations is 0: add --set num_relations=N")
     settings |= {key: value for key, value in measured.items() if key in settings}
 
 

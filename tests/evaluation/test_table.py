@@ -65,3 +65,19 @@ def test_latex_compiles_with_any_letter(systems, tmp_path):
         ["pdflatex", "-halt-on-error", "-draftmode", "paper"], cwd=tmp_path, capture_output=True, input=b""
     )
     assert done.returncode == 0, done.stdout[-1000:]
+
+
+def test_the_spread_says_whether_it_is_over_seeds_or_folds():
+    def system(std, *runs):
+        return {
+            "name": "x",
+            "accuracy": 1,
+            "interval": None,
+            "std": std,
+            "runs": [{"run": run} for run in runs],
+        }
+
+    header, seeds, folds = table_rows(
+        [system(2, "a/fold-0/seed-0", "a/fold-0/seed-1"), system(3, "b/fold-0", "b/fold-1")]
+    )
+    assert (header[2:], seeds[2:], folds[2:]) == (["SD (seeds)", "SD (folds)"], ["2.0", ""], ["", "3.0"])

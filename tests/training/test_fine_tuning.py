@@ -39,12 +39,15 @@ def fine_tune(cache, source, out, *flags):
 @pytest.mark.parametrize("model", VOCABULARY_MODELS)
 def test_rows_follow_their_words_and_answers(new_cache, tiny_run, tmp_path, model):
     flags = "--set=lr=1e-20", f"--set=learned_mixin={model != 'glimpse'}"  # It has no one last layer.
-    assert "1 of 2 answers" in fine_tune(new_cache, tiny_run(model), tmp_path, *flags).messages
+    messages = fine_tune(new_cache, tiny_run(model), tmp_path, *flags).messages
     (old, was), (new, now) = (
         (weights(folder), json.loads((folder / "vocabulary.json").read_text()))
         for folder in (tiny_run(model), tmp_path)
     )
-    assert (set(now["words"]), now["answers"]) == ({*was["words"], "zebra"}, ["striped", "2"])
+    kept = [answer for answer in was["answers"] if answer != "two" and model == "guided"]
+    assert (set(now["words"]), now["answers"]) == ({*was["words"], "zebra"}, ["striped", "2", *kept])
+    assert f"{1 + len(kept)} of {2 + len(kept)} answers" in messages
+    assert (f"{len(was['answers']) - 1} of its answers are not in the new data" in messages) == (not kept)
     for name, before in old.items():
         after = new[name]
         if name == "embedding.weight":

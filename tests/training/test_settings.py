@@ -49,6 +49,11 @@ def test_the_linear_schedule_rises_and_falls_and_wastes_no_step():
     assert linear(0, 1) == 1
 
 
+def test_a_number_needs_no_zero_before_its_point():
+    config = new_config([from_assignment("lr=.01"), from_assignment("glove=.5")])
+    assert (config.optim.lr, config.data.glove) == (0.01, ".5")
+
+
 def test_later_choices_win_over_earlier_ones_and_the_preset():
     config = configured("hidden=32", "preset=small", "model.hidden=64", "question_only=True", "workers=null")
     assert [config.model[key] for key in ("hidden", "image_layers", "question_only")] == [64, 2, True]

@@ -35,7 +35,8 @@ def checked_shares(into: Mapping[str, float] | str) -> dict[str, float]:
         raise InputError(place, "needs two or more names, each once", remedy)
     total = sum(shares.values())
     if not (min(shares.values()) > 0 and math.isclose(total, 1, abs_tol=0.011)):
-        raise InputError(place, f"its shares add up to {total:g}, or one is not above 0", remedy)
+        problem = f"its shares add up to {total:g}" if min(shares.values()) > 0 else "a share is not above 0"
+        raise InputError(place, problem, remedy)
     for name in shares:
         check_name(name, "--into")
     return shares
@@ -57,7 +58,8 @@ def divide_split(
         else:
             manifest.rename_split(name, kept_as)
         job.note(f"the whole split stays in the cache as {kept_as!r}")
-    for part, images in _dealt(_units(cache, whole, group), shares, whole.name).items():
+    dealt = _dealt(_units(cache, whole, group), shares, whole.name)
+    for part, images in dealt.items():
         fingerprint = xxh3_64_hexdigest(msgspec.json.encode([whole.entry.fingerprint, sorted(images)]))
         entry = msgspec.structs.replace(
             whole.entry, fingerprint=fingerprint, skipped=0, cut_from=kept_as, cut_with=sorted(shares)
@@ -86,7 +88,8 @@ def divide_split(
         writer.publish(manifest)
     parts = {part: manifest.splits[part] for part in shares}
     for part, entry in parts.items():
-        job.note(f"split {part!r}: {entry.questions:,} questions, {entry.answered:,} with answers")
+        counts = f"{entry.questions:,} questions, {entry.answered:,} with answers"
+        job.note(f"split {part!r}: {counts}, about {len(dealt[part]):,} images")
     return {part: entry.questions for part, entry in parts.items()}
 
 

@@ -128,8 +128,10 @@ def _add_regions(
         update.require(detected.recipe, f"{sources[0]}")
     elif first:  # A new set takes the usual width, so that one odd file cannot turn all others away.
         ((usual, _),) = Counter(regions.features.shape[1] for regions in first).most_common(1)
+        known = update.recipe
         update.require(
-            FeatureRecipe("file", update.recipe.width if update.recipe else usual), f"{sources[0]}"
+            FeatureRecipe("file", known.width if known and known.extractor == "file" else usual),
+            f"{sources[0]}",
         )
     with update.writer.draft() as draft:
         for regions in chain(first, images):

@@ -188,6 +188,7 @@ def with_object(**changes):
         (json.dumps(OWN) + "\n" + json.dumps(OWN)[:50], "line 2: is not valid JSON"),
         (json.dumps(OWN).replace('"relations"', '"edges"'), "Give it as 'relations'"),
         (json.dumps(OWN).replace('"box"', '"bbox"'), "object 0, image 7: has the key 'bbox'"),
+        (json.dumps(OWN).replace('"attributes"', '"Color"'), "has the key 'color'"),
         (with_object(id=1), "could be an id or a position"),
         (with_object(box=[60, 20, 10, 90]), "inverted"),
         (with_object(name="\ud800"), "surrogate|UTF-8"),

@@ -15,8 +15,8 @@ _TOKEN = regex.compile(rf"[{_UNSPACED}]\p{{M}}*|\d+(?:[.,]\d+)+|[\w--[{_UNSPACED
 
 
 class ChainParser(Parser):
-    """Joins each word to the one before it, for a language that has no spaCy pipeline installed. In Chinese,
-    Japanese and Thai, each character is a word.
+    """Joins each word to the one before it, for a language other than English that has no spaCy pipeline
+    installed. In Chinese, Japanese and Thai, each character is a word.
     """
 
     def __init__(self, language: str) -> None:

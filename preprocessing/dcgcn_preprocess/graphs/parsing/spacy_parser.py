@@ -37,6 +37,7 @@ class SpacyParser(Parser):
                 self.nlp = spacy.load(pipeline, exclude=UNUSED_COMPONENTS)
         except OSError as error:
             remedy = f"Install it with `python -m spacy download {pipeline}`."
+            remedy += f" conda-forge has it too, as spacy-model-{pipeline}."
             raise InputError(pipeline, "this spaCy pipeline is not installed", remedy) from error
         if self.nlp.lang != "en" or not {"tagger", "parser"} <= set(self.nlp.pipe_names):
             problem = "this spaCy pipeline has no English tagger and parser"

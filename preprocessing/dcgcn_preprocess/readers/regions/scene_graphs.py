@@ -172,7 +172,7 @@ class _Scene(Struct):
 # Left unread, these would lose part of a scene in silence.
 _OTHER_NAMES = {
     "relations": ("relationships", "relation", "edges", "triples", "triplets", "rels"),
-    "attributes": ("attribute", "attrs"),
+    "attributes": ("attribute", "attrs", "color", "colour", "material"),
     "box": ("bbox", "boxes", "boundingbox", "rect", "x", "x1"),
     "score": ("conf", "confidence"),
 }
