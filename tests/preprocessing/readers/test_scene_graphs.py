@@ -201,7 +201,7 @@ def with_object(**changes):
         (with_object(score=1e300), "a score is infinite"),
         ("[" * 100_000, "not valid JSON"),
     ],
-    ids=range(25),
+    ids=range(26),
 )
 def test_a_fault_is_named_and_the_cache_stays(tmp_path, text, message):
     run(tmp_path / "cache", "images", write(tmp_path / "good.jsonl", json.dumps(OWN | {"image_id": 1})))
