@@ -118,8 +118,8 @@ def _nearest_pairs(relations: dict[Pair, list[str]], places: dict[int, np.ndarra
 def _lit_pairs(edges: Attention | None, relations: dict[Pair, list[str]]) -> dict[Pair, float]:
     """A message may run along a relation or against it. Either way, the relation is what is drawn."""
     strengths: dict[Pair, float] = {}
-    if edges is not None and edges.edge_index is not None and edges.weights.any():
-        weights = edges.weights / edges.weights.max()
+    if edges is not None and edges.edge_index is not None:
+        weights = edges.weights.clip(0, 1)  # As the scale says. A step that sent nothing lights no edge.
         for source, target in sorted(
             edges.edge_index.T.tolist(), key=lambda edge: -weights[edge[1], edge[0]]
         ):
