@@ -6,7 +6,7 @@ from torch import nn
 from torch_geometric.loader import DataLoader
 
 from dcgcn_pyg import Encode, InputError, VQADataset, collect_losses, record_loss, register_model, train
-from dcgcn_pyg.api import training
+from dcgcn_pyg.api import fitting
 from dcgcn_pyg.runs.config import OptimSettings
 from dcgcn_pyg.training.fast_paths import GRAPHS
 from dcgcn_pyg.training.groups import weight_groups
@@ -69,7 +69,7 @@ def test_groups_follow_the_schedule_and_resume(tiny_cache, tmp_path, monkeypatch
 def test_a_replayed_step_keeps_losses_and_rates(stand_in_graphs, tiny_cache, tmp_path, monkeypatch):  # noqa: F811
     recipe = RECIPE | {"epochs": 3, "lr": 0.01}
     plain = train(tiny_cache, tmp_path / "plain", **recipe)
-    monkeypatch.setattr(training, "chosen_paths", lambda *_: {GRAPHS})
+    monkeypatch.setattr(fitting, "chosen_paths", lambda *_: {GRAPHS})
     replayed = train(tiny_cache, tmp_path / "replayed", **recipe)
     assert stand_in_graphs.replays
     assert logged(replayed, "words") == pytest.approx(logged(plain, "words"), rel=1e-5)
