@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from dcgcn_preprocess.base.errors import InputError
+from dcgcn_preprocess.base.plugins import any_plugin
 from dcgcn_preprocess.base.progress import Reporter
 from dcgcn_preprocess.base.ranks import World, current_world
 from dcgcn_preprocess.cache.reader import Cache
@@ -83,7 +84,8 @@ def train(
         for part, runs in plans.items():
             _train_seeds(opened, runs, resume, siblings[part], callbacks, world, reporter)
         if folder not in parts:
-            reporter.note(f"to score the folds: dcgcn-eval {folder} --cache {opened.folder} --split holdout")
+            command = f"dcgcn-eval {folder} --cache {opened.folder} --split holdout"
+            reporter.note(f"to score the folds: {command}" + ", with the same --plugin" * any_plugin())
     return folder
 
 

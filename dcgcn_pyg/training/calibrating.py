@@ -16,7 +16,7 @@ from dcgcn_pyg.runs.folder import Run
 from dcgcn_pyg.runs.inputs import Inputs
 from dcgcn_pyg.training.splits import TrainingData
 
-MOST_QUESTIONS = 20_000  # They are plenty for three numbers.
+FEW_QUESTIONS, MOST_QUESTIONS = 100, 20_000  # The most are plenty for three numbers.
 
 
 @torch.no_grad()
@@ -37,7 +37,8 @@ def calibrate(run: Run, data: TrainingData, loader: Loader, batch_size: int, rep
     fitted = Calibration.fit(torch.cat(leaders), torch.from_numpy(earned), model.has_softmax)
     run.origin = msgspec.structs.replace(run.origin, calibration=fitted)
     run.write_record()
-    reporter.note(f"calibrated the confidences on {len(val):,} validation questions")
+    doubt = ", which are too few to trust them" * (len(val) < FEW_QUESTIONS)
+    reporter.note(f"calibrated the confidences on {len(val):,} validation questions{doubt}")
 
 
 def _unseen_rows(val: QuestionTable, images: FeatureSet, inputs: Inputs) -> np.ndarray:

@@ -89,7 +89,7 @@ def divide_split(
     parts = {part: manifest.splits[part] for part in shares}
     for part, entry in parts.items():
         counts = f"{entry.questions:,} questions, {entry.answered:,} with answers"
-        job.note(f"split {part!r}: {counts}, about {len(dealt[part]):,} images")
+        job.note(f"split {part!r}: {counts}; images: {len(dealt[part]):,}")
     return {part: entry.questions for part, entry in parts.items()}
 
 
