@@ -22,7 +22,7 @@ class LCGN(VQAModel):
     has_softmax = True
     presets: ClassVar = {
         "paper": {"lr": 3e-4, "batch_size": 128, "schedule": "constant", "max_gradient_norm": 8.0},
-        # The width and recipe of `guided` and of its other controls.
+        # The width and recipe of `guided_exact` and of its other controls.
         "small": {
             "hidden": 64,
             "word_width": 64,

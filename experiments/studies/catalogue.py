@@ -28,7 +28,7 @@ _MODELS = (
     Row("Bottom-Up and Top-Down", "model=butd", is_headline=True),
 )
 _BASELINES = tuple(Row(name, f"model={name.lower()}", is_headline=True) for name in ("MCAN", "ReGAT", "BAN"))
-# The controls get `guided`'s width and recipe, so that they differ from it in the model alone.
+# The controls get `guided_exact`'s width and recipe, so that they differ from it in the model alone.
 _GUIDED_RECIPE = (
     "hidden=64 word_width=64 heads=4 dropout=0 optimizer=muon lr=8e-3 weight_decay=0.3 batch_size=128 "
     "max_gradient_norm=1 schedule=plateau curriculum=0.5"
@@ -108,10 +108,10 @@ STUDIES = {
         None,
         "max_words=48",
         (
-            Row("Guided", "model=guided"),
-            Row("Guided, softmax for sums", "model=guided weighting=softmax"),
-            Row("Guided, relations without labels", "model=guided max_relations=0"),
-            Row("Guided, no relations", "model=guided image_graph=none"),
+            Row("guided_exact", "model=guided_exact"),
+            Row("guided_exact, softmax for sums", "model=guided_exact weighting=softmax"),
+            Row("guided_exact, relations without labels", "model=guided_exact max_relations=0"),
+            Row("guided_exact, no relations", "model=guided_exact image_graph=none"),
             *(
                 Row(f"DC-GCN with {name}", f"{_ON_RELATIONS} conv={name}")
                 for name in ("dcgcn", "gatv2", "gine")
