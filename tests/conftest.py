@@ -1,3 +1,4 @@
+import os
 import shutil
 import sys
 from functools import cache
@@ -5,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
 from dcgcn_preprocess.encoders import IMAGE_ENCODERS, JOINT_ENCODERS, TEXT_ENCODERS
@@ -56,11 +58,12 @@ def tiny_encoders(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def tiny_run(tiny_cache, tmp_path_factory):
-    """For a model's name, a run that has learned the tiny corpus. It is shared too."""
+    """For a model's name, a run that has learned the tiny corpus. It is shared too, by all workers."""
+    own = tmp_path_factory.getbasetemp()
+    common = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
 
-    @cache
     def of(model):
-        folder = tmp_path_factory.mktemp(model)
+        folder = common / f"tiny-{model}"
         sizes = {
             "dcgcn": TINY_DCGCN,
             "mcan": {"layers": 1},
@@ -68,7 +71,11 @@ def tiny_run(tiny_cache, tmp_path_factory):
             "guided_exact": {"steps": 1},
             "glimpse": {"members": 2},
         }.get(model, {"answer_hidden": 32})
-        trained(tiny_cache, folder, model=model, epochs=15, hidden=16, lr=0.02, dropout=0, **sizes)
+        with FileLock(folder.with_suffix(".lock")):
+            if not folder.exists():
+                draft = tmp_path_factory.mktemp(model)
+                trained(tiny_cache, draft, model=model, epochs=15, hidden=16, lr=0.02, dropout=0, **sizes)
+                shutil.copytree(draft, folder)
         return folder
 
     return of
