@@ -133,7 +133,7 @@ def _finished(questions: Rows, source: Source, metric: str | None, warnings: lis
     )
     if not example.answers:
         others = ", ".join(example.extra_fields or ())
-        remedy = "give `questions` its --annotations FILE and --replace" if metric == VQA else "add them"
+        remedy = "run `questions` with --annotations FILE --replace" if metric == VQA else "add them"
         remedy += f", or name their field ({others:.300}) with --field answer=NAME --replace" * bool(others)
         warnings.append(f"{source.path} gave no answers. Unless it is a test split, {remedy}")
 
