@@ -35,17 +35,8 @@ from dcgcn_pyg.models.guided_answers import (
 )
 from dcgcn_pyg.models.guided_scene import Scenes, beyond, near, scenes_of, sharing, with_extreme
 from dcgcn_pyg.models.guided_steps import edge_labels, record_steps
-from dcgcn_pyg.models.guided_words import (
-    CUES,
-    LINK_WIDTH,
-    NEVER,
-    Matcher,
-    Reader,
-    Reading,
-    WordVectors,
-    as_written,
-    garbled,
-)
+from dcgcn_pyg.models.guided_wording import as_written, garbled, in_familiar_words
+from dcgcn_pyg.models.guided_words import CUES, LINK_WIDTH, NEVER, Matcher, Reader, Reading, WordVectors
 from dcgcn_pyg.models.losses import record_loss
 from dcgcn_pyg.models.settings import NonNegativeInt, PositiveInt, Probability
 from dcgcn_pyg.nn.guided import GuidedConv
@@ -93,7 +84,7 @@ class Guided(VQAModel):
             is a control.
         dropout: The dropout on the words' states.
         label_dropout: The share of words whose vectors are blurred in training, as a plural or a synonym is.
-        rewording: The share of training questions that lose some of their words or have them shuffled.
+        rewording: The share of training questions that lose some of their words or have them reordered.
         encoder: The text encoder that reads new words. It is copied from `data.text_encoder`.
         encoder_revision: That encoder's version. It is recorded when training starts.
     """
@@ -213,7 +204,8 @@ class Guided(VQAModel):
         vectors = self._unit(self._vectors.look_up(lexicon.words, self.vocabulary, table))
         known_labels, known_relations = (self._unit(table[is_known]) for is_known in self.known_as)
         if self.training:
-            asked = garbled(vectors, lexicon, batch.words, known_labels, *self._noise)
+            common = self._unit(self._vectors.common.to(table))
+            asked = garbled(vectors, lexicon, batch.words, known_labels, common, *self._noise)
         else:
             asked = as_written(vectors, lexicon, batch.words)
         spelling, count = to_device(lexicon.spelling, table.device), len(lexicon.terms)
@@ -221,6 +213,8 @@ class Guided(VQAModel):
         relates, is_relation = self.match_relations(
             asked, vectors, known_relations, spelling, scenes.relations, count
         )
+        if not self.training:  # Only now, so that a new label has matched as itself.
+            asked = in_familiar_words(asked, self._unit(table[1:]))
         reading = self.reader(asked, is_label, is_relation)
 
         misses, looks = scenes.has @ functional.logsigmoid(-means), batch.regions.pad(batch.features)[0]

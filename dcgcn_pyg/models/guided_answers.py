@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from dcgcn_pyg.models.guided_scene import Scenes, with_extreme
-from dcgcn_pyg.models.guided_words import AXES, LINK_WIDTH, NEVER, Asked, Reading
+from dcgcn_pyg.models.guided_wording import Asked
+from dcgcn_pyg.models.guided_words import AXES, LINK_WIDTH, NEVER, Reading
 
 LISTED, COUNTED, LABEL, RELATION, OFFERED = WAYS = range(5)
 # What a word may be chosen for. The first of a pair leans to the question's start, and the second to its end.

@@ -13,18 +13,17 @@ from torch import Tensor, nn
 from torch.nn import functional
 from xxhash import xxh3_64_intdigest
 
-from dcgcn_preprocess.encoders.text import TextEncoder, load_text_encoder
-from dcgcn_pyg.data.lexicon import Lexicon
+from dcgcn_preprocess.encoders.text import HubTextEncoder, TextEncoder, load_text_encoder
 from dcgcn_pyg.data.vocabulary import Vocabulary
-from dcgcn_pyg.nn.layout import Layout, to_device
+from dcgcn_pyg.models.guided_wording import Asked
+from dcgcn_pyg.nn.layout import to_device
 
 NEVER = -1e4  # A score for padding.
 AXES = 7  # See `guided_scene.ranks`.
 LINK_WIDTH, FARTHEST_WORD, MATCH_RANK = 16, 32, 32
 # A cosine counts for this many nats, and a word means no label whose cosine is below the floor.
 MATCH_SHARPNESS, MATCH_FLOOR = 20, 0.35
-FILLERS, MOST_INSERTED, MOST_HIDDEN, FARTHEST_MOVE = 32, 12, 0.7, 12
-MOST_REMEMBERED = 50_000
+MOST_REMEMBERED, COMMON_WORDS = 50_000, 800
 Cue = TypeVar("Cue")
 
 
@@ -57,6 +56,12 @@ class WordVectors:
     def _encoder(self) -> TextEncoder | None:
         return load_text_encoder(self._encoder_name, self._revision) if self._encoder_name else None
 
+    @cached_property
+    def common(self) -> Tensor:
+        """`[words, width]`: the language's commonest words, if the encoder knows which they are."""
+        words = self._encoder.common_words(COMMON_WORDS) if isinstance(self._encoder, HubTextEncoder) else []
+        return self.encode(words) if words else torch.zeros(0, self._width)
+
     @torch.no_grad()
     def encode(self, words: Sequence[str]) -> Tensor:
         """`[words, width]`, on the CPU."""
@@ -81,57 +86,6 @@ class WordVectors:
         # numpy promises never to change this generator's numbers, and stored runs depend on them.
         generator = np.random.RandomState(xxh3_64_intdigest(word.encode()) % 2**32)
         return torch.from_numpy(generator.standard_normal(self._width))
-
-
-class Asked(NamedTuple):
-    """The questions as the model hears them."""
-
-    vectors: Tensor  # [T, width]: of their distinct words
-    clean: Tensor  # [T, width]: without the noise of training, and zeros for a filler
-    tokens: Tensor  # [Q, L]: rows of those
-    is_word: Tensor  # [Q, L]
-    layout: Layout
-
-
-def as_written(vectors: Tensor, lexicon: Lexicon, layout: Layout) -> Asked:
-    tokens, is_word = layout.pad(to_device(lexicon.tokens, vectors.device)[:, None])
-    return Asked(vectors[: lexicon.num_asked], vectors[: lexicon.num_asked], tokens[..., 0], is_word, layout)
-
-
-def garbled(
-    vectors: Tensor, lexicon: Lexicon, layout: Layout, labels: Tensor, blurred: float, reworded: float
-) -> Asked:
-    """The questions as a stranger might put them, so that the model leans on no one word or place.
-
-    A share of the words is `blurred`: it turns as far from its vector as a plural or a synonym would.
-    Each question gains a meaningless filler or so. In those that are `reworded`, fillers also replace some
-    of the words that are not `labels` `[n, width]`, and one in four has its words shuffled.
-    """
-    clean, first_filler, questions = vectors[: lexicon.num_asked], lexicon.num_asked, len(layout.counts)
-    added = (torch.rand(questions, MOST_INSERTED) < 1 / MOST_INSERTED).sum(dim=1).numpy()
-    places = (torch.rand(questions, MOST_INSERTED).numpy() * (layout.counts[:, None] + 1)).astype(np.int64)
-    places = (layout.starts[:, None] + places)[np.arange(MOST_INSERTED) < added[:, None]]
-    fillers = first_filler + torch.randint(FILLERS, places.shape).numpy()
-    layout = Layout(layout.counts + added, vectors.device, "words")
-    tokens, is_word = layout.pad(to_device(np.insert(lexicon.tokens, places, fillers), clean.device)[:, None])
-    tokens = tokens[..., 0]
-
-    def uniform(*shape: int) -> Tensor:
-        return torch.rand(shape, dtype=clean.dtype, device=clean.device)
-
-    is_label = functional.pad((clean @ labels.T > 0.7).any(dim=1), (0, FILLERS))
-    lot = uniform(questions, 1)
-    is_hidden = (uniform(*tokens.shape) < MOST_HIDDEN * uniform(questions, 1) * (lot < reworded)) & is_word
-    tokens = tokens.where(is_label[tokens] | ~is_hidden, first_filler + torch.randint_like(tokens, FILLERS))
-    moves = FARTHEST_MOVE * uniform(*tokens.shape) * (lot < reworded / 4) - NEVER * ~is_word
-    tokens = tokens.gather(1, (torch.arange(tokens.size(1), device=clean.device) + moves).argsort(dim=1))
-
-    # A filler is a little like some word, as real words of no consequence are.
-    originals = torch.cat([clean, clean[torch.randint(len(clean), (FILLERS,), device=clean.device)]])
-    kept = torch.where(uniform(len(clean)) < blurred, 0.65 + 0.3 * uniform(len(clean)), 1)
-    kept = torch.cat([kept, 0.45 * uniform(FILLERS)])[:, None]
-    noisy = kept * originals + (1 - kept**2).sqrt() * functional.normalize(torch.randn_like(originals), dim=1)
-    return Asked(noisy, functional.pad(clean, (0, 0, 0, FILLERS)), tokens, is_word, layout)
 
 
 class Matcher(nn.Module):

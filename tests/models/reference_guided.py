@@ -63,7 +63,11 @@ def dense_guided(weights, vector, known, vocabulary, steps, words, scene, featur
     u = torch.stack(list(map(unit, words)))
     means, is_label = match("match_labels", [text for text, _ in labels], known[0])
     relates, is_relation = match("match_relations", relations, known[1])
-    x = torch.cat([linear("reader.project", u), torch.stack([is_label, is_relation], dim=1).detach()], dim=1)
+    nearest = torch.stack([max(map(unit, vocabulary.words[1:]), key=word.dot) for word in u])
+    pull = (((u * nearest).sum(dim=1, keepdim=True) - 0.5) * 10).clamp(0, 1)
+    familiar = torch.nn.functional.normalize((1 - pull) * u + pull * nearest, dim=1)
+    kinds = torch.stack([is_label, is_relation], dim=1).detach()
+    x = torch.cat([linear("reader.project", familiar), kinds], dim=1)
     both_ways = lstm(weights, x, name="reader.ahead"), lstm(weights, x.flip(0), name="reader.back").flip(0)
     h = normalized(weights, "reader.norm", torch.cat(both_ways, dim=1))
     raw = iter(linear("reader.gates", h).T)
@@ -91,11 +95,11 @@ def dense_guided(weights, vector, known, vocabulary, steps, words, scene, featur
         sum((says_not[v] * free[v + 1 : w].prod().clamp(max=1) for v in range(w)), u[0, 0] * 0)
         for w in places
     ]
-    category = linear("word_category", u) + linear("state_category", h)
+    category = linear("word_category", familiar) + linear("state_category", h)
     extremes = g["extreme_axes"] * g["extreme"].sigmoid()[:, None]
 
     # The steps
-    looks = (linear("looks.region", features) @ linear("looks.word", u).T - 3).sigmoid()
+    looks = (linear("looks.region", features) @ linear("looks.word", familiar).T - 3).sigmoid()
     matches = 1 - (1 - has[:, :, None] * means).prod(dim=1) * (1 - looks)
     matches = torch.lerp(matches, 1 - matches, torch.stack(negated).clamp(max=1))
     bears = (1 - 0.999 * c * (1 - matches)).log()

@@ -65,3 +65,7 @@ def test_an_encoder_that_cannot_be_loaded_is_named(encoder, tiny_cache, tmp_path
     (encoder / "model.safetensors").unlink()
     error = error_of(try_training(tiny_cache, tmp_path / "run", text_encoder=encoder))
     assert f"{encoder}: cannot be loaded" in error
+
+
+def test_common_words_are_the_tokenizer_s_first_whole_words(encoder):
+    assert load_text_encoder(str(encoder)).common_words(4) == ["red", "green", "blue", "yes"]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -69,6 +70,11 @@ class HubTextEncoder(TextEncoder):
             means = (self.network(**tokens).last_hidden_state * is_real).sum(dim=1) / is_real.sum(dim=1)
             self._known.update(zip(batch, means, strict=True))
         return torch.stack([self._known[text] for text in texts])
+
+    def common_words(self, count: int) -> list[str]:
+        """A tokenizer lists its pieces about in the order of their frequency."""
+        words = (self.tokenizer.decode([piece]).strip() for piece in range(self.tokenizer.vocab_size))
+        return list(islice((word for word in words if word.isalpha() and len(word) > 1), count))
 
 
 def word_states(tokenizer: Any, network: Any, questions: Sequence[Sequence[str]]) -> Tensor:
