@@ -23,7 +23,6 @@ ROLES_OF_CHECK = (
     [UNION] * 2 + [BALANCE] * 3 + [PAIR, (SUBJECT,)] + [UNION] * 3 + [(SUBJECT,), BALANCE] + [PAIR] * AXES
 )
 NUM_COUNTS, NUM_CHECKS = 4, len(ROLES_OF_CHECK)
-SURE = 4  # The evidence of a check that a cue asks for.
 
 
 class Found(NamedTuple):
@@ -184,7 +183,10 @@ class Readout(nn.Module):
 def _as_cued(
     evidence: Tensor, found: Found, scenes: Scenes, reading: Reading, roles: Tensor, kinds: Tensor
 ) -> Tensor:
-    """`[Q]`, for yes: "all" and "same" have their own checks, where one set is asked about."""
+    """`[Q]`, for yes: "all" and "same" have their own checks, where one set is asked about.
+
+    Its objects are the same if all of them share a label or, with "any", if two do.
+    """
     fit, predicate = found.bears.sum(dim=2, keepdim=True) + scenes.no_object, roles[..., PREDICATE, None]
     true = ((2 * (fit - found.bears @ predicate)).softmax(dim=1) * (found.matches @ predicate)).sum(
         dim=(1, 2)
@@ -193,8 +195,8 @@ def _as_cued(
     commonest = ((things.mT @ scenes.has)[:, 0] * _is_best(kinds)).amax(dim=1)
     some_alike = _above(commonest / things.amax(dim=(1, 2)), 1.5)
     says = reading.says
-    evidence = evidence.lerp(SURE * _is_whole(true), says.all)
-    return evidence.lerp(SURE * some_alike.lerp(_is_whole(commonest), says.all), says.same)
+    evidence = evidence.lerp(_is_whole(true), says.all)
+    return evidence.lerp(_is_whole(commonest).lerp(some_alike, says.any), says.same)
 
 
 def _between(named: Tensor, found: Found, scenes: Scenes, forwards: Tensor) -> Tensor:

@@ -66,10 +66,10 @@ def garbled(
     tokens, is_word = layout.pad(to_device(np.insert(lexicon.tokens, places, fillers), clean.device)[:, None])
     tokens = tokens[..., 0]
 
-    is_label = (clean @ labels.T > MEANS).any(dim=1)
+    likeness = _likeness(clean, labels)
     lot, luck = _uniform(clean, questions, 1), _uniform(clean, *tokens.shape)
     is_hidden = (luck < MOST_HIDDEN * _uniform(clean, questions, 1) * (lot < reworded)) & is_word
-    is_hidden &= ~functional.pad(is_label, (0, FILLERS))[tokens]
+    is_hidden &= ~functional.pad(likeness > MEANS, (0, FILLERS))[tokens]
     tokens = tokens.where(~is_hidden, first_filler + torch.randint_like(tokens, FILLERS))
 
     order = torch.arange(tokens.size(1), device=clean.device)
@@ -79,19 +79,28 @@ def garbled(
     tokens = tokens.gather(1, (order + moves).argsort(dim=1))
 
     kept = torch.where(_uniform(clean, len(clean)) < blurred, 0.65 + 0.3 * _uniform(clean, len(clean)), 1)
-    noisy = torch.cat([_turned(clean, kept), _fillers(clean, is_label, labels, common)])
+    noisy = torch.cat([_turned(clean, kept), _fillers(clean, likeness < RESEMBLES, labels, common)])
     return Asked(noisy, functional.pad(clean, (0, 0, 0, FILLERS)), tokens, is_word, layout)
 
 
-def _fillers(own: Tensor, is_label: Tensor, labels: Tensor, common: Tensor) -> Tensor:
-    """`[FILLERS, width]`. Real words teach more than noise does, because a stranger's words resemble them."""
+def _fillers(own: Tensor, is_plain: Tensor, labels: Tensor, common: Tensor) -> Tensor:
+    """`[FILLERS, width]`. Real words teach more than noise does, because a stranger's words resemble them.
+
+    No real one is like a label, or the model would learn to pass over synonyms.
+    """
     fillers = own[torch.randint(len(own), (FILLERS,), device=own.device)]
     fillers = _turned(fillers, 0.45 * _uniform(own, FILLERS))
     common = common[torch.randperm(len(common), device=own.device)[:COMMON_FILLERS]]
-    is_like_label = (common @ labels.T > RESEMBLES).any(dim=1, keepdim=True)
-    fillers[: len(common)] = common.where(~is_like_label, fillers[: len(common)])
-    fillers[-OWN_FILLERS:] = own[torch.multinomial(~is_label + 1e-9, OWN_FILLERS, replacement=True)]
+    fillers[: len(common)] = common.where(
+        _likeness(common, labels)[:, None] < RESEMBLES, fillers[: len(common)]
+    )
+    fillers[-OWN_FILLERS:] = own[torch.multinomial(is_plain + 1e-9, OWN_FILLERS, replacement=True)]
     return fillers
+
+
+def _likeness(words: Tensor, labels: Tensor) -> Tensor:
+    """`[words]`: the cosine of the nearest label, if there is any."""
+    return functional.pad(words @ labels.T, (0, 1)).amax(dim=1)
 
 
 def _turned(vectors: Tensor, cosines: Tensor) -> Tensor:

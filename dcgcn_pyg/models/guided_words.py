@@ -34,11 +34,12 @@ class Cues(NamedTuple, Generic[Cue]):
     either: Cue
     near: Cue
     all: Cue
+    any: Cue
     same: Cue
     different: Cue
 
 
-CUES = Cues("not", "or", "near", "all", "same", "different")
+CUES = Cues("not", "or", "near", "all", "any", "same", "different")
 
 
 class WordVectors:

@@ -77,7 +77,7 @@ def dense_guided(weights, vector, known, vocabulary, steps, words, scene, featur
     }
     meant_cues = ((u @ weights["reader.cues"].T - 0.5) * 10).clamp(0, 1)
     cues = meant_cues * linear("reader.heeds", h).sigmoid()
-    says_not, says_or, says_near, says_all, says_same, says_different = cues.T
+    says_not, says_or, says_near, says_all, says_any, says_same, says_different = cues.T
     c = (g["condition"] + 3 * is_label).sigmoid()
     link = torch.lerp(g["link"].softmax(dim=1), tensor([0, 0, 0, 0, 1]), says_near[:, None])
     goes_on, places = (
@@ -169,13 +169,13 @@ def dense_guided(weights, vector, known, vocabulary, steps, words, scene, featur
     for_all = is_all((2 * (total - bears @ predicate)).softmax(dim=0) @ (matches @ predicate))
     things = (2 * total).softmax(dim=0)
     most = (things @ has * is_best).max()
-    for_same = torch.lerp(above(most / things.max()), is_all(most), says_all.max())
+    for_same = torch.lerp(is_all(most), above(most / things.max()), says_any.max())
     others = [
         max([*(c_[v] * c_[w] * (1 - d_[v, w]) for w in range(at + 1) for v in range(w + 1)), *c_[at + 2 :]])
         for at in places
     ]
     is_lone = (says_same * (5 - 10 * torch.stack(others)).sigmoid()).max()
-    evidence = torch.lerp(torch.lerp(evidence, 4 * for_all, says_all.max()), 4 * for_same, is_lone)
+    evidence = torch.lerp(torch.lerp(evidence, for_all, says_all.max()), for_same, is_lone)
 
     traits = torch.cat([subject @ features, subject @ (2 * box - 1), subject @ has @ label_keys])
     listed = linear("classifier", question * (1 + linear("readout.describe", traits)))

@@ -5,6 +5,7 @@ import random
 import shutil
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -21,13 +22,14 @@ from dcgcn_pyg.data.batching import Batcher
 from dcgcn_pyg.data.table import QuestionTable
 from dcgcn_pyg.data.vocabulary import UNKNOWN, Vocabulary
 from dcgcn_pyg.models.base import answers_of
+from dcgcn_pyg.models.guided_answers import _as_cued
 from dcgcn_pyg.models.guided_scene import ranks, sharing
 from tests.commands import call, logged
 from tests.models.reference_guided import dense_guided
 
 NAMES, COLORS = ["cup", "table", "coffee cup", "zebu"], ["red", "blue", "mauve"]
 KNOWN = ["cup", "table", "coffee", "red", "blue"], ["on", "left", "of"]
-PLAIN = ["what", "is", "the", "not", "or", "all", "same"]
+PLAIN = ["what", "is", "the", "not", "or", "all", "any", "same"]
 VOCABULARY = Vocabulary(
     [UNKNOWN, *KNOWN[0], *KNOWN[1], *PLAIN], ["yes", "no", "0", "2", "red", "cup", "on"], ["on", "left of"]
 )
@@ -171,6 +173,18 @@ def test_the_same_colour_needs_no_edge():
     first, is_colour = torch.tensor([[[1.0], [0], [0]]]), torch.tensor([[[1.0], [1], [0], [0]]])
     assert sharing(first, has, is_colour).flatten().tolist() == [0, 1, 0]
     assert sharing(first, has, 1 - is_colour).flatten().tolist() == [0, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("sizes", "says_any", "is_true"),
+    [([0, 0, 0], 0, True), ([0, 0, 1], 0, False), ([0, 0, 1], 1, True), ([0, 1], 1, False)],
+)
+def test_things_are_the_same_size_if_all_are_and_any_are_if_two_are(sizes, says_any, is_true):
+    ones, no = torch.ones(1, len(sizes), 1), torch.zeros(1)
+    found = SimpleNamespace(bears=0 * ones, matches=ones)
+    scenes = SimpleNamespace(has=torch.eye(2)[None, sizes], no_object=0)
+    reading = SimpleNamespace(says=SimpleNamespace(all=no, any=no + says_any, same=no + 1))
+    assert (_as_cued(no, found, scenes, reading, torch.ones(1, 1, 10), torch.zeros(1, 2)) > 0) == is_true
 
 
 def test_it_says_that_it_needs_a_run_s_words():
