@@ -24,7 +24,7 @@ def report(device_name: str, reporter: Reporter) -> str:
             times = (
                 f"{1e3 * each:.1f}" if each else "" for each in (found.plain_seconds, found.fast_seconds)
             )
-            lines.append(f"| {' | '.join([model, path, *times, found.fault or f'right, and {found}'])} |")
+            lines.append(f"| {' | '.join([model, path, *times, found.fault or f'correct, and {found}'])} |")
     if not on_gpu:
         lines += [
             "",

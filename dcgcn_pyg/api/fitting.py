@@ -145,8 +145,7 @@ def _is_trained_on(data: TrainingData, inputs: Inputs, config: Config, reporter:
     shared = inputs.shared(data.images, data.val)[1]
     if is_trained_on := shared > MOST_TRAINED_ON * len(data.val):
         reporter.note(
-            f"not validating on split {config.data.val!r}: "
-            f"{shared:,} of its {len(data.val):,} questions are trained on"
+            f"not validating on split {config.data.val!r}: its questions are also training questions"
         )
     return is_trained_on
 

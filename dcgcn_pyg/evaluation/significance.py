@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
 
 from dcgcn_pyg.evaluation.accuracy import Results, mean_scores
 
@@ -45,6 +45,8 @@ def score_interval(scores: np.ndarray, clusters: Clusters) -> tuple[float, float
     lean = _CAUTION / (_CAUTION + min((sums < counts).sum(), (sums > 0).sum()) ** 2)
     shown = variance / (mean * (1 - mean)) if lean < 1 else 0.0
     width = stdtrit(max(effective - 1, 1), 0.975) ** 2 * ((1 - lean) * shown + lean / effective)
+    if lean < 1:
+        width = max(width, _least_half(scores) ** 2 / (mean * (1 - mean)))
     half = (width * mean * (1 - mean) + width**2 / 4) ** 0.5
     low, high = ((mean + width / 2 + side * half) / (1 + width) for side in (-1, 1))
     return max(float(low), 0.0), min(float(high), 1.0)
@@ -63,9 +65,14 @@ def estimate(values: np.ndarray, clusters: Clusters, seed_means: Sequence[np.nda
     if len(sums) > 1:
         variance, effective = _variance(sums, counts)
         errors = variance**0.5 * stdtrit(max(effective - 1, 1), (np.arange(RESAMPLES) + 0.5) / RESAMPLES)
-        half = float(np.percentile(np.abs(errors + luck), 95))
+        half = max(float(np.percentile(np.abs(errors + luck), 95)), _least_half(values))
     p_value = float((1 + as_extreme) / (1 + RESAMPLES))
     return Estimate(mean, max(mean - half, -100), min(mean + half, 100), p_value)
+
+
+def _least_half(values: np.ndarray) -> float:
+    """Half the interval of independent questions. A few clusters may agree by chance, and prove no more."""
+    return float(ndtri(0.975) * values.std() / len(values) ** 0.5)
 
 
 def _totals(values: np.ndarray, clusters: Clusters) -> tuple[np.ndarray, np.ndarray]:

@@ -43,7 +43,8 @@ class Panel(NamedTuple):
 
     @property
     def title(self) -> str:
-        return f"{TITLES[self.kind]}{',' * (self.kind != STEP)} {self.choice}".removesuffix(", ")
+        choice = "" if self.choice == "pooling" else self.choice  # It is the usual focus.
+        return f"{TITLES[self.kind]}{',' * (self.kind != STEP)} {choice}".removesuffix(", ")
 
     def column(self, sheet: Sheet, titled: bool = True) -> Column:
         column = Column(sheet)

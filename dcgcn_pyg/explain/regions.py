@@ -25,9 +25,12 @@ WORDS_A_ROW, THUMBNAIL = 4, (52, 40)
 
 
 def weight_range(weights: np.ndarray) -> tuple[float, float]:
-    """It starts at the least weight, or the box of the whole image would tint everything."""
+    """It starts at the least weight, or the box of the whole image would tint everything.
+
+    It reaches at least 1.5 times that, so that nearly equal weights do not look like a focus.
+    """
     low, high = float(weights.min()), float(weights.max())
-    return (low, high) if low < high else (0, abs(high) or 1)
+    return (low, max(high, 1.5 * low)) if low < high else (0, abs(high) or 1)
 
 
 def strengths(weights: np.ndarray) -> np.ndarray:
@@ -51,7 +54,8 @@ def overlay(column: Column, shown: Example, weights: np.ndarray) -> None:
     size = size_within(shown, *THUMBNAIL)
     if shown.photo and np.ptp(small := np.asarray(backdrop(shown, size)), axis=2).max() > 32:
         column.image(small, 0, column.y, *size)  # The overlay hides the photo's own colours.
-        column.take(max(0, size[1] - 10), 0)
+        column.text(size[0] + 3, column.y + 5, "the photo's own colours")
+        column.take(max(10, size[1] - 10), 0)
     column.scale("region weight", *weight_range(weights), TINTS)
 
 

@@ -75,7 +75,7 @@ def verdicts(
             if not afresh:
                 found[path] = msgspec.json.decode(file.read_bytes(), type=Verdict)
                 continue
-        reporter.note(f"checking {path} on this device, once")
+        reporter.note(f"checking {path} for {trial.model} on this device, once")
         found[path] = verdict = _tried(trial, device)
         with suppress(OSError, InputError):  # Where nothing can be written, the next run checks again.
             if not any(cause in verdict.fault for cause in _PASSING):

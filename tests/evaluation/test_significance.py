@@ -3,6 +3,7 @@ import pytest
 from scipy import stats
 
 from dcgcn_pyg.evaluation.significance import difference, estimate, score_interval
+from experiments.interval_coverage import coverage
 
 
 def test_the_interval_is_the_normal_one_for_many_independent_images():
@@ -63,22 +64,16 @@ def test_a_perfect_score_and_a_single_image_leave_doubt():
     assert score_interval(np.array([1.0, 0, 1]), np.zeros(3)) == (0, 1)
 
 
-def clustered(random, count, accuracy, correlation):
-    """Synthetic: each cluster has its own accuracy, and the largest are some 20 times the smallest."""
-    clusters, weight = (
-        np.arange(count).repeat(np.ceil(random.lognormal(2.3, 0.8, count)).astype(int)),
-        1 / correlation - 1,
+def test_images_that_happen_to_agree_are_worth_no_more_than_their_questions():
+    scores, images = np.tile([1.0, 0], 20), np.arange(10).repeat(4)
+    assert score_interval(scores, images) == pytest.approx(
+        stats.binomtest(20, 40).proportion_ci(method="wilson")
     )
-    ease = random.beta(accuracy * weight, (1 - accuracy) * weight, count)
-    return 1.0 * (random.random(len(clusters)) < ease[clusters]), clusters
+    assert estimate(scores, images).high == pytest.approx(0.5 + 1.96 * 0.5 / 40**0.5, abs=1e-4)
 
 
 @pytest.mark.parametrize(
     ("count", "accuracy", "correlation"), [(20, 0.5, 0.3), (20, 0.8, 0.1), (25, 0.95, 0.15), (100, 0.7, 0.3)]
 )
 def test_the_intervals_cover_the_truth_19_times_in_20(count, accuracy, correlation):
-    random = np.random.default_rng(0)
-    low, high = np.array(
-        [score_interval(*clustered(random, count, accuracy, correlation)) for _ in range(1500)]
-    ).T
-    assert 0.93 <= np.mean((low <= accuracy) & (accuracy <= high)) <= 0.97
+    assert 93 <= coverage(count, accuracy, correlation, 0.8, 1500) <= 97

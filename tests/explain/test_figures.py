@@ -15,6 +15,7 @@ from dcgcn_pyg.explain import fonts
 from dcgcn_pyg.explain.example import Answer
 from dcgcn_pyg.explain.explanation import Explanation
 from dcgcn_pyg.explain.names import shown_names
+from dcgcn_pyg.explain.regions import strengths
 from dcgcn_pyg.explain.sheet import encoded
 from dcgcn_pyg.nn.recorder import Attention
 
@@ -96,6 +97,10 @@ def test_attention_is_a_colour_with_a_scale_and_never_brightness():
     assert np.ptp(right) == 0
     assert (left - right) @ [0.299, 0.587, 0.114] == pytest.approx(0, abs=1)
     assert {"0.40", "0.60"} < {text.get_text() for text in axes.texts}
+
+
+def test_nearly_equal_weights_do_not_fill_the_scale():
+    assert strengths(np.array([0.1, 0.11])) == pytest.approx([0, 0.2])
 
 
 @pytest.mark.parametrize(

@@ -102,7 +102,7 @@ def test_the_doctor_s_page(monkeypatch, tmp_path):
     )
     page = call(doctor.main, ["--device=cpu"]).output
     assert f"- torch: {torch.__version__}" in page
-    assert page.count("| right, and") == 3
+    assert page.count("| correct, and") == 3
 
 
 @pytest.mark.parametrize("model", ["dcgcn", "guided_exact"])
