@@ -148,7 +148,8 @@ def test_two_results_files_are_compared_by_image(annotations, tmp_path):
         tmp_path / "other", lambda results: [each | {"answer": "?"} for each in results[::-1]]
     )
     arguments = "--results", results_file(tmp_path), "--annotations", annotations, "--against", worse
-    expected = {"accuracy": 0, "difference": 20, "interval": [20, 20], "images": 5, "covers_seeds": False}
+    interval = [5.69, 34.31]  # Every image gains 20, so it is that of 30 questions: 1.96 * 40 / 30**0.5.
+    expected = {"accuracy": 0, "difference": 20, "interval": interval, "images": 5, "covers_seeds": False}
     assert scored(*arguments)["against"] == expected | {"p_value": pytest.approx(2 / 32, abs=0.01)}
     assert "against 0.00: +20.00, 95% interval +20.00 to +20.00" in try_scoring(*arguments).output
 

@@ -71,7 +71,7 @@ def divide_split(
             continue
         if old and not is_same:
             if not job.replace:
-                remedy = "Choose another name, or pass --replace. That also removes the splits cut with it."
+                remedy = "Pass --replace to remove it and the splits cut with it, or choose another name."
                 raise InputError(cache.folder, f"has another split {part!r} already", remedy)
             if stale := manifest.remove_stale(part, siblings=set(old.cut_with) - {*shares, kept_as}):
                 job.warn(f"removed {', '.join(stale)}, which went with the old {part!r}")
