@@ -151,7 +151,7 @@ def test_two_results_files_are_compared_by_image(annotations, tmp_path):
     interval = [5.69, 34.31]  # Every image gains 20, so it is that of 30 questions: 1.96 * 40 / 30**0.5.
     expected = {"accuracy": 0, "difference": 20, "interval": interval, "images": 5, "covers_seeds": False}
     assert scored(*arguments)["against"] == expected | {"p_value": pytest.approx(2 / 32, abs=0.01)}
-    assert "against 0.00: +20.00, 95% interval +20.00 to +20.00" in try_scoring(*arguments).output
+    assert "against 0.00: +20.00, 95% interval +5.69 to +34.31" in try_scoring(*arguments).output
 
 
 def test_two_runs_are_compared(tiny_cache, run, tmp_path):
