@@ -1,7 +1,7 @@
 """An extractor of three parts: a detector finds boxes, an image encoder describes them, and a joint encoder
 keeps the patches that questions will look at. Only the image encoder is needed.
 
-With a detector, a region's features are the image encoder's, then its colours, then the detector's key.
+With a detector, a region's features are the three `RegionParts`, side by side.
 """
 
 from collections.abc import Sequence
@@ -31,10 +31,12 @@ from dcgcn_preprocess.encoders.images import HubImageEncoder, ImageEncoder
 from dcgcn_preprocess.encoders.joint import JointEncoder
 from dcgcn_preprocess.encoders.pretrained import Pretrained, model_name
 from dcgcn_preprocess.records.recipe import FeatureRecipe
+from dcgcn_preprocess.records.region_parts import COLOURS, RegionParts
 from dcgcn_preprocess.records.scene import Scene
 
 DETECTED_REGIONS = 64
-COLOURS, _COLOUR_SIDE = 27, 64
+_COLOUR_SIDE = 64  # Colours are counted on a copy of the photo that has this many pixels a side.
+_COLOUR_MARGIN = 0.2  # the share of a box that is left out at each edge when its colours are counted
 NO_MATCH = -10.0  # the logit of a tile with any phrase
 _OURS = {"owlvit": owlvit.MODEL, "blip": blip.MODEL}
 
@@ -123,20 +125,44 @@ class ComposedExtractor(Extractor):
         return [each._replace(patches=own) for each, own in zip(seen, patches, strict=True)]
 
     def _detected(self, detector: owlvit.OwlDetector, large: Tensor, small: Tensor) -> list[Seen]:
-        found, spare = detector.detect(large, self._regions - len(self.tiles)), len(self.tiles)
-        own_boxes = [torch.cat([each[0], self.tiles]) for each in found]
-        boxes = torch.nn.utils.rnn.pad_sequence(own_boxes, batch_first=True)
-        described = torch.cat([self.encoder.describe(small, boxes).float(), colours(large, boxes)], dim=2)
-        no_key = functional.pad(boxes.new_zeros(spare, detector.key_width - 1), (0, 1), value=NO_MATCH)
+        """Each photo's detected boxes, then the tiles.
+
+        `large` and `small` are the same photos `[B, 3, side, side]`, for the detector and the image encoder.
+        """
+        num_tiles = len(self.tiles)
+        detections = detector.detect(large, self._regions - num_tiles)
+        boxes = [torch.cat([detected_boxes, self.tiles]) for detected_boxes, *_ in detections]
+        padded_boxes = torch.nn.utils.rnn.pad_sequence(boxes, batch_first=True)
+        appearance = self.encoder.describe(small, padded_boxes).float()
+        colour_shares = colours(large, padded_boxes)
+        # Every query ends in 1, so a key of zeros that ends in NO_MATCH has that logit with any phrase.
+        tile_keys = padded_boxes.new_zeros(num_tiles, detector.key_width)
+        tile_keys[:, -1] = NO_MATCH
+
         seen = []
-        for own, features, (_, keys, names, scores) in zip(own_boxes, described, found, strict=True):
-            features = torch.cat([features[: len(own)], torch.cat([keys, no_key])], dim=1)
-            # A doubtful name would mislead: on a scan, the best fit may be "clock".
-            is_named = np.append(scores >= CONFIDENT, [False] * spare)
-            names = [name * bool(named) for name, named in zip(names + [""] * spare, is_named, strict=True)]
-            scene = Scene(names, scores=np.where(is_named, np.append(scores, [0] * spare), np.nan))
-            seen.append(Seen(features.cpu().numpy(), own.cpu().numpy(), scene))
+        for photo, (_, detected_keys, names, scores) in enumerate(detections):
+            num_regions = len(boxes[photo])
+            parts = RegionParts(
+                appearance=appearance[photo, :num_regions],
+                colours=colour_shares[photo, :num_regions],
+                keys=torch.cat([detected_keys, tile_keys]),
+            )
+            features = torch.cat(parts, dim=1)
+            scene = _confident_scene(names, scores, num_tiles)
+            seen.append(Seen(features.cpu().numpy(), boxes[photo].cpu().numpy(), scene))
         return seen
+
+
+def _confident_scene(names: list[str], scores: np.ndarray, num_tiles: int) -> Scene:
+    """The detected regions that the detector is sure of get its name and score. Other regions get none.
+
+    A doubtful name would mislead: on a scan, the best fit may be "clock".
+    """
+    is_named = np.append(scores >= CONFIDENT, [False] * num_tiles)
+    all_names = names + [""] * num_tiles
+    all_scores = np.append(scores, [0] * num_tiles)
+    kept_names = [name if named else "" for name, named in zip(all_names, is_named, strict=True)]
+    return Scene(kept_names, scores=np.where(is_named, all_scores, np.nan))
 
 
 def colours(pixels: Tensor, boxes: Tensor) -> Tensor:
@@ -144,4 +170,4 @@ def colours(pixels: Tensor, boxes: Tensor) -> Tensor:
     small = functional.interpolate(pixels, _COLOUR_SIDE, mode="area")
     points = pixels.new_tensor(list(product((0, 0.5, 1), repeat=3)))[..., None, None]
     shares = (1 - 2 * (small[:, None] - points).abs()).clamp(min=0).prod(dim=2)
-    return pool_boxes(shares, boxes.lerp(boxes.roll(2, dims=2), 0.2))
+    return pool_boxes(shares, boxes.lerp(boxes.roll(2, dims=2), _COLOUR_MARGIN))

@@ -1,4 +1,4 @@
-"""Questions meet their photos: the joint encoder reads them, and the detector finds their words."""
+"""Making groundings: the joint encoder reads a question with its photo, and the detector finds its words."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,14 +11,15 @@ from dcgcn_preprocess.encoders.base import Extractor, advice_on_memory
 from dcgcn_preprocess.encoders.composed import ComposedExtractor
 from dcgcn_preprocess.graphs.grounding import PHRASES, as_read, grounding_edges, word_phrases, word_pooling
 from dcgcn_preprocess.records.grounding import Grounding
+from dcgcn_preprocess.records.region_parts import RegionParts
 from dcgcn_preprocess.records.tree import Tree
 
 
-class Asked(NamedTuple):
-    """A photo, and questions about it."""
+class PhotoQuestions(NamedTuple):
+    """What was extracted from one photo, and the questions about it."""
 
     features: np.ndarray  # [regions, width]
-    patches: np.ndarray | None  # [P, C]
+    patches: np.ndarray | None  # [P, C], or None without a joint encoder
     texts: Sequence[str]
     trees: Sequence[Tree]
 
@@ -26,53 +27,61 @@ class Asked(NamedTuple):
 class Grounder:
     def __init__(self, extractor: Extractor) -> None:
         assert isinstance(extractor, ComposedExtractor)
-        self.joint, self.detector, self._device = extractor.joint, extractor.detector, extractor.device
-        self._last: tuple[object, list[Tensor]] = None, []
+        self.joint = extractor.joint
+        self.detector = extractor.detector
+        self._device = extractor.device
+        self._last_patches: np.ndarray | None = None
+        self._last_tensors: list[Tensor] = []
 
     def load_networks(self) -> None:
         _ = getattr(self.joint, "network", None), self.detector and self.detector.network
 
     @torch.no_grad()
-    def ground(self, photos: Sequence[Asked]) -> list[Grounding]:
-        """For each question, photo by photo."""
+    def ground(self, photos: Sequence[PhotoQuestions]) -> list[Grounding]:
+        """A grounding for each question, photo by photo."""
         with advice_on_memory():
-            return [
-                Grounding(*read, *matched)
-                for read, matched in zip(self._read(photos), self._matched(photos), strict=True)
-            ]
+            read = self._word_states(photos)
+            matched = self._region_matches(photos)
+        return [
+            Grounding(states, summary, edge_index, matches)
+            for (states, summary), (edge_index, matches) in zip(read, matched, strict=True)
+        ]
 
-    def _read(self, photos: Sequence[Asked]) -> list[tuple[np.ndarray, np.ndarray]]:
-        trees, texts = (
-            [tree for each in photos for tree in each.trees],
-            [list(map(as_read, each.texts)) for each in photos],
-        )
+    def _word_states(self, photos: Sequence[PhotoQuestions]) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each question, the joint encoder's word states `[words, width]` and its summary `[width]`."""
+        trees = [tree for photo in photos for tree in photo.trees]
         if not self.joint:
             return [(np.zeros((len(tree.words), 0)), np.zeros(0)) for tree in trees]
-        if photos[1:] or photos[0].patches is not self._last[0]:  # The encoder knows a photo by its tensor.
-            patches = [torch.from_numpy(each.patches).to(self._device) for each in photos]
-            self._last = None if photos[1:] else photos[0].patches, patches
-        readings = self.joint.read(self._last[1], texts)
-        return [
-            (
-                word_pooling(text, tree.words, np.asarray(spans)) @ states.float().cpu().numpy(),
-                summary.float().cpu().numpy(),
-            )
-            for (states, spans, summary), tree, text in zip(
-                readings, trees, (text for own in texts for text in own), strict=True
-            )
-        ]
+        texts_by_photo = [list(map(as_read, photo.texts)) for photo in photos]
+        texts = [text for own in texts_by_photo for text in own]
+        readings = self.joint.read(self._patch_tensors(photos), texts_by_photo)
+        found = []
+        for (token_states, spans, summary), tree, text in zip(readings, trees, texts, strict=True):
+            pooling = word_pooling(text, tree.words, np.asarray(spans))
+            word_states = pooling @ token_states.float().cpu().numpy()
+            found.append((word_states, summary.float().cpu().numpy()))
+        return found
 
-    def _matched(self, photos: Sequence[Asked]) -> list[tuple[np.ndarray, np.ndarray]]:
-        asked = [(each.features, word_phrases(tree)) for each in photos for tree in each.trees]
+    def _patch_tensors(self, photos: Sequence[PhotoQuestions]) -> list[Tensor]:
+        """A photo that is asked about again keeps its tensor, by which the joint encoder recognises it."""
+        only_patches = photos[0].patches if len(photos) == 1 else None
+        if only_patches is None or only_patches is not self._last_patches:
+            self._last_tensors = [torch.from_numpy(photo.patches).to(self._device) for photo in photos]
+            self._last_patches = only_patches
+        return self._last_tensors
+
+    def _region_matches(self, photos: Sequence[PhotoQuestions]) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each question, its edges from words to regions `[2, E]`, and their logits `[E, PHRASES]`."""
+        questions = [(photo, word_phrases(tree)) for photo in photos for tree in photo.trees]
         if not self.detector:
-            return [(np.zeros((2, 0), int), np.zeros((0, PHRASES)))] * len(asked)
-        queries = self.detector.queries(
-            [text for _, own in asked for texts in own.values() for text in texts]
-        )
-        width, counts = queries.size(1), [len(own) for _, own in asked]
-        return [
-            grounding_edges(list(own), part.numpy() @ features[:, -width:].astype(np.float32).T)
-            for (features, own), part in zip(
-                asked, queries.view(-1, PHRASES, width).split(counts), strict=True
-            )
-        ]
+            return [(np.zeros((2, 0), int), np.zeros((0, PHRASES)))] * len(questions)
+        key_width = self.detector.key_width
+        all_phrases = [text for _, phrases in questions for texts in phrases.values() for text in texts]
+        all_queries = self.detector.queries(all_phrases).view(-1, PHRASES, key_width)
+        word_counts = [len(phrases) for _, phrases in questions]
+        found = []
+        for (photo, phrases), queries in zip(questions, all_queries.split(word_counts), strict=True):
+            keys = RegionParts.split(photo.features, key_width).keys
+            logits = queries.numpy() @ keys.astype(np.float32).T  # [words, PHRASES, regions]
+            found.append(grounding_edges(list(phrases), logits))
+        return found

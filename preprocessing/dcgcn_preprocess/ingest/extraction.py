@@ -21,7 +21,7 @@ from dcgcn_preprocess.cache.grounded import encode_grounding, encode_patches
 from dcgcn_preprocess.encoders import ExtractorOptions
 from dcgcn_preprocess.encoders.base import Extractor, Seen
 from dcgcn_preprocess.encoders.blip import training_overlap
-from dcgcn_preprocess.encoders.grounder import Asked, Grounder
+from dcgcn_preprocess.encoders.grounder import Grounder, PhotoQuestions
 from dcgcn_preprocess.ingest import Job
 from dcgcn_preprocess.readers.photo_files import PhotoFile
 from dcgcn_preprocess.records import Regions, check_regions
@@ -110,7 +110,7 @@ class _Worker:
 
 
 def grounded(
-    batches: Iterable[tuple[list[bytes], list[Asked]]],
+    batches: Iterable[tuple[list[bytes], list[PhotoQuestions]]],
     total: int,
     recipe: FeatureRecipe,
     device: str,
@@ -129,7 +129,9 @@ class _GroundingWorker:
         keep_freed_memory()
         self._grounder = Grounder(encoders.load_extractor(ExtractorOptions(device=device), recipe))
 
-    def __call__(self, batch: tuple[list[bytes], list[Asked]]) -> tuple[list[tuple[bytes, bytes]], float]:
+    def __call__(
+        self, batch: tuple[list[bytes], list[PhotoQuestions]]
+    ) -> tuple[list[tuple[bytes, bytes]], float]:
         self._grounder.load_networks()
         started, records = time.monotonic(), map(encode_grounding, self._grounder.ground(batch[1]))
         return list(zip(batch[0], records, strict=True)), time.monotonic() - started

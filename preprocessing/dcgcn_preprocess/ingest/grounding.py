@@ -22,7 +22,7 @@ from dcgcn_preprocess.ingest import Job
 from dcgcn_preprocess.ingest.memos import updating
 
 if TYPE_CHECKING:
-    from dcgcn_preprocess.encoders.grounder import Asked
+    from dcgcn_preprocess.encoders.grounder import PhotoQuestions
 
 QUESTIONS_PER_BATCH, PHOTOS_PER_BATCH = 128, 16
 _Waiting = dict[bytes, tuple[Split, int]]  # by key, where each question stands
@@ -68,11 +68,11 @@ def _questions(cache: Cache, images: FeatureSet) -> Iterator[tuple[bytes, str, t
 
 def _batches(
     cache: Cache, images: FeatureSet, waiting: dict[str, _Waiting]
-) -> Iterator[tuple[list[bytes], list["Asked"]]]:
-    from dcgcn_preprocess.encoders.grounder import Asked
+) -> Iterator[tuple[list[bytes], list["PhotoQuestions"]]]:
+    from dcgcn_preprocess.encoders.grounder import PhotoQuestions
 
     patches = open_memo(cache, PATCHES, images.recipe)
-    keys, photos = list[bytes](), list[Asked]()
+    keys, photos = list[bytes](), list[PhotoQuestions]()
     for image_id, own in waiting.items():
         features, own_patches = images.read([image_id]).features, None
         if "joint_encoder" in images.recipe.settings:
@@ -83,7 +83,9 @@ def _batches(
             records: list[QuestionRecord] = [split[position] for _, (split, position) in part]
             keys += [key for key, _ in part]
             photos.append(
-                Asked(features, own_patches, [each.text for each in records], [each.tree for each in records])
+                PhotoQuestions(
+                    features, own_patches, [each.text for each in records], [each.tree for each in records]
+                )
             )
             if len(keys) >= QUESTIONS_PER_BATCH or len(photos) == PHOTOS_PER_BATCH:
                 yield keys, photos
