@@ -17,7 +17,14 @@ import msgspec
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from dcgcn_preprocess.cache.scenes import PackedScenes, decode_scene, encode_scene, pack_scenes
+from dcgcn_preprocess.cache.rounding import rounded_regions
+from dcgcn_preprocess.cache.scenes import (
+    PackedScenes,
+    decode_scene,
+    encode_scene,
+    pack_scenes,
+    repeated_edges,
+)
 from dcgcn_preprocess.graphs.overlap import overlaps
 from dcgcn_preprocess.records import Regions
 from dcgcn_preprocess.records.tree import Tree
@@ -82,11 +89,44 @@ class PackedImages(NamedTuple):
     sizes: np.ndarray  # [images, 2] int64: width, height
     scenes: PackedScenes | None = None  # None if no image has one
 
+    @classmethod
+    def of(cls, regions: Regions) -> "PackedImages":
+        """One image, with the values that a cache would give back for it."""
+        rounded = rounded_regions(regions)
+        source, target, iou = overlaps(rounded.boxes)
+        return cls(
+            features=rounded.features.copy(),
+            boxes=rounded.boxes.copy(),
+            edge_index=np.array([source, target], np.int64),
+            iou=iou,
+            counts=np.array([len(rounded.boxes)], np.int64),
+            sizes=np.array([rounded.size], np.int64),
+            scenes=PackedScenes.of(rounded.scene) if rounded.scene else None,
+        )
+
+    def repeated(self, times: int) -> "PackedImages":
+        """These images so many times over, in new arrays."""
+        return PackedImages(
+            features=np.tile(self.features, (times, 1)),
+            boxes=np.tile(self.boxes, (times, 1)),
+            edge_index=repeated_edges(self.edge_index, len(self.boxes), times),
+            iou=np.tile(self.iou, times),
+            counts=np.tile(self.counts, times),
+            sizes=np.tile(self.sizes, (times, 1)),
+            scenes=self.scenes.repeated(times) if self.scenes else None,
+        )
+
+    def unpacked(self, image_id: str, place: str) -> Regions:
+        """The regions of the only image."""
+        ((width, height),) = self.sizes.tolist()
+        scene = self.scenes.unpacked() if self.scenes else None
+        return Regions(image_id, self.features, self.boxes, (width, height), place, scene)
+
 
 def encode_image(regions: Regions, fingerprint: int | None = None) -> bytes:
     """The fingerprint defaults to one of the stored values, whatever file format they came in."""
-    features = to_float16(regions.features)
-    boxes = np.ascontiguousarray(regions.boxes, "<f4")
+    rounded = rounded_regions(regions)
+    features, boxes = rounded.features, rounded.boxes
     if fingerprint is None:
         seed = xxh3_64_intdigest(boxes.tobytes() + b"%d,%d" % regions.size)
         fingerprint = xxh3_64_intdigest(features.data, seed=seed)
@@ -114,9 +154,7 @@ def _scene_part(record: bytes | memoryview, width: int) -> memoryview:
 
 
 def decode_image(record: memoryview, width: int, image_id: str, place: str) -> Regions:
-    image = pack_images([record], width)
-    scene, size = image.scenes and image.scenes.unpacked(), tuple(image.sizes[0].tolist())
-    return Regions(image_id, image.features, image.boxes, size, place, scene)
+    return pack_images([record], width).unpacked(image_id, place)
 
 
 def pack_images(records: Sequence[memoryview], width: int, allocate: Allocator | None = None) -> PackedImages:
@@ -155,38 +193,3 @@ def pack_images(records: Sequence[memoryview], width: int, allocate: Allocator |
         table[:, :2].copy(),
         pack_scenes(scenes, counts) if any(scenes) else None,
     )
-
-
-_MAGNITUDE = 0x7FFF_FFFF
-_EXPONENT = 0x7F80_0000
-_SMALLEST_NORMAL = 0x3880_0000  # of float16, as the bits of a float32
-_LARGEST = 0x477F_E000
-_BITS_DROPPED = 13
-
-
-def to_float16(values: np.ndarray) -> np.ndarray:
-    """NumPy's cast, to the same bits, contiguous and little-endian.
-
-    NumPy branches on every value, which on features with many zeros costs more than reading them does.
-    """
-    if values.dtype != np.float32 or not values.size:
-        return np.ascontiguousarray(values, "<f2")
-    bits = np.ascontiguousarray(values).view(np.int32)
-    half = bits & _MAGNITUDE
-    if half.max() > _LARGEST:
-        return np.ascontiguousarray(values, "<f2")
-
-    # Added to a power of two that is 2**13 times larger, a value is rounded by the processor itself.
-    power = half & _EXPONENT
-    power.clip(_SMALLEST_NORMAL, _EXPONENT, out=power)
-    power += _BITS_DROPPED << 23
-    magnitude = half.view(np.float32)
-    magnitude += power.view(np.float32)
-    half -= power  # The significand. Its leading 1, and any carry, add to the exponent below.
-    power -= _SMALLEST_NORMAL + (_BITS_DROPPED << 23)
-    power >>= _BITS_DROPPED
-    half += power
-    signs = np.right_shift(bits, 16, out=power)
-    signs &= 0x8000
-    half |= signs
-    return half.astype("<u2").view("<f2")

@@ -9,36 +9,48 @@ import struct
 
 import numpy as np
 
+from dcgcn_preprocess.cache.rounding import RoundedGrounding, RoundedMatrix
 from dcgcn_preprocess.records.grounding import Grounding
 
-_SHAPE, _HEADER = struct.Struct("<2I"), struct.Struct("<3I")
+_MATRIX_HEADER = struct.Struct("<2I")
+_GROUNDING_HEADER = struct.Struct("<3I")
 
 
 def encode_patches(patches: np.ndarray) -> bytes:
-    """A few channels of a vision transformer are far larger than the rest, so each has its own scale."""
-    scale = np.abs(patches).max(axis=0, initial=1e-12).astype("<f4") / 127
-    return _SHAPE.pack(*patches.shape) + scale.tobytes() + np.rint(patches / scale).astype(np.int8).tobytes()
+    return _encode_matrix(RoundedMatrix.of(patches))
 
 
 def decode_patches(record: bytes | memoryview) -> np.ndarray:
     """`[P, C]` float32."""
-    rows, width = _SHAPE.unpack_from(record)
-    scale = np.frombuffer(record, "<f4", width, _SHAPE.size)
-    return np.frombuffer(record, np.int8, offset=_SHAPE.size + scale.nbytes).reshape(rows, width) * scale
+    return _decode_matrix(record).values()
 
 
 def encode_grounding(grounding: Grounding) -> bytes:
-    states, summary, edges, matches = grounding
-    arrays = matches.astype("<f2"), edges.astype("<u2"), summary.astype("<f2")
-    header = _HEADER.pack(*matches.shape, len(summary))
-    return b"".join([header, *(each.tobytes() for each in arrays), encode_patches(states.T)])
+    states, summary, edge_index, matches = RoundedGrounding.of(grounding)
+    header = _GROUNDING_HEADER.pack(*matches.shape, len(summary))
+    arrays = matches, edge_index, summary
+    return b"".join([header, *(each.tobytes() for each in arrays), _encode_matrix(states)])
 
 
 def decode_grounding(record: bytes | memoryview) -> Grounding:
-    edges, phrases, width = _HEADER.unpack_from(record)
-    values = np.frombuffer(record, "<f2", edges * (phrases + 2) + width, _HEADER.size)
+    edges, phrases, width = _GROUNDING_HEADER.unpack_from(record)
+    # The three arrays all have values of two bytes, so they are read as one.
+    values = np.frombuffer(record, "<f2", edges * (phrases + 2) + width, _GROUNDING_HEADER.size)
     matches, edge_index, summary = np.split(values, [edges * phrases, edges * (phrases + 2)])
-    states = decode_patches(record[_HEADER.size + values.nbytes :]).T
-    return Grounding(
-        states, summary, edge_index.view("<u2").reshape(2, edges), matches.reshape(edges, phrases)
-    )
+    return RoundedGrounding(
+        transposed_states=_decode_matrix(record[_GROUNDING_HEADER.size + values.nbytes :]),
+        summary=summary,
+        edge_index=edge_index.view("<u2").reshape(2, edges),
+        matches=matches.reshape(edges, phrases),
+    ).values()
+
+
+def _encode_matrix(matrix: RoundedMatrix) -> bytes:
+    return _MATRIX_HEADER.pack(*matrix.steps.shape) + matrix.scales.tobytes() + matrix.steps.tobytes()
+
+
+def _decode_matrix(record: bytes | memoryview) -> RoundedMatrix:
+    rows, columns = _MATRIX_HEADER.unpack_from(record)
+    scales = np.frombuffer(record, "<f4", columns, _MATRIX_HEADER.size)
+    steps = np.frombuffer(record, np.int8, offset=_MATRIX_HEADER.size + scales.nbytes)
+    return RoundedMatrix(steps.reshape(rows, columns), scales)

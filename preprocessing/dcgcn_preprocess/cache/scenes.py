@@ -1,6 +1,7 @@
 """How the cache stores a scene: MessagePack, after the rest of its image's record. It needs format 2."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import msgspec
@@ -43,6 +44,47 @@ class PackedScenes(NamedTuple):
     relations: np.ndarray  # [E]
     edge_attr: np.ndarray  # [E, k] float32
 
+    @classmethod
+    def of(cls, scene: Scene) -> "PackedScenes":
+        """One scene as the cache keeps it: with single spaces in its texts, and no blank attributes."""
+        numbers: dict[str, int] = {}
+
+        def numbered(texts: Iterable[str]) -> np.ndarray:
+            tidied = (" ".join(text.split()) for text in texts)
+            return np.array([numbers.setdefault(text, len(numbers)) for text in tidied], np.int64)
+
+        attributes = scene.attributes or [()] * len(scene.names)
+        labels_by_region = [
+            [name, *filter(str.strip, own)] for name, own in zip(scene.names, attributes, strict=True)
+        ]
+        labels = numbered(chain.from_iterable(labels_by_region))
+        relations = numbered(scene.relations)
+        scores = np.full(len(scene.names), np.nan) if scene.scores is None else scene.scores
+        edge_attr = scene.edge_attr
+        if edge_attr is None or not len(relations):
+            edge_attr = np.empty((len(relations), 0))
+        return cls(
+            texts=list(numbers),
+            labels=labels,
+            label_counts=np.array(list(map(len, labels_by_region)), np.int64),
+            scores=np.array(scores, "<f4"),
+            edge_index=np.array(scene.edge_index, np.int64, order="C"),
+            relations=relations,
+            edge_attr=np.array(edge_attr, "<f4", order="C"),
+        )
+
+    def repeated(self, times: int) -> "PackedScenes":
+        """These scenes so many times over, in new arrays."""
+        return PackedScenes(
+            texts=list(self.texts),
+            labels=np.tile(self.labels, times),
+            label_counts=np.tile(self.label_counts, times),
+            scores=np.tile(self.scores, times),
+            edge_index=repeated_edges(self.edge_index, len(self.label_counts), times),
+            relations=np.tile(self.relations, times),
+            edge_attr=np.tile(self.edge_attr, (times, 1)),
+        )
+
     def unpacked(self) -> Scene:
         texts, ends = (
             [self.texts[label] for label in self.labels.tolist()],
@@ -59,22 +101,23 @@ class PackedScenes(NamedTuple):
         )
 
 
+def repeated_edges(edge_index: np.ndarray, num_regions: int, times: int) -> np.ndarray:
+    """`[2, times * E]`: the edges of copies of a graph, with regions numbered across the copies."""
+    first_regions = np.arange(times) * num_regions
+    return np.tile(edge_index, times) + first_regions.repeat(edge_index.shape[1])
+
+
 def encode_scene(scene: Scene) -> bytes:
-    numbers: dict[str, int] = {}
-
-    def numbered(texts: Sequence[str]) -> list[int]:
-        return [numbers.setdefault(" ".join(text.split()), len(numbers)) for text in texts]
-
-    attributes = scene.attributes or [()] * len(scene.names)
-    own = [[name, *filter(str.strip, others)] for name, others in zip(scene.names, attributes, strict=True)]
-    arrays = (
-        np.array(list(map(len, own)), "<u4"),
-        np.array(numbered([label for labels in own for label in labels]), "<u4"),
-        np.asarray(np.full(len(own), np.nan) if scene.scores is None else scene.scores, "<f4"),
-        np.vstack([scene.edge_index, numbered(scene.relations)]).T.astype("<u4"),
-        np.asarray([] if scene.edge_attr is None else scene.edge_attr, "<f4"),
+    packed = PackedScenes.of(scene)
+    record = SceneRecord(
+        texts=packed.texts,
+        label_counts=packed.label_counts.astype("<u4").tobytes(),
+        labels=packed.labels.astype("<u4").tobytes(),
+        scores=packed.scores.tobytes(),
+        edges=np.vstack([packed.edge_index, packed.relations]).T.astype("<u4").tobytes(),
+        edge_attr=packed.edge_attr.tobytes(),
     )
-    return msgspec.msgpack.encode(SceneRecord(list(numbers), *(array.tobytes() for array in arrays)))
+    return msgspec.msgpack.encode(record)
 
 
 def pack_scenes(parts: Sequence[memoryview], counts: np.ndarray) -> PackedScenes:

@@ -14,6 +14,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from dcgcn_preprocess.base.errors import InputError
 from dcgcn_preprocess.encoders.pretrained import Pretrained
+from dcgcn_preprocess.records import Regions
 from dcgcn_preprocess.records.recipe import FeatureRecipe
 from dcgcn_preprocess.records.scene import Scene
 
@@ -31,6 +32,12 @@ class Seen(NamedTuple):
     boxes: np.ndarray  # [n, 4], as fractions
     scene: Scene | None
     patches: np.ndarray | None = None  # [P, C]: a joint encoder's
+
+    def regions(self, image_id: str, size: tuple[int, int], place: str) -> Regions:
+        """With the boxes in the pixels of a photo of this size."""
+        width, height = size
+        boxes = self.boxes * (width, height, width, height)
+        return Regions(image_id, self.features, boxes, size, place, self.scene)
 
 
 class Extractor(ABC):

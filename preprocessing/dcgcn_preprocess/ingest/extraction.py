@@ -24,7 +24,7 @@ from dcgcn_preprocess.encoders.blip import training_overlap
 from dcgcn_preprocess.encoders.grounder import Grounder, PhotoQuestions
 from dcgcn_preprocess.ingest import Job
 from dcgcn_preprocess.readers.photo_files import PhotoFile
-from dcgcn_preprocess.records import Regions, check_regions
+from dcgcn_preprocess.records import check_regions
 from dcgcn_preprocess.records.recipe import FeatureRecipe
 
 MOST_DECODERS = 8
@@ -97,15 +97,15 @@ class _Worker:
     def __call__(self, batch: list[_Resized]) -> tuple[list[Extracted], float]:
         """With the seconds that it took."""
         self._extractor.load_networks()
-        started, results = time.monotonic(), []
+        started = time.monotonic()
+        results = []
         for photo, found in zip(batch, self._extractor.extract([each.pixels for each in batch]), strict=True):
-            features, boxes, scene, patches = Seen(*found)
-            regions = Regions(
-                photo.image_id, features, boxes * (photo.size * 2), photo.size, photo.place, scene
-            )
+            seen = Seen(*found)
+            regions = seen.regions(photo.image_id, photo.size, photo.place)
             check_regions(regions, photo.place)
-            kept = b"" if patches is None else encode_patches(patches)
-            results.append(Extracted(*photo[:2], encode_image(regions, photo.fingerprint), kept))
+            record = encode_image(regions, photo.fingerprint)
+            patches = b"" if seen.patches is None else encode_patches(seen.patches)
+            results.append(Extracted(photo.image_id, photo.fingerprint, record, patches))
         return results, time.monotonic() - started
 
 
@@ -133,8 +133,10 @@ class _GroundingWorker:
         self, batch: tuple[list[bytes], list[PhotoQuestions]]
     ) -> tuple[list[tuple[bytes, bytes]], float]:
         self._grounder.load_networks()
-        started, records = time.monotonic(), map(encode_grounding, self._grounder.ground(batch[1]))
-        return list(zip(batch[0], records, strict=True)), time.monotonic() - started
+        keys, photos = batch
+        started = time.monotonic()
+        records = map(encode_grounding, self._grounder.ground(photos))
+        return list(zip(keys, records, strict=True)), time.monotonic() - started
 
 
 def _batches_of_one_shape(

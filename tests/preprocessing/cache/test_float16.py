@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from dcgcn_preprocess.cache.encoding import to_float16
+from dcgcn_preprocess.cache.rounding import to_float16
 
 
 def assert_same_bits_as_numpy(values):
