@@ -1,4 +1,4 @@
-"""How a model adds a loss of its own. Nothing is kept unless someone collects it."""
+"""How a model adds a loss of its own. Outside `collect_losses`, a recorded loss is dropped."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +8,8 @@ from torch import Tensor
 
 from dcgcn_preprocess.base.errors import InputError
 
-ONE_FOR_EACH = 'Give a loss for each question, as reduction="none" does'
+ONE_FOR_EACH = 'Give a loss for each question, as reduction="none" does'  # the start of several remedies
+# The dict of the innermost `collect_losses`, or None outside any.
 _collected: ContextVar[dict[str, Tensor] | None] = ContextVar("losses", default=None)
 
 
@@ -26,7 +27,8 @@ def record_loss(name: str, value: Tensor) -> None:
         found = f"a tensor of {value.dtype}" if isinstance(value, Tensor) else f"a {type(value).__name__}"
         remedy = "Give a tensor of floats that still has its gradient, so without .item()."
         raise InputError(f"record_loss({name!r})", f"got {found}", remedy)
-    if (losses := _collected.get()) is None:
+    losses = _collected.get()
+    if losses is None:
         return
     earlier = losses.get(name)
     if value.dim() > 1 or (earlier is not None and earlier.shape != value.shape):
@@ -36,6 +38,7 @@ def record_loss(name: str, value: Tensor) -> None:
 
 
 def wrong_shape(name: str, value: Tensor, context: str) -> InputError:
+    """The error for a recorded loss of the wrong shape. `context` continues the sentence that names it."""
     problem = f"got shape {list(value.shape)}{context}"
     return InputError(f"record_loss({name!r})", problem, f"{ONE_FOR_EACH}, or their mean.")
 
@@ -45,7 +48,8 @@ def collect_losses() -> Iterator[dict[str, Tensor]]:
     """In a training loop of your own, write `with collect_losses() as losses:` around the forward pass.
     `losses` is then a dict of what the model gave to `record_loss`.
     """
-    token = _collected.set(losses := dict[str, Tensor]())
+    losses: dict[str, Tensor] = {}
+    token = _collected.set(losses)
     try:
         yield losses
     finally:

@@ -5,7 +5,6 @@ import math
 import os
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from functools import wraps
 from pathlib import Path
 from types import NoneType, SimpleNamespace, UnionType
@@ -19,50 +18,71 @@ from dcgcn_preprocess.base.errors import InputError
 PositiveInt = Annotated[int, Meta(ge=1)]
 NonNegativeInt = Annotated[int, Meta(ge=0)]
 Probability = Annotated[float, Meta(ge=0, lt=1)]
-REQUIRED = inspect.Parameter.empty
-_SIZES = 3  # num_words, num_answers and feature_width come first
+REQUIRED = inspect.Parameter.empty  # the default of a setting that has none
 Constructor = TypeVar("Constructor", bound=Callable[..., None])
+
+_SIZE_ARGUMENTS = 3  # A constructor starts with num_words, num_answers and feature_width.
+_FRACTION_WITHOUT_ZERO = re.compile(r"-?\.\d+(e[+-]?\d+)?")  # such as .5, which JSON does not allow
+_TYPES_IN_WORDS = {
+    "`int`": "a whole number",
+    "`float`": "a number",
+    "`bool`": "true or false",
+    "`str`": "text",
+}
 
 
 class Setting(NamedTuple):
-    kind: Any
+    kind: Any  # a type annotation
     default: Any = REQUIRED
 
     def convert(self, key: str, value: Any, place: object) -> Any:
-        """From a value of the right type, or from text that spells one."""
-        kinds = get_args(self.kind) if get_origin(self.kind) in (Union, UnionType) else [self.kind]
+        """Return `value` as the setting's type. It may be text that spells such a value.
+
+        `key` and `place` are for the message of the `InputError` that a wrong value raises.
+        """
         if isinstance(value, str):
-            if value == "null" and NoneType in kinds:
-                return None
-            if any((get_origin(kind) or kind) in (tuple, list) for kind in kinds):
-                value = [_scalar(item) for item in value.strip("[]()").replace(",", " ").split()]
-            elif re.fullmatch(r"-?\.\d+(e[+-]?\d+)?", value) and str not in kinds:  # JSON needs the zero.
-                value = float(value)
-            elif self.kind is Any:
-                value = _scalar(value)
+            value = self._parse(value)
         try:
-            return msgspec.convert(stored(value), self.kind, strict=False, dec_hook=_path)
+            return msgspec.convert(stored(value), self.kind, strict=False, dec_hook=_decode_path)
         except (msgspec.ValidationError, TypeError) as error:
-            is_choice = get_origin(self.kind) is Literal
-            remedy = (
-                f"Choose {' or '.join(map(str, get_args(self.kind)))}." if is_choice else _expected(error)
-            )
-            raise InputError(place, f"{key} cannot have this value", remedy) from error
+            raise InputError(place, f"{key} cannot have this value", self._remedy(error)) from error
 
+    def _parse(self, text: str) -> Any:
+        """Parse the spellings that msgspec cannot convert by itself. Other text is returned as it is."""
+        is_union = get_origin(self.kind) in (Union, UnionType)
+        kinds = get_args(self.kind) if is_union else [self.kind]
+        if text == "null" and NoneType in kinds:
+            return None
+        takes_sequence = any((get_origin(kind) or kind) in (tuple, list) for kind in kinds)
+        if takes_sequence:
+            items = text.strip("[]()").replace(",", " ").split()
+            return [_parse_scalar(item) for item in items]
+        if _FRACTION_WITHOUT_ZERO.fullmatch(text) and str not in kinds:
+            return float(text)
+        if self.kind is Any:
+            return _parse_scalar(text)
+        return text
 
-def _expected(error: Exception) -> str:
-    """msgspec's message, with words in place of Python's names for types."""
-    words = {"`int`": "a whole number", "`float`": "a number", "`bool`": "true or false", "`str`": "text"}
-    return re.sub("|".join(words), lambda name: words[name[0]], f"{error}.")
+    def _remedy(self, error: Exception) -> str:
+        """The choices, or else msgspec's message with words in place of Python's names for types."""
+        if get_origin(self.kind) is Literal:
+            return f"Choose {' or '.join(map(str, get_args(self.kind)))}."
+        message = f"{error}."
+        for type_name, words in _TYPES_IN_WORDS.items():
+            message = message.replace(type_name, words)
+        return message
 
 
 def stored(value: Any) -> Any:
-    """As `config.json` holds it. NumPy's numbers and paths count as numbers and text."""
-    value = msgspec.to_builtins(value, enc_hook=_plain)
-    return str(value) if isinstance(value, float) and not math.isfinite(value) else value  # JSON has no inf.
+    """The value as `config.json` holds it. NumPy's numbers become Python's, and paths become text."""
+    value = msgspec.to_builtins(value, enc_hook=_encode_path_or_array)
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)  # JSON has no number for inf or nan.
+    return value
 
 
-def _plain(value: Any) -> Any:
+def _encode_path_or_array(value: Any) -> Any:
+    """msgspec calls this for a value whose type it does not know."""
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if not hasattr(value, "tolist"):
@@ -70,58 +90,94 @@ def _plain(value: Any) -> Any:
     return value.tolist()
 
 
-def _path(kind: type, value: Any) -> Path:
+def _decode_path(kind: type, value: Any) -> Path:
+    """msgspec calls this for an annotation that it does not know."""
     if kind is not Path:
         raise TypeError(f"A setting cannot be a {kind}")
     return Path(value)
 
 
-def _scalar(text: str) -> Any:
-    """A number, true, false or null where the text spells one."""
-    with suppress(msgspec.DecodeError):
-        return msgspec.json.decode(text.lower() if text in ("True", "False") else text)
-    return text
+def _parse_scalar(text: str) -> Any:
+    """A number, a boolean or None where the text spells one, and otherwise the text."""
+    as_json = text.lower() if text in ("True", "False") else text
+    try:
+        return msgspec.json.decode(as_json)
+    except msgspec.DecodeError:
+        return text
 
 
 def settings_of(model: type) -> dict[str, Setting]:
-    """A constructor that passes `**keywords` on has its parent's settings too."""
-    constructor, *inherited = (kind for kind in model.__mro__ if "__init__" in vars(kind))
-    try:
-        signature = inspect.signature(vars(constructor)["__init__"], eval_str=True)
-    except NameError:  # An annotation names what only a type checker imports.
-        signature = inspect.signature(vars(constructor)["__init__"])
-    parameters, settings = list(signature.parameters.values())[1:], {}
-    if parameters and parameters[-1].kind is inspect.Parameter.VAR_KEYWORD and inherited[1:]:
-        settings = settings_of(inherited[0])
-    for position, each in enumerate(parameters):
-        if each.kind is each.KEYWORD_ONLY or (each.kind is each.POSITIONAL_OR_KEYWORD and position >= _SIZES):
-            kind, default = each.annotation, each.default
-            if kind is each.empty or isinstance(kind, str):
-                kind = Any if default is None or default is REQUIRED else type(default)
-            setting = Setting(Union[kind, None] if default is None and kind is not Any else kind, default)  # noqa: UP007
-            # A keyword that JSON cannot hold, such as an activation function, keeps its default.
-            with suppress(InputError):
-                if default is not REQUIRED:
-                    setting.convert(each.name, default, "")
-                settings[each.name] = setting
+    """The settings of a model's class, by name.
+
+    A constructor that ends in `**keywords` is taken to pass them on, so it has its parent's settings too.
+    """
+    owner, *ancestors = (cls for cls in model.__mro__ if "__init__" in vars(cls))
+    parameters = _parameters_after_self(vars(owner)["__init__"])
+    passes_keywords_on = bool(parameters) and parameters[-1].kind is inspect.Parameter.VAR_KEYWORD
+    has_parent = len(ancestors) > 1  # The last ancestor is `object`.
+    settings = settings_of(ancestors[0]) if passes_keywords_on and has_parent else {}
+
+    for position, parameter in enumerate(parameters):
+        follows_sizes = parameter.kind is parameter.POSITIONAL_OR_KEYWORD and position >= _SIZE_ARGUMENTS
+        if follows_sizes or parameter.kind is parameter.KEYWORD_ONLY:
+            setting = Setting(_kind_of(parameter), parameter.default)
+            # A keyword that JSON cannot hold, such as an activation function, is no setting.
+            if _can_store_default(setting):
+                settings[parameter.name] = setting
     return settings
 
 
+def _parameters_after_self(constructor: Callable[..., None]) -> list[inspect.Parameter]:
+    try:
+        signature = inspect.signature(constructor, eval_str=True)
+    except NameError:  # An annotation names what only a type checker imports.
+        signature = inspect.signature(constructor)
+    return list(signature.parameters.values())[1:]
+
+
+def _kind_of(parameter: inspect.Parameter) -> Any:
+    """The parameter's annotation, or else the type of its default. A default of None allows None."""
+    kind = parameter.annotation
+    default = parameter.default
+    if kind is parameter.empty or isinstance(kind, str):  # Text is an annotation that was not evaluated.
+        kind = Any if default is None or default is REQUIRED else type(default)
+    if default is None and kind is not Any:
+        return Union[kind, None]  # noqa: UP007
+    return kind
+
+
+def _can_store_default(setting: Setting) -> bool:
+    if setting.default is REQUIRED:
+        return True
+    try:
+        setting.convert(key="", value=setting.default, place="")
+    except InputError:
+        return False
+    return True
+
+
 def checks_settings(constructor: Constructor) -> Constructor:
-    """For a model that users also build by hand: checks its keywords, and keeps them as `self.settings`."""
+    """Decorate the constructor of a model that users also build by hand, without `build_model`.
+
+    Its keywords are then checked and converted, and kept as the attributes of `self.settings`.
+    """
 
     @wraps(constructor)
     def checked(self: Any, *sizes: int, **given: Any) -> None:
-        owner = next(kind for kind in type(self).__mro__ if vars(kind).get("__init__") is checked)
-        settings, names = settings_of(owner), inspect.signature(constructor).parameters
-        given.pop("name", None)  # A run's config.json has it beside the settings.
-        for key in given.keys() - names.keys():
-            raise InputError(owner.__name__, f"{key} is not a setting", f"Choose from {', '.join(settings)}.")
+        # `self` may be of a subclass, with other settings than this constructor's.
+        owner = next(cls for cls in type(self).__mro__ if vars(cls).get("__init__") is checked)
+        settings = settings_of(owner)
+        given.pop("name", None)  # A run's config.json has the model's name beside its settings.
+        accepted = inspect.signature(constructor).parameters
+        for key in given:
+            if key not in accepted:
+                remedy = f"Choose from {', '.join(settings)}."
+                raise InputError(owner.__name__, f"{key} is not a setting", remedy)
         values = {
-            key: each.convert(key, given.get(key, each.default), owner.__name__)
-            for key, each in settings.items()
+            key: setting.convert(key, given.get(key, setting.default), owner.__name__)
+            for key, setting in settings.items()
         }
         self.settings = SimpleNamespace(**values)
-        constructor(self, *sizes, **given | values)
+        constructor(self, *sizes, **(given | values))
 
     return cast(Constructor, checked)

@@ -16,33 +16,47 @@ from dcgcn_pyg.runs.folder import Run
 from dcgcn_pyg.runs.inputs import Inputs
 from dcgcn_pyg.training.splits import TrainingData
 
-FEW_QUESTIONS, MOST_QUESTIONS = 100, 20_000  # The most are plenty for three numbers.
+FEW_QUESTIONS = 100  # With fewer, the user is told not to trust the confidences.
+MOST_QUESTIONS = 20_000  # Plenty to fit a calibration's three numbers.
 
 
 @torch.no_grad()
 def calibrate(run: Run, data: TrainingData, loader: Loader, batch_size: int, reporter: Reporter) -> None:
-    """With the weights that the run keeps, on the validation questions whose images it never trained on."""
-    if not run.origin.calibrates or run.calibration or len(run.vocabulary.answers) < 2:
+    """Fit the calibration of the run's kept weights, on validation images that it never trained on."""
+    num_answers = len(run.vocabulary.answers)
+    if not run.origin.calibrates or run.calibration or num_answers < 2:
         return
-    if not (data.val and run.inputs and len(rows := _unseen_rows(data.val, data.images, run.inputs))):
+    val = _calibration_questions(data.val, data.images, run.inputs) if data.val and run.inputs else None
+    if val is None:
         reporter.note("confidences are not calibrated: that needs validation images, as from --holdout 0.1")
         return
-    val, model = data.val.take(rows), run.best_model()[0].to(loader.device)
-    row_sets, leaders, best = rows_by_image(val.images, batch_size), [], list[str]()
+
+    model = run.best_model()[0].to(loader.device)
+    row_sets = rows_by_image(val.images, batch_size)
+    top_logits = []
+    given_answers: list[str] = []
     for batch in loader.batches(run.batcher(val, model), row_sets):
-        logits, answers = model(batch), answers_of(model, run.vocabulary, batch)
-        leaders.append(leading_logits(logits)[:, : len(run.vocabulary.answers)].cpu())
-        best += [answers[column] for column in logits.argmax(dim=1).tolist()]
-    earned = question_scores(best, val.take(np.concatenate(row_sets)).references())
-    fitted = Calibration.fit(torch.cat(leaders), torch.from_numpy(earned), model.has_softmax)
-    run.origin = msgspec.structs.replace(run.origin, calibration=fitted)
+        logits = model(batch)
+        # A model's `more_answers` make some batches wider, so all are cut to the same width.
+        top_logits.append(leading_logits(logits)[:, :num_answers].cpu())
+        answers = answers_of(model, run.vocabulary, batch)
+        given_answers += [answers[column] for column in logits.argmax(dim=1).tolist()]
+    scores = question_scores(given_answers, val.take(np.concatenate(row_sets)).references())
+
+    calibration = Calibration.fit(torch.cat(top_logits), torch.from_numpy(scores), model.has_softmax)
+    run.origin = msgspec.structs.replace(run.origin, calibration=calibration)
     run.write_record()
-    doubt = ", which are too few to trust them" * (len(val) < FEW_QUESTIONS)
+    doubt = ", which are too few to trust them" if len(val) < FEW_QUESTIONS else ""
     reporter.note(f"calibrated the confidences on {len(val):,} validation questions{doubt}")
 
 
-def _unseen_rows(val: QuestionTable, images: FeatureSet, inputs: Inputs) -> np.ndarray:
-    contents = np.array(images.contents(val.image_ids()), np.uint64)
-    unseen = np.unique(val.images)[~np.isin(contents, inputs.trained_images)]
-    (rows,) = (np.isin(val.images, unseen) & [given.is_scored for given in val.references()]).nonzero()
-    return rows[:: len(rows) // MOST_QUESTIONS + 1]
+def _calibration_questions(val: QuestionTable, images: FeatureSet, inputs: Inputs) -> QuestionTable | None:
+    """Up to `MOST_QUESTIONS` scored questions about images that training never saw, if there are any."""
+    fingerprints = np.array(images.contents(val.image_ids()), np.uint64)
+    unseen_images = np.unique(val.images)[~np.isin(fingerprints, inputs.trained_images)]
+    is_scored = [reference.is_scored for reference in val.references()]
+    rows = np.flatnonzero(np.isin(val.images, unseen_images) & is_scored)
+    if not len(rows):
+        return None
+    stride = len(rows) // MOST_QUESTIONS + 1
+    return val.take(rows[::stride])

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import accumulate, chain
+from itertools import accumulate
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -20,16 +20,20 @@ from dcgcn_preprocess.base.progress import Reporter
 from dcgcn_preprocess.base.ranks import World
 from dcgcn_pyg.data.batching import rows_by_image
 from dcgcn_pyg.data.loader import Loader
+from dcgcn_pyg.data.table import QuestionTable
 from dcgcn_pyg.evaluation.accuracy import percent, question_scores
 from dcgcn_pyg.models.base import answers_of
 from dcgcn_pyg.runs.checkpoint import FORMAT, Checkpoint, EpochMetrics, Position, optimizer_tensors
+from dcgcn_pyg.runs.config import OptimSettings
 from dcgcn_pyg.runs.folder import STATE, WEIGHTS, Run
 from dcgcn_pyg.training.splits import TrainingData
 from dcgcn_pyg.training.step import SCHEDULES, Stepper
 
-GPU_STEPS_PER_LOG = 100  # Reading the loss makes the host wait for the GPU.
+GPU_STEPS_PER_LOG = 100  # Reading the loss makes the host wait for the GPU, so it is read this seldom.
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)  # Ctrl-C, and what a job scheduler sends
+NO_SIGNAL = 0
 
-
+# Called after each epoch with its line of `metrics.jsonl`. Raising `StopIteration` ends training.
 Callback = Callable[[dict[str, Any]], object]
 
 
@@ -42,6 +46,8 @@ class Stopped(KeyboardInterrupt):
 
 
 class Trainer:
+    """Runs the epochs on each rank. Epochs are counted from 1, and steps from 0 over the whole run."""
+
     def __init__(
         self,
         run: Run,
@@ -51,19 +57,28 @@ class Trainer:
         world: World,
         reporter: Reporter,
     ) -> None:
-        self._run, self._data, self._stepper, self._loader = run, data, stepper, loader
-        self._world, self._reporter, self._signal = world, reporter, 0
-        self._model, self._optim = stepper.model, run.config.optim
+        self._run = run
+        self._data = data
+        self._stepper = stepper
+        self._loader = loader
+        self._world = world
+        self._reporter = reporter
+        self._model = stepper.model
+        self._optim = run.config.optim
+
         self._batcher = run.batcher(data.train, self._model, training=True)
         self._shapes = None
         if stepper.has_static_shapes:
             questions = min(stepper.part_size, len(data.train))
             self._shapes = loader.static_shapes(self._batcher, data.train.words.counts, questions)
-        shares = [*self._optim.curriculum[: self._optim.epochs - 1], *[1] * self._optim.epochs]
-        self._questions = [math.ceil(share * len(data.train)) for share in shares[: self._optim.epochs]]
-        steps = (math.ceil(questions / self._optim.batch_size) for questions in self._questions)
-        self._steps_before = [0, *accumulate(steps)]  # each epoch, and after the last
-        self._position, self._saved_at = Position(), time.monotonic()
+
+        self._epoch_sizes = _questions_per_epoch(self._optim, len(data.train))
+        steps_per_epoch = [math.ceil(size / self._optim.batch_size) for size in self._epoch_sizes]
+        self._steps_after_epochs = [0, *accumulate(steps_per_epoch)]  # Item n: the steps of n epochs.
+
+        self._position = Position()
+        self._saved_at = time.monotonic()
+        self._received_signal = NO_SIGNAL
 
     def resume(self, checkpoint: Checkpoint) -> None:
         checkpoint.restore_model(self._model, self._run.folder)
@@ -71,142 +86,198 @@ class Trainer:
         if checkpoint.position.scaler:
             self._stepper.precision.scaler.load_state_dict(checkpoint.position.scaler)
         self._position = msgspec.structs.replace(checkpoint.position, format=FORMAT)
-        self._world.on_main(self._publish)
+        # The process may have been killed after it saved the state, but before it wrote these files.
+        self._world.on_main(self._write_epoch_results)
 
     def train(self, callbacks: Sequence[Callback]) -> Position:
-        """Ctrl-C and a scheduler's SIGTERM wait until the step is over. Only the main thread gets signals."""
-        numbers = (
-            (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-        )
-        before = {number: signal.signal(number, self._receive) for number in numbers}
+        """On Ctrl-C or SIGTERM, finish the current step, save the state and raise `Stopped`."""
+        earlier_handlers = {}
+        if threading.current_thread() is threading.main_thread():  # No other thread may set handlers.
+            for number in STOP_SIGNALS:
+                earlier_handlers[number] = signal.signal(number, self._note_signal)
         try:
-            return self._train(callbacks)
+            return self._run_epochs(callbacks)
         finally:
-            for number, handler in before.items():
+            for number, handler in earlier_handlers.items():
                 signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
-    def _receive(self, number: int, frame: FrameType | None) -> None:
-        self._signal = number
+    def _note_signal(self, number: int, frame: FrameType | None) -> None:
+        self._received_signal = number
 
-    def _train(self, callbacks: Sequence[Callback]) -> Position:
-        for epoch in range(len(self._position.history) + 1, self._optim.epochs + 1):
-            if 0 < self._optim.patience <= self._position.epochs_without_gain():
-                self._reporter.note(f"stopping early: no better accuracy in {self._optim.patience} epochs")
+    def _signal_on_any_rank(self) -> int:
+        """Every rank must call this at the same point."""
+        (signal_number,) = self._world.max(self._received_signal)
+        return signal_number
+
+    def _run_epochs(self, callbacks: Sequence[Callback]) -> Position:
+        patience = self._optim.patience
+        first_epoch = len(self._position.history) + 1
+        for epoch in range(first_epoch, self._optim.epochs + 1):
+            if patience and self._position.epochs_without_gain() >= patience:
+                self._reporter.note(f"stopping early: no better accuracy in {patience} epochs")
                 break
             self._train_epoch(epoch)
-            done, questions = self._position, self._questions[epoch - 1]
-            metrics = EpochMetrics(
-                epoch,
-                train_loss=done.loss_sum / questions,
-                val_accuracy=self._validate(),
-                questions_per_second=round(questions / done.seconds, 1),
-                data_wait_share=round(done.waiting_seconds / done.seconds, 4),
-                learning_rate=self._learning_rate(self._steps_before[epoch] - 1),
-                seconds=round(done.seconds, 2),
-                recorded_losses={name: total / questions for name, total in done.recorded_sums.items()},
-            )
-            self._position = done.after(metrics, self._optim.margin if epoch == self._optim.epochs else 0)
+            metrics = self._epoch_metrics(epoch, self._validate())
+            # The margin favours only the last epoch, when it comes to choosing whose weights to keep.
+            margin = self._optim.margin if epoch == self._optim.epochs else 0
+            self._position = self._position.after(metrics, margin)
             self._save()
             self._reporter.note(_describe(metrics, self._optim.epochs))
-            if self._world.on_main(partial(_call_back, callbacks, metrics)):
+            asked_to_stop = self._world.on_main(partial(_call_back, callbacks, metrics))
+            if asked_to_stop:
                 self._reporter.note("stopping early: a callback asked for it")
                 break
-        if signal_number := self._world.max(self._signal)[0]:  # It came after the last step.
+        if signal_number := self._signal_on_any_rank():  # A signal that came after the last step.
             raise Stopped(signal_number, self._run.folder)
         return self._position
 
-    def _train_epoch(self, epoch: int) -> None:
-        position, size = self._position, self._optim.batch_size
-        order = np.random.default_rng([self._run.config.seed, epoch]).permutation(len(self._data.train))
-        if (questions := self._questions[epoch - 1]) < len(order):  # The curriculum keeps the shortest.
-            order = order[np.sort(self._data.train.words.counts[order].argsort(kind="stable")[:questions])]
-        steps = [order[start : start + size] for start in range(position.batches * size, len(order), size)]
-        batches = self._loader.batches(
-            self._batcher, (part for rows in steps for part in self._stepper.parts(rows)), self._shapes
+    def _epoch_metrics(self, epoch: int, val_accuracy: float | None) -> EpochMetrics:
+        position = self._position
+        questions = self._epoch_sizes[epoch - 1]
+        last_step = self._steps_after_epochs[epoch] - 1
+        return EpochMetrics(
+            epoch,
+            train_loss=position.loss_sum / questions,
+            val_accuracy=val_accuracy,
+            questions_per_second=round(questions / position.seconds, 1),
+            data_wait_share=round(position.waiting_seconds / position.seconds, 4),
+            learning_rate=self._learning_rate(last_step),
+            seconds=round(position.seconds, 2),
+            recorded_losses={name: total / questions for name, total in position.recorded_sums.items()},
         )
+
+    def _shuffled_rows(self, epoch: int) -> np.ndarray:
+        """The rows of the training table that the epoch uses. A curriculum keeps the shortest questions."""
+        train = self._data.train
+        order = np.random.default_rng([self._run.config.seed, epoch]).permutation(len(train))
+        questions = self._epoch_sizes[epoch - 1]
+        if questions == len(train):
+            return order
+        shortest = train.words.counts[order].argsort(kind="stable")[:questions]
+        return order[np.sort(shortest)]  # Sorting the positions keeps the shuffled order.
+
+    def _train_epoch(self, epoch: int) -> None:
+        """Take the epoch's steps. A resumed run skips those that it has already taken."""
+        position = self._position
+        batch_size = self._optim.batch_size
+        order = self._shuffled_rows(epoch)
+        resumed_at = position.batches * batch_size
+        rows_of_steps = [
+            order[start : start + batch_size] for start in range(resumed_at, len(order), batch_size)
+        ]
+        parts = (part for rows in rows_of_steps for part in self._stepper.parts(rows))
+        batches = self._loader.batches(self._batcher, parts, self._shapes)
+
         steps_per_log = GPU_STEPS_PER_LOG if self._loader.device.type == "cuda" else 1
-        losses, logged_at = [], time.perf_counter()
+        unlogged_losses = []
+        logged_at = time.perf_counter()
 
         self._model.train()
-        with self._reporter.bar(
-            f"epoch {epoch}/{self._optim.epochs}", len(order), position.batches * size
-        ) as advance:
-            for rows in steps:
-                number = self._steps_before[epoch - 1] + position.batches
-                losses.append(self._stepper.step(number, self._learning_rate(number), rows, batches))
+        with self._reporter.bar(f"epoch {epoch}/{self._optim.epochs}", len(order), resumed_at) as advance:
+            for rows in rows_of_steps:
+                step = self._steps_after_epochs[epoch - 1] + position.batches
+                unlogged_losses.append(self._stepper.step(step, self._learning_rate(step), rows, batches))
                 position.batches += 1
                 advance(len(rows))
 
-                overdue = time.monotonic() - self._saved_at >= self._run.config.system.checkpoint_seconds
-                signal_number, must_save = self._world.max(self._signal, overdue)
-                if signal_number or must_save or len(losses) == steps_per_log or rows is steps[-1]:
-                    self._add_losses(losses)
-                    position.seconds += -logged_at + (logged_at := time.perf_counter())
+                # If one rank must stop or save, all do.
+                signal_number, save_is_due = self._world.max(self._received_signal, self._save_is_due())
+                must_save = signal_number or save_is_due
+                if must_save or len(unlogged_losses) == steps_per_log or rows is rows_of_steps[-1]:
+                    self._add_losses(unlogged_losses)
+                    unlogged_losses.clear()
+                    now = time.perf_counter()
+                    position.seconds += now - logged_at
+                    logged_at = now
                     position.waiting_seconds += self._loader.take_waiting_seconds()
-                    advance(0, f"loss {position.loss_sum / min(position.batches * size, len(order)):.3f}")
-                if signal_number or must_save:
-                    self._save(then_stop_for=signal_number)
+                    questions_done = min(position.batches * batch_size, len(order))
+                    advance(0, f"loss {position.loss_sum / questions_done:.3f}")
+                if must_save:
+                    self._save()
+                if signal_number:
+                    raise Stopped(signal_number, self._run.folder)
 
     def _learning_rate(self, step: int) -> float:
-        return self._optim.lr * SCHEDULES[self._optim.schedule](step, self._steps_before[-1])
+        schedule = SCHEDULES[self._optim.schedule]
+        total_steps = self._steps_after_epochs[-1]
+        return self._optim.lr * schedule(step, total_steps)
 
     def _add_losses(self, losses: list[torch.Tensor]) -> None:
+        """Add these steps' losses, and those that the model recorded, to the epoch's sums over all ranks."""
         for loss in self._world.sum(torch.stack(losses)).tolist():
             self._position.loss_sum += loss
-        losses.clear()
-        recorded, sums = self._stepper.take_recorded(), self._position.recorded_sums
-        if any(self._world.max(len(recorded))):  # A rank may not have met every name.
-            for name, total in chain(*map(dict.items, self._world.of_each_rank(recorded))):
-                sums[name] = sums.get(name, 0) + total
+
+        own_recorded = self._stepper.take_recorded()
+        sums = self._position.recorded_sums
+        # The ranks exchange whole dicts, because a rank may not have met every name.
+        (most_names,) = self._world.max(len(own_recorded))
+        if most_names:
+            for recorded in self._world.of_each_rank(own_recorded):
+                for name, total in recorded.items():
+                    sums[name] = sums.get(name, 0) + total
+
         if not math.isfinite(self._position.loss_sum):
             raise self._diverged("the loss is not finite")
 
-    @torch.no_grad()
     def _validate(self) -> float | None:
-        if self._data.val is None:
+        """The accuracy in percent, or None for a run without validation questions."""
+        val = self._data.val
+        if val is None:
             return None
-        world, val = self._world, self._data.val
-        batcher = self._run.batcher(val, self._model.eval())
-        batches = rows_by_image(val.images, self._stepper.part_size)[world.rank :: world.size]
-        best: dict[int, str] = {}
-        with self._reporter.bar("validating", sum(map(len, batches))) as advance:
-            for rows, batch in zip(batches, self._loader.batches(batcher, batches), strict=True):
+        own_answers = self._answer_own_share(val)
+        self._loader.take_waiting_seconds()  # Discarded, so that it does not count as training's.
+        if signal_number := self._signal_on_any_rank():
+            self._save()
+            raise Stopped(signal_number, self._run.folder)
+        answer_of_row: dict[int, str] = {}
+        for answers in self._world.of_each_rank(own_answers):
+            answer_of_row |= answers
+        return percent(question_scores([answer_of_row[row] for row in range(len(val))], val.references()))
+
+    @torch.no_grad()
+    def _answer_own_share(self, val: QuestionTable) -> dict[int, str]:
+        """The model's answer to each row that falls to this rank. A signal cuts the work short."""
+        self._model.eval()
+        batcher = self._run.batcher(val, self._model)
+        row_sets = rows_by_image(val.images, self._stepper.part_size)[self._world.rank :: self._world.size]
+        answer_of_row: dict[int, str] = {}
+        with self._reporter.bar("validating", sum(map(len, row_sets))) as advance:
+            for rows, batch in zip(row_sets, self._loader.batches(batcher, row_sets), strict=True):
                 columns = self._model(batch).argmax(dim=1).tolist()  # In float32, whatever training uses.
                 answers = answers_of(self._model, self._run.vocabulary, batch)
-                best.update(zip(rows.tolist(), map(answers.__getitem__, columns), strict=True))
+                for row, column in zip(rows.tolist(), columns, strict=True):
+                    answer_of_row[row] = answers[column]
                 advance(len(rows))
-                if self._signal:
+                if self._received_signal:
                     break
-        self._loader.take_waiting_seconds()
-        (signal_number,) = world.max(self._signal)
-        if signal_number:
-            self._save(then_stop_for=signal_number)
-        best = {row: answer for own in world.of_each_rank(best) for row, answer in own.items()}
-        return percent(question_scores([best[row] for row in range(len(val))], val.references()))
+        return answer_of_row
 
-    def _save(self, then_stop_for: int = 0) -> None:
+    def _save_is_due(self) -> bool:
+        return time.monotonic() - self._saved_at >= self._run.config.system.checkpoint_seconds
+
+    def _save(self) -> None:
         if not all(weight.isfinite().all() for weight in self._model.parameters()):
             raise self._diverged("the weights are not finite")
         self._position.scaler = self._stepper.precision.scaler.state_dict()
-        self._world.on_main(self._write)
+        self._world.on_main(self._write_state)
         self._saved_at = time.monotonic()
-        if then_stop_for:
-            raise Stopped(then_stop_for, self._run.folder)
 
-    def _write(self) -> None:
+    def _write_state(self) -> None:
         tensors = self._model.state_dict() | optimizer_tensors(self._stepper.optimizer, self._model)
         Checkpoint(tensors, self._position).save(self._run.folder / STATE)
-        self._publish()
+        self._write_epoch_results()
 
-    def _publish(self) -> None:
-        """The files that follow from the state. Resuming writes them again, in case of a kill in between."""
+    def _write_epoch_results(self) -> None:
+        """At the end of an epoch, write the metrics, and the weights if that epoch is the one to keep."""
         position = self._position
-        if position.history and not position.batches:
-            if position.best() is position.history[-1]:
-                Checkpoint(self._model.state_dict(), position).save(self._run.folder / WEIGHTS)
-            self._run.write_metrics([epoch.line() for epoch in position.history])
-            if self._run.config.system.tensorboard:
-                _log_to_tensorboard(self._run.folder, position.history[-1])
+        epoch_has_just_ended = position.history and not position.batches
+        if not epoch_has_just_ended:
+            return
+        if position.best() is position.history[-1]:
+            Checkpoint(self._model.state_dict(), position).save(self._run.folder / WEIGHTS)
+        self._run.write_metrics([epoch.line() for epoch in position.history])
+        if self._run.config.system.tensorboard:
+            _log_to_tensorboard(self._run.folder, position.history[-1])
 
     def _diverged(self, problem: str) -> InputError:
         kept = "The last good checkpoint is kept. " if (self._run.folder / STATE).exists() else ""
@@ -217,15 +288,22 @@ class Trainer:
         )
 
 
+def _questions_per_epoch(settings: OptimSettings, questions: int) -> list[int]:
+    """The curriculum gives the first epochs their shares. The last epoch always has every question."""
+    shares = list(settings.curriculum[: settings.epochs - 1])
+    shares += [1] * (settings.epochs - len(shares))
+    return [math.ceil(share * questions) for share in shares]
+
+
 def _call_back(callbacks: Sequence[Callback], metrics: EpochMetrics) -> bool:
-    """Whether one of them asked to stop. The others are still called."""
-    stops = False
+    """Call every callback, and return whether any of them asked to stop."""
+    asked_to_stop = False
     for callback in callbacks:
         try:
             callback(metrics.line())
         except StopIteration:
-            stops = True
-    return stops
+            asked_to_stop = True
+    return asked_to_stop
 
 
 def _describe(metrics: EpochMetrics, epochs: int) -> str:
@@ -238,7 +316,7 @@ def _describe(metrics: EpochMetrics, epochs: int) -> str:
 
 
 def _log_to_tensorboard(run: Path, finished: EpochMetrics) -> None:
-    """It replaces what was logged for that epoch before, so a resumed run may repeat it."""
+    """Replace any earlier log of this epoch, since a resumed run logs its last epoch again."""
     from torch.utils.tensorboard import SummaryWriter
 
     metrics = finished.line()

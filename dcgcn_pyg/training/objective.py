@@ -19,24 +19,28 @@ from dcgcn_pyg.data.vocabulary import Vocabulary
 from dcgcn_pyg.models.base import VQAModel, as_wide
 from dcgcn_pyg.models.losses import ONE_FOR_EACH, collect_losses, wrong_shape
 from dcgcn_pyg.nn.layout import to_device
-from dcgcn_pyg.nn.linear import Linear
 from dcgcn_pyg.runs.checkpoint import EpochMetrics
 
-MOST_KINDS = 200  # A rarer kind's prior would be little more than its questions' own answers.
+# Only the most frequent kinds of question get an answer prior of their own. A rarer kind's prior would be
+# little more than its questions' own answers.
+MOST_KINDS = 200
+FIRST_SMOOTHING_LOGIT = -1.0  # `LearnedMixin` starts by adding its sigmoid, 0.27, to each probability.
 
 
 class Objective(nn.Module):
-    """The loss of the model's answers, plus those that it records."""
+    """The loss of the model's answers, plus the losses that the model gives to `record_loss`."""
 
     def __init__(self, model: VQAModel) -> None:
         super().__init__()
         self.model = model
         self.smoothing = 0.0  # The share of a target that is spread over all answers.
-        self.rounded_dtype: torch.dtype | None = None  # That of autocast, to round all weights to at once.
-        self.recorded: dict[str, Tensor] = {}  # In the last call: [questions], without gradients.
+        # Set to autocast's dtype, to cast the weights of all linear layers at once before a forward pass.
+        self.rounded_dtype: torch.dtype | None = None
+        # The losses that the model recorded in the last call: each `[questions]`, without gradients.
+        self.recorded: dict[str, Tensor] = {}
 
     def forward(self, batch: VQABatch, rows: np.ndarray) -> Tensor:
-        """A loss for each question of the batch, which holds these rows of the training table."""
+        """Each question's loss, `[questions]`. `rows` are the batch's rows of the training table."""
         with collect_losses() as recorded:
             losses = self._answer_losses(batch, rows)
         self.recorded = {}
@@ -45,48 +49,52 @@ class Objective(nn.Module):
                 raise InputError(
                     f"record_loss({name!r})", "a run's metrics have that name", "Choose another."
                 )
-            if value.dim() and value.shape != losses.shape:
+            is_one_number = value.dim() == 0
+            if not is_one_number and value.shape != losses.shape:
                 raise wrong_shape(name, value, f" for {len(losses)} questions")
-            if batch.static and not value.dim():
-                return self._without_blanks(batch, rows, name)
+            if is_one_number and batch.static:
+                # The number may be a mean that counts the blank questions which pad the batch.
+                return self._forward_without_blanks(batch, rows, name)
             self.recorded[name] = value.detach().to(losses).expand_as(losses)
             losses = losses + value.to(losses)
         return losses
 
-    def _without_blanks(self, batch: VQABatch, rows: np.ndarray, name: str) -> Tensor:
-        """One number may be a mean that counts the blank questions, so the model runs again without them."""
+    def _forward_without_blanks(self, batch: VQABatch, rows: np.ndarray, loss_name: str) -> Tensor:
+        """Run the model again on the real questions alone. The blank questions get losses of zero."""
         if batch.unpadded is None:
             problem = "is one number, which cannot leave out the blank questions that CUDA graphs need"
             raise InputError(
-                f"record_loss({name!r})", problem, f"{ONE_FOR_EACH}, or set static_shapes=false."
+                f"record_loss({loss_name!r})", problem, f"{ONE_FOR_EACH}, or set static_shapes=false."
             )
         losses = self.forward(batch.unpadded.to(batch.tokens.device), rows)
-        blanks = 0, batch.num_questions - len(losses)
-        self.recorded = {name: functional.pad(value, blanks) for name, value in self.recorded.items()}
-        return functional.pad(losses, blanks)
+        blanks = batch.num_questions - len(losses)
+        self.recorded = {name: functional.pad(value, (0, blanks)) for name, value in self.recorded.items()}
+        return functional.pad(losses, (0, blanks))
 
     def _answer_losses(self, batch: VQABatch, rows: np.ndarray) -> Tensor:
         return self._losses(self._logits(batch), batch)
 
     def _logits(self, batch: VQABatch) -> Tensor:
-        if not (self.rounded_dtype and (weights := self._linear_weights)):
+        if self.rounded_dtype is None or not self._linear_weights:
             return self.model(batch)
-        rounded = dict(zip(weights, _Rounded.apply(self.rounded_dtype, *weights.values()), strict=True))
-        return functional_call(self.model, rounded, (batch,), tie_weights=False)
+        rounded = _CastTogether.apply(self.rounded_dtype, *self._linear_weights.values())
+        rounded_by_name = dict(zip(self._linear_weights, rounded, strict=True))
+        return functional_call(self.model, rounded_by_name, (batch,), tie_weights=False)
 
     @cached_property
     def _linear_weights(self) -> dict[str, nn.Parameter]:
         return {
-            f"{name}.{own}": weight
-            for name, layer in self.model.named_modules()
-            if type(layer) is Linear
-            for own, weight in layer.named_parameters()
+            f"{layer_name}.{weight_name}": weight
+            for layer_name, layer in self.model.named_modules()
+            if type(layer) is nn.Linear  # A subclass may do more with its weights than multiply by them.
+            for weight_name, weight in layer.named_parameters()
         }
 
     def _losses(self, logits: Tensor, batch: VQABatch) -> Tensor:
         assert batch.target is not None
         target = batch.target
-        target = target.lerp(target.mean(dim=1, keepdim=True), self.smoothing) if self.smoothing else target
+        if self.smoothing:
+            target = target.lerp(target.mean(dim=1, keepdim=True), self.smoothing)
         losses = self.model.losses(logits, target)
         if losses.shape != (batch.num_questions,):
             place = f"{type(self.model).__name__}.losses"
@@ -96,19 +104,24 @@ class Objective(nn.Module):
         return losses
 
 
-class _Rounded(torch.autograd.Function):
-    """Autocast takes a launch to round each weight, and another for its gradient. This takes two in all."""
+class _CastTogether(torch.autograd.Function):
+    """Casts many weights in one kernel launch, and casts their gradients back in another.
+
+    Autocast would take two launches for each weight.
+    """
 
     @staticmethod
     def forward(ctx: Any, dtype: torch.dtype, *weights: Tensor) -> tuple[Tensor, ...]:
         ctx.set_materialize_grads(False)
-        ctx.dtype = weights[0].dtype
+        ctx.weight_dtype = weights[0].dtype
         return tuple(_converted(weights, dtype))
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
-        widened = iter(_converted([each for each in gradients if each is not None], ctx.dtype))
-        return None, *(None if each is None else next(widened) for each in gradients)
+        present = [gradient for gradient in gradients if gradient is not None]  # An unused weight has none.
+        converted = iter(_converted(present, ctx.weight_dtype))
+        weight_gradients = [None if gradient is None else next(converted) for gradient in gradients]
+        return None, *weight_gradients
 
 
 def _converted(tensors: Sequence[Tensor], dtype: torch.dtype) -> list[Tensor]:
@@ -118,60 +131,86 @@ def _converted(tensors: Sequence[Tensor], dtype: torch.dtype) -> list[Tensor]:
 
 
 class LearnedMixin(nn.Module):
-    """In training, adds what the kind of question gives away to the logits, so the model need not learn it.
+    """The learned mixin of Clark, Yatskar and Zettlemoyer (EMNLP 2019), which only training uses.
 
-    It is from Clark, Yatskar and Zettlemoyer (EMNLP 2019).
-    `exclusive` says that the answers compete in a softmax, and do not each have a sigmoid.
+    The kind of a question often gives its answer away. The mixin adds that prior to the logits, so that the
+    model need not learn it. `exclusive` says that the answers compete in a softmax, and do not each have a
+    sigmoid.
     """
 
     def __init__(self, width: int, exclusive: bool) -> None:
         super().__init__()
         self.exclusive = exclusive
         self.trust = nn.Linear(width, 1)
-        self.smoothing = nn.Parameter(torch.tensor(-1.0))
+        self.smoothing = nn.Parameter(torch.tensor(FIRST_SMOOTHING_LOGIT))
 
     def forward(self, hidden: Tensor, prior: Tensor) -> tuple[Tensor, Tensor]:
-        """From `[Q, width]` and probabilities `[Q, answers]`: the term to add, and its entropy `[Q]`."""
-        trust, floor = functional.softplus(self.trust(hidden).float()), self.smoothing.sigmoid()
+        """Return the bias to add to the logits, `[Q, answers]`, and the entropy of that bias, `[Q]`.
+
+        `hidden` is the classifier's input, `[Q, width]`. `prior` holds probabilities, `[Q, answers]`.
+        """
+        trust = functional.softplus(self.trust(hidden).float())
+        floor = self.smoothing.sigmoid()  # Added to each probability, so that no logarithm is infinite.
         if self.exclusive:
-            term = trust * (prior + floor).log()
-            return term, -(term.softmax(dim=1) * term.log_softmax(dim=1)).sum(dim=1)
-        term = trust * ((prior + floor).log() - (1 - prior + floor).log())
-        return term, (functional.softplus(term) - term * term.sigmoid()).mean(dim=1)
+            bias = trust * (prior + floor).log()
+            entropy = -(bias.softmax(dim=1) * bias.log_softmax(dim=1)).sum(dim=1)
+        else:
+            bias = trust * ((prior + floor).log() - (1 - prior + floor).log())
+            # The entropy of each answer's sigmoid, averaged over the answers.
+            entropy = (functional.softplus(bias) - bias * bias.sigmoid()).mean(dim=1)
+        return bias, entropy
 
 
 class DebiasedObjective(Objective):
-    """The loss of the model and the answer priors together, with a penalty on trusting the priors too far."""
+    """The loss of the model and its `LearnedMixin` together.
 
-    priors: Tensor
+    `penalty` weighs the entropy of the mixin's bias. Without it, the mixin could learn to ignore the priors.
+    """
+
+    priors: Tensor  # [kinds, answers]
 
     def __init__(self, model: VQAModel, table: QuestionTable, vocabulary: Vocabulary, penalty: float) -> None:
         super().__init__(model)
-        self._penalty, self._kind_of_row = penalty, question_kinds(table)
+        self._penalty = penalty
+        self._kind_of_row = question_kinds(table)
         self.register_buffer("priors", torch.from_numpy(answer_priors(table, vocabulary, self._kind_of_row)))
 
     def _answer_losses(self, batch: VQABatch, rows: np.ndarray) -> Tensor:
         model: Any = self.model
-        seen: list[Tensor] = []
-        with model.classifier.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
+        classifier_inputs: list[Tensor] = []
+        with model.classifier.register_forward_pre_hook(
+            lambda _, inputs: classifier_inputs.append(inputs[0])
+        ):
             logits = self._logits(batch)
-        kinds = np.resize(self._kind_of_row[rows], batch.num_questions)  # Blank questions take any.
-        term, entropy = model.mixin(seen[-1], self.priors[to_device(kinds, logits.device)])
-        return self._losses(logits + as_wide(term, logits), batch) + self._penalty * entropy
+        # `resize` repeats the kinds to cover any blank questions, whose losses are ignored.
+        kinds = np.resize(self._kind_of_row[rows], batch.num_questions)
+        priors = self.priors[to_device(kinds, logits.device)]
+        bias, entropy = model.mixin(classifier_inputs[-1], priors)
+        return self._losses(logits + as_wide(bias, logits), batch) + self._penalty * entropy
 
 
 def question_kinds(table: QuestionTable) -> np.ndarray:
-    """A number for each question: of its type, or else of its first two words. Rare kinds share one."""
+    """The number of each question's kind, `[questions]`.
+
+    A kind is the question's type where the data gives one, and otherwise its first two words. All kinds
+    beyond the `MOST_KINDS` most frequent share one number.
+    """
     words, starts, counts = table.words
-    openings = zip(words[starts].tolist(), words[starts + (counts > 1)].tolist(), strict=True)
-    kinds = [given or opening for given, opening in zip(table.question_types.tolist(), openings, strict=True)]
-    numbers = {kind: number for number, (kind, _) in enumerate(Counter(kinds).most_common(MOST_KINDS))}
-    return np.array([numbers.get(kind, len(numbers)) for kind in kinds])
+    first_words = words[starts]
+    second_words = words[np.where(counts > 1, starts + 1, starts)]  # A single word stands for both.
+    openings = zip(first_words.tolist(), second_words.tolist(), strict=True)
+    types = table.question_types.tolist()
+    kinds = [question_type or opening for question_type, opening in zip(types, openings, strict=True)]
+    frequent = [kind for kind, _ in Counter(kinds).most_common(MOST_KINDS)]
+    number_of_kind = {kind: number for number, kind in enumerate(frequent)}
+    number_of_rare = len(frequent)
+    return np.array([number_of_kind.get(kind, number_of_rare) for kind in kinds])
 
 
 def answer_priors(table: QuestionTable, vocabulary: Vocabulary, kind_of_row: np.ndarray) -> np.ndarray:
     """Each kind's mean target: `[kinds, answers]`."""
-    (answers, scores), sizes = soft_targets(table, vocabulary), np.bincount(kind_of_row)
-    totals = np.zeros((len(sizes), len(vocabulary.answers)))
+    answers, scores = soft_targets(table, vocabulary)
+    questions_per_kind = np.bincount(kind_of_row)
+    totals = np.zeros((len(questions_per_kind), len(vocabulary.answers)))
     np.add.at(totals, (kind_of_row[answers.row_of_value()], answers.values), scores)
-    return (totals / sizes[:, None]).astype(np.float32)
+    return (totals / questions_per_kind[:, None]).astype(np.float32)

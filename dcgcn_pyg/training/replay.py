@@ -10,46 +10,53 @@ from torch import Tensor
 
 from dcgcn_pyg.data.batch import VQABatch
 
-Update = Callable[[VQABatch], Tensor]
+Update = Callable[[VQABatch], Tensor]  # Takes one training step on a batch, and returns its loss.
 
 
 class _Captured(NamedTuple):
     graph: torch.cuda.CUDAGraph
-    inputs: list[Tensor]
-    loss: Tensor
+    inputs: list[Tensor]  # Each replay reads its batch from these tensors.
+    loss: Tensor  # Each replay writes its loss here.
 
 
 class Replayer:
-    """Calls `update`, always the same, on a batch, and returns its loss.
+    """Runs `update` on a batch through a CUDA graph, and returns the loss. Always pass the same `update`.
 
-    The first batch of a shape runs as it is, which compiles kernels and creates the optimiser's state. The
-    second is captured, and it and all later ones are replayed. So each batch makes exactly one update. The
-    graphs share their memory: nothing in it outlives a step, since the loss is copied out at once.
+    The first batch of each shape runs without a graph, which compiles kernels and creates the optimiser's
+    state. The second is captured, which computes nothing, and then replayed. Later ones are only replayed. So
+    each batch makes exactly one update. All graphs can share one memory pool, because the loss is copied out
+    at once and nothing else in the pool outlives a step.
 
-    It keeps no reference to `update`, whose owner holds it. In a cycle, its graphs would wait for the garbage
-    collector, which may run during another's capture and spoil that (pytorch#161037).
+    `update` is passed with each call, and not stored, because it is a method of the replayer's owner. Storing
+    it would make a reference cycle. The graphs would then wait for the garbage collector, and freeing them
+    during another capture spoils that capture (pytorch#161037).
     """
 
     def __init__(self) -> None:
-        self._pool, self._stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream()
-        self._captured: dict[Hashable, _Captured | None] = {}
+        self._pool = torch.cuda.graph_pool_handle()
+        self._stream = torch.cuda.Stream()
+        self._warm_shapes: set[Hashable] = set()
+        self._captured: dict[Hashable, _Captured] = {}
 
     def __call__(self, update: Update, batch: VQABatch) -> Tensor:
-        if batch.static is None:
+        if batch.static is None:  # The batch fitted none of the static shapes.
             return update(batch)
         tensors = batch.tensors()
-        shape = batch.static.most_regions, *((name, tensor.shape) for name, tensor in tensors.items())
-        batch = replace(batch, unpadded=None)  # A graph would freeze it.
-        if shape not in self._captured:
-            self._captured[shape] = None
+        tensor_shapes = tuple((name, tensor.shape) for name, tensor in tensors.items())
+        shape = (batch.static.most_regions, tensor_shapes)
+        batch = replace(batch, unpadded=None)  # A graph would replay the first unpadded batch for ever.
+        if shape not in self._warm_shapes:
+            self._warm_shapes.add(shape)
             return self._warm_up(update, batch)
-        captured = self._captured[shape] = self._captured[shape] or self._capture(update, batch)
+        if shape not in self._captured:
+            self._captured[shape] = self._capture(update, batch)
+        captured = self._captured[shape]
         torch._foreach_copy_(captured.inputs, list(tensors.values()))  # No public call copies many at once.
         captured.graph.replay()
         return captured.loss.clone()
 
     def _warm_up(self, update: Update, batch: VQABatch) -> Tensor:
-        """On the stream that will capture, since libraries set themselves up for each stream."""
+        """Run `update` on the stream that will capture it, since libraries set up each stream separately."""
         self._stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._stream), warnings.catch_warnings():
             # Outside a graph, an optimiser advises against `capturable`.
@@ -59,7 +66,8 @@ class Replayer:
         return loss
 
     def _capture(self, update: Update, batch: VQABatch) -> _Captured:
-        graph, own = torch.cuda.CUDAGraph(), batch.with_tensors(torch.clone)
+        graph = torch.cuda.CUDAGraph()
+        graph_batch = batch.with_tensors(torch.clone)
         with torch.cuda.graph(graph, self._pool, self._stream):
-            loss = update(own)
-        return _Captured(graph, list(own.tensors().values()), loss)
+            loss = update(graph_batch)
+        return _Captured(graph, list(graph_batch.tensors().values()), loss)
