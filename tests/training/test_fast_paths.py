@@ -81,6 +81,20 @@ def test_what_the_user_chose_is_not_checked_but_the_rest_is_checked_beside_it(ch
     assert choose(FASTER, "model=mcan", can_replay=False)[0] == {PRECISION}
 
 
+@pytest.mark.parametrize(("model", "tried"), [("guided_exact", "guided_exact"), ("mcan", "dcgcn")])
+def test_only_a_model_that_declares_replay_is_tried_itself(choose, model, tried):
+    program = f"assert sys.argv[3] == {tried!r}\n{FASTER}"
+    assert choose(program, f"model={model}", can_replay=False)[0] == {PRECISION}
+
+
+@pytest.mark.parametrize("can_replay", [True, False])
+def test_a_model_that_may_turn_autocast_off_keeps_its_float32_weights(can_replay):
+    stepper = trials._stepper("dcgcn", [PRECISION], 4, CPU)
+    stepper._device = GPU
+    stepper.model._can_replay = can_replay
+    assert stepper._rounds_weights_together() == can_replay
+
+
 def test_the_trial_finds_a_wrong_gradient(monkeypatch):
     def without_edge_types(*arguments):
         *others, d_relations = backward(*arguments)
