@@ -1,7 +1,6 @@
 """`evaluate` and `predict`: runs on a split of a cache."""
 
 from collections.abc import Iterable, Sequence
-from functools import partial
 from math import isnan
 from os import PathLike
 from pathlib import Path
@@ -11,28 +10,21 @@ from dcgcn_preprocess.base.devices import choose_device
 from dcgcn_preprocess.base.errors import InputError
 from dcgcn_preprocess.base.files import output_format, require_apart, require_place_for, write_atomically
 from dcgcn_preprocess.base.progress import Reporter
-from dcgcn_preprocess.cache.encoding import QuestionRecord
 from dcgcn_preprocess.cache.manifest import MANIFEST
-from dcgcn_preprocess.cache.memos import StoredGroundings, question_hash
 from dcgcn_preprocess.cache.reader import Cache
-from dcgcn_preprocess.readers.photo_files import PhotoFile, photo_files
 from dcgcn_preprocess.readers.sources import find_sources
-from dcgcn_preprocess.records.grounding import Grounding
-from dcgcn_preprocess.records.image_index import ImageIndex
 from dcgcn_preprocess.records.metrics import METRICS
-from dcgcn_pyg.api.images import ImageInput
-from dcgcn_pyg.api.inference import Answered, Answerer, pooled
-from dcgcn_pyg.api.predictor import explain_answer, other_shape
+from dcgcn_pyg.api.inference import Answered, Answerer
 from dcgcn_pyg.api.questions import Questions
 from dcgcn_pyg.api.ranking import TOP
+from dcgcn_pyg.api.report_page import report_html
+from dcgcn_pyg.api.scoring import Scorer, SystemAnswers
 from dcgcn_pyg.api.systems import Place, Runs
-from dcgcn_pyg.evaluation.accuracy import RULES, Results, mean_scores, percent, question_scores
+from dcgcn_pyg.evaluation.accuracy import RULES, question_scores
 from dcgcn_pyg.evaluation.results import joined_results, write_predictions, write_results
-from dcgcn_pyg.evaluation.significance import comparison
-from dcgcn_pyg.evaluation.summary import field_values, spread, summary
+from dcgcn_pyg.evaluation.summary import field_values
 from dcgcn_pyg.evaluation.table import TABLE_FORMATS, write_table
 from dcgcn_pyg.evaluation.wups import wordnet_similarity
-from dcgcn_pyg.explain.example import Example
 from dcgcn_pyg.runs.folder import FILES, Run
 
 
@@ -97,88 +89,59 @@ def evaluate(
         against: The other system's `accuracy`, the `difference`, its `interval` and `p_value`, and the number
             of `images`. `covers_seeds` says whether the variation between seeds is included.
     """
+    # Check the arguments first, since answering can take long.
     _require_scoring(rule, metric)
-    if out:
-        require_place_for(Path(out))
-    for path, suffixes in ((predictions, ["csv", "jsonl"]), (report, ["html"]), (table, TABLE_FORMATS)):
-        if path:
-            output_format(Path(path), suffixes)
-    rival_file = Path(against) if isinstance(against, str | PathLike) and Path(against).is_file() else None
-    ours, others = Runs.open(run), Runs.open(against) if against and not rival_file else Runs([], [], [])
-    systems = ours.systems(ensemble)
-    if len(rival_systems := others.systems(ensemble)) > 1:
-        problem = f"names {len(rival_systems)} systems: {' and '.join(map(others.name_of, rival_systems))}"
-        raise InputError("against", problem, "Give runs that differ only in their seed.")
-    if report and ours.runs[1:]:
-        raise InputError("--report", "draws one run", f"Name one, such as {ours.names[0]}.")
+    _require_outputs(out, predictions, report, table)
+    runs = Runs.open(run)
+    rival_runs, rival_file = _open_rival(against, ensemble)
+    if report and len(runs.runs) > 1:
+        raise InputError("--report", "draws one run", f"Name one, such as {runs.names[0]}.")
     similarity = wordnet_similarity(Path(wups)) if wups else None
-    pictures = find_sources([Path(photos)]).photos if photos else []
-    opened = Cache(cache)
-    own_files = [each.folder / name for each in ours.runs + others.runs for name in FILES]
-    own_files += [
-        opened.folder / MANIFEST,
-        *(file for store in opened.stores.values() for file in store.path.parent.glob("*")),
-    ]
-    require_apart((out, predictions, report, table), (*own_files, rival_file, choices, *pictures))
+    photo_paths = find_sources([Path(photos)]).photos if photos else []
+    opened_cache = Cache(cache)
+    all_runs = runs.runs + rival_runs.runs
+    inputs = (*_files_of(all_runs, opened_cache), rival_file, choices, *photo_paths)
+    require_apart((out, predictions, report, table), inputs)
 
+    # Answer.
     with Reporter(verbose) as reporter:
-        questions = Questions(opened, split, ours.runs + others.runs, reporter, choices)
+        questions = Questions(opened_cache, split, all_runs, reporter, choices)
         if out or predictions:
-            ours.require_one_answer(ensemble, "--out" if out else "--predictions", questions.by_fold)
+            runs.require_one_answer(ensemble, "--out" if out else "--predictions", questions.by_fold)
         fields = field_values(questions, [by] if isinstance(by, str) else by, questions.place)
         group, clusters = questions.clusters(group)
         answerer = Answerer(
             questions, choose_device(device), reporter, features, multiple_choice, ensemble, clusters
         )
-        for each in ours.runs * ours.is_group + others.runs * others.is_group:
-            done, optim = len(each.read_metrics()), each.config.optim
-            if done < optim.epochs and not optim.patience:
-                reporter.warn(f"{each.folder} has finished only {done} of its {optim.epochs} epochs")
-        answered, rivals = answerer.answer(ours.runs, TOP if predictions else 1, metric), []
-        passes = [_passes(ours, members, answered, answerer) for members in systems]
-        if others.runs:
-            theirs = answerer.answer(others.runs, 1, metric)
-            rivals = [each.results for each in _passes(others, rival_systems[0], theirs, answerer)]
-        validated = list(map(answerer.validated_on, ours.runs))
-    results, whole, named = [each.results for each in answered], passes[0][0], list[dict[str, Any]]()
-    if rival_file:
-        rivals = [joined_results(rival_file, whole.results, questions.place, bool(questions.gqa))]
-    for members, own in zip(systems, passes, strict=True):
-        scored = [each.results for each in own]
-        found = summary(scored, rivals, rule, fields, similarity, questions.gqa, group)
-        if found["scored"]:
-            found |= _blind(ours, members, answered, answerer, rule)
-        if named:
-            found["against_first"] = comparison(scored, [each.results for each in passes[0]], rule)
-        if count := max(validated[at] for at in members):
-            found["validated_on"] = count
-        if ours.is_group:
-            found |= spread([ours.names[at] for at in members], [results[at] for at in members], rule)
-            found |= {"ensemble": ensemble} | ({"by_fold": True} if questions.by_fold else {})
-        named.append({"name": ours.name_of(members)} | found)
-    if ours.is_group:
-        if named[1:]:  # No score stands for them all.
-            found = {key: found[key] for key in ("questions", "scored", "metric", "rule")}
-            found["runs"] = spread(ours.names, results, rule)["runs"]
-        found["systems"] = named
-    if answerer.cautions:
-        found["cautions"] = answerer.cautions
+        _warn_of_unfinished(runs, reporter)
+        _warn_of_unfinished(rival_runs, reporter)
+        answers = SystemAnswers(runs, answerer, TOP if predictions else 1, metric)
+        rivals = SystemAnswers(rival_runs, answerer, 1, metric).results_by_pass(0) if rival_runs.runs else []
 
+    # Score.
+    if rival_file:
+        rivals = [
+            joined_results(rival_file, answers.first_pass.results, questions.place, bool(questions.gqa))
+        ]
+    scores, scores_by_system = Scorer(answers, rivals, rule, fields, similarity, group).reports()
+
+    # Write the files that were asked for.
     if out:
-        write_results(Path(out), whole.results)
-        reporter.note(f"{out}: {len(whole.rows):,} answers")
+        write_results(Path(out), answers.first_pass.results)
+        reporter.note(f"{out}: {len(answers.first_pass.rows):,} answers")
         if split.endswith("test-dev"):
             reporter.warn("the VQA server wants the whole test split, also for a test-dev score")
     if predictions:
-        write_predictions(Path(predictions), _rows(questions, whole, rule))
+        write_predictions(Path(predictions), _prediction_rows(questions, answers.first_pass, rule))
         reporter.note(f"wrote {predictions}")
     if table:
-        write_table(Path(table), named)
+        write_table(Path(table), scores_by_system)
         reporter.note(f"wrote {table}")
     if report:
-        write_atomically(Path(report), _page(ours.runs[0], answerer, results[0], found, pictures).encode())
+        page = report_html(runs.runs[0], answerer, answers.by_run[0].results, scores, photo_paths)
+        write_atomically(Path(report), page.encode())
         reporter.note(f"wrote {report}")
-    return found
+    return scores
 
 
 def predict(
@@ -204,56 +167,71 @@ def predict(
         top: The best answers, each with its `answer` and `score`.
     """
     _require_scoring(rule, metric)
-    ours = Runs.open(run)
+    runs = Runs.open(run)
     with Reporter(verbose) as reporter:
-        questions = Questions(Cache(cache), split, ours.runs, reporter)
-        ours.require_one_answer(ensemble, "predict", questions.by_fold)
+        questions = Questions(Cache(cache), split, runs.runs, reporter)
+        runs.require_one_answer(ensemble, "predict", questions.by_fold)
         answerer = Answerer(questions, choose_device(device), reporter, features, multiple_choice, ensemble)
-        answered = answerer.answer(ours.runs, top, metric)
-        return _rows(questions, _passes(ours, ours.systems(ensemble)[0], answered, answerer)[0], rule)
-
-
-def _passes(
-    runs: Runs, members: Sequence[int], answered: Sequence[Answered], answerer: Answerer
-) -> list[Answered]:
-    """Each answer of a system to all the questions: its ensemble's, or one for each run or seed of folds."""
-    if answerer.ensemble:
-        return [answered[-1]]
-    passes = runs.passes(members, answerer.questions.by_fold)
-    for own in passes:
-        answerer.questions.require_each_once([runs.runs[at] for at in own], runs.name_of(own))
-    return [pooled([answered[at] for at in own]) for own in passes]
-
-
-def _blind(
-    runs: Runs, members: Sequence[int], answered: Sequence[Answered], answerer: Answerer, rule: str
-) -> dict[str, Any]:
-    """Each fold's own training questions answer that fold."""
-    by_rows = {answered[at].rows.tobytes(): at for at in reversed(members)}
-    first = runs.passes(members, answerer.questions.by_fold)[0]
-    try:
-        parts = [
-            answerer.blind(runs.runs[at], answered[at])
-            for at in (by_rows.values() if answerer.ensemble else first)
-        ]
-    except InputError:
-        train = runs.runs[members[0]].config.data.train
-        return {"no_blind": f"the cache does not hold the training questions (split {train!r}, as it was)"}
-    return {"blind": percent(mean_scores([pooled(parts).results], rule))}
+        answers = SystemAnswers(runs, answerer, top, metric)
+        return _prediction_rows(questions, answers.first_pass, rule)
 
 
 def _require_scoring(rule: str, metric: str | None) -> None:
     if metric:
-        METRICS[metric]
+        METRICS[metric]  # The look-up raises an InputError for an unknown name.
     if rule not in RULES:
-        raise InputError(
-            "rule", f"{rule!r} is no version of the official script", f"Choose from {list(RULES)}."
-        )
+        problem = f"{rule!r} is no version of the official script"
+        raise InputError("rule", problem, f"Choose from {list(RULES)}.")
 
 
-def _rows(questions: Questions, answered: Answered, rule: str) -> list[dict[str, Any]]:
-    ranking, results, _ = answered
-    scores = question_scores(results.answers, results.references, rule).tolist()
+def _require_outputs(
+    out: Place | None, predictions: Place | None, report: Place | None, table: Place | None
+) -> None:
+    if out:
+        require_place_for(Path(out))
+    if predictions:
+        output_format(Path(predictions), ["csv", "jsonl"])
+    if report:
+        output_format(Path(report), ["html"])
+    if table:
+        output_format(Path(table), TABLE_FORMATS)
+
+
+def _open_rival(against: Place | Iterable[Place] | None, ensemble: bool) -> tuple[Runs, Path | None]:
+    """What `against` names: either the runs of one system, or a results file."""
+    no_runs = Runs([], [], [])
+    if not against:
+        return no_runs, None
+    if isinstance(against, str | PathLike) and Path(against).is_file():
+        return no_runs, Path(against)
+    runs = Runs.open(against)
+    systems = runs.systems(ensemble)
+    if len(systems) > 1:
+        problem = f"names {len(systems)} systems: {' and '.join(map(runs.name_of, systems))}"
+        raise InputError("against", problem, "Give runs that differ only in their seed.")
+    return runs, None
+
+
+def _files_of(runs: Sequence[Run], cache: Cache) -> list[Path]:
+    """The files of the runs and the cache, which no output may overwrite."""
+    run_files = [run.folder / name for run in runs for name in FILES]
+    store_files = [file for store in cache.stores.values() for file in store.path.parent.glob("*")]
+    return [*run_files, cache.folder / MANIFEST, *store_files]
+
+
+def _warn_of_unfinished(runs: Runs, reporter: Reporter) -> None:
+    """Of each run in a collection that has epochs left. A run with `patience` may have ended early."""
+    if not runs.is_collection:
+        return
+    for run in runs.runs:
+        finished = len(run.read_metrics())
+        optim = run.config.optim
+        if finished < optim.epochs and not optim.patience:
+            reporter.warn(f"{run.folder} has finished only {finished} of its {optim.epochs} epochs")
+
+
+def _prediction_rows(questions: Questions, answered: Answered, rule: str) -> list[dict[str, Any]]:
+    scores = question_scores(answered.results.answers, answered.results.references, rule).tolist()
     return [
         {
             "question_id": record.question_id,
@@ -264,36 +242,5 @@ def _rows(questions: Questions, answered: Answered, rule: str) -> list[dict[str,
             "score": None if isnan(score) else score,
             "top": [answer._asdict() for answer in answers],
         }
-        for record, answers, score in zip(questions, ranking, scores, strict=True)
+        for record, answers, score in zip(questions, answered.ranking, scores, strict=True)
     ]
-
-
-def _page(
-    run: Run, answerer: Answerer, results: Results, scores: dict[str, Any], photos: Sequence[Path]
-) -> str:
-    from dcgcn_pyg.explain.report import report_page  # Imports matplotlib.
-
-    model, images = run.best_model()[0], answerer.images_for(run)
-    index = ImageIndex(images.files())
-
-    def stored(record: QuestionRecord, *_: object) -> list[Grounding]:
-        return StoredGroundings(images).read([(record.image_id, question_hash(record.text, record.words))])
-
-    def examples(rows: set[int]) -> dict[int, Example]:
-        records = {row: record for row, record in enumerate(answerer.questions) if row in rows}
-        wanted, files = {record.image_id for record in records.values()}, dict[str, PhotoFile]()
-        for file in photo_files(photos):
-            fitting = index.fitting(file.name)
-            files |= dict.fromkeys(fitting.keys() & wanted if len(fitting) == 1 else (), file)
-        found: dict[int, Example] = {}
-        for row, record in records.items():
-            photo = files[record.image_id].photo() if record.image_id in files else None
-            image = ImageInput(
-                images.record(record.image_id), photo, record.image_id, partial(stored, record)
-            )
-            if warning := other_shape(image, run):
-                answerer.reporter.warn(warning)
-            found[row] = explain_answer(run, model, image, record.text, record.tree, TOP)
-        return found
-
-    return report_page(run, answerer.questions.name, results, scores, examples)

@@ -26,7 +26,8 @@ HOLDOUT = "holdout"
 class Questions:
     """A split of a cache, or the questions on the images that the runs held out.
 
-    Of those, a fold answers only its own, and `by_fold` is true.
+    If the runs are folds, each answers only the questions that it held out itself, and `by_fold` is true.
+    A row is a question's position among all of them.
     """
 
     def __init__(
@@ -37,49 +38,59 @@ class Questions:
         reporter: Reporter,
         choices: str | PathLike[str] | None = None,
     ) -> None:
-        self.cache, self.name, self.place = cache, name, f"{cache.folder}, split {name!r}"
-        self.by_fold, self._runs = False, runs
-        self._images: set[str] | None = None
-        self._held: dict[int, HeldOut] = {}
+        self.cache = cache
+        self.name = name
+        self.place = f"{cache.folder}, split {name!r}"
+        self.by_fold = False
+        self._runs = runs
+        self._held_out_images: set[str] | None = None  # None for a split of the cache
+        self._held_out_by_run: dict[int, HeldOut] = {}
         self._tables: dict[tuple[int, tuple[str, ...]], QuestionTable] = {}
         if name == HOLDOUT and name not in cache.manifest.splits:
-            self._hold_out(runs)
+            data = runs[0].config.data
+            self.by_fold = bool(data.folds)
+            self._held_out_images = self._images_held_out()
+            self.splits = main_splits([cache.split(each) for each in data.train_splits])
         else:
             self.splits = [cache.split(name)]
-            if name == HOLDOUT and any(run.config.data.holdout or run.config.data.folds for run in runs):
+            if name == HOLDOUT and any(map(_holds_out_images, runs)):
                 reporter.warn(
                     f"scoring the cache's own split {HOLDOUT!r}, not the images that the run held out"
                 )
         self.gqa = gqa_metrics(all(split.metric == GQA for split in self.splits), self, choices)
 
-    def _hold_out(self, runs: Sequence[Run]) -> None:
-        first, self._images = runs[0].config.data, set()
-        self.by_fold = bool(first.folds)
-        for run in runs:
-            data = run.config.data
-            if not (data.holdout or data.folds):
+    def _images_held_out(self) -> set[str]:
+        """By any of the runs. They must all be folds of the same splits, or all have the same holdout."""
+        first = self._runs[0]
+        images: set[str] = set()
+        for run in self._runs:
+            if not _holds_out_images(run):
                 remedy = "Name another --split, or train with --holdout or --folds."
                 raise InputError(run.folder, "held out no images", remedy)
-            held = self.held_out_by(run)
-            is_alike = (data.train, bool(data.folds)) == (first.train, self.by_fold)
-            if not (is_alike and (self.by_fold or held.holdout == self.held_out_by(runs[0]).holdout)):
+            held_out = self.held_out_by(run)
+            data = run.config.data
+            is_same_kind = data.train == first.config.data.train and bool(data.folds) == self.by_fold
+            is_same_holdout = self.by_fold or held_out.holdout == self.held_out_by(first).holdout
+            if not (is_same_kind and is_same_holdout):
                 remedy = "Compare runs with the same --train, --holdout, --folds and --group."
-                raise InputError(run.folder, f"held out other images than {runs[0].folder}", remedy)
-            self._images |= held.fold or held.holdout
-        self.splits = main_splits([self.cache.split(name) for name in first.train_splits])
+                raise InputError(run.folder, f"held out other images than {first.folder}", remedy)
+            images |= held_out.fold or held_out.holdout
+        return images
 
     def __iter__(self) -> Iterator[QuestionRecord]:
-        records, images = chain(*self.splits), self._images
-        return records if images is None else (record for record in records if record.image_id in images)
+        records = chain(*self.splits)
+        if self._held_out_images is None:
+            return records
+        return (record for record in records if record.image_id in self._held_out_images)
 
     def held_out_by(self, run: Run) -> HeldOut:
         """Raises unless the cache has the run's training splits."""
-        if id(run) not in self._held:
-            self._held[id(run)] = held_out_by(run, self.cache)
-        return self._held[id(run)]
+        if id(run) not in self._held_out_by_run:
+            self._held_out_by_run[id(run)] = held_out_by(run, self.cache)
+        return self._held_out_by_run[id(run)]
 
     def choices(self) -> list[tuple[str, ...]]:
-        """Of equals the first wins, so they are put in an order that the file's has no part in."""
+        """Each question's choices, shuffled so that the file's order cannot decide a tie."""
         choices = [tuple(map(sys.intern, shuffled(record.choices, record.text))) for record in self]
         if lacking := choices.count(()):
             remedy = "Give a multiple-choice split, or drop --multiple-choice."
@@ -87,11 +98,17 @@ class Questions:
         return choices
 
     def clusters(self, group: str | None) -> tuple[str | None, list[str] | None]:
-        """By the given field, or else by one of theirs that the split or a run was divided by."""
+        """The field whose values count as independent samples, and each question's cluster under it.
+
+        Without `group`, it is the first field that a split or a run was divided by and that the questions
+        have. If there is none, both are None, and the images are the samples.
+        """
         if group:
             return group, clusters_by(self, group)
-        known = [split.entry.group for split in self.splits] + [run.config.data.group for run in self._runs]
-        for field in dict.fromkeys(filter(None, known[::-1] if self._images else known)):
+        fields = [split.entry.group for split in self.splits] + [run.config.data.group for run in self._runs]
+        if self._held_out_images:  # The runs chose these questions, so their fields come first.
+            fields.reverse()
+        for field in dict.fromkeys(filter(None, fields)):
             try:
                 return field, clusters_by(self, field)
             except InputError:
@@ -100,10 +117,10 @@ class Questions:
 
     def whole_table(self, run: Run) -> QuestionTable:
         """All the questions, as the run reads them."""
-        cut = run.config.data.max_words, run.config.data.dropped_relations
-        if cut not in self._tables:
-            self._tables[cut] = QuestionTable.read(self, *cut)
-        return self._tables[cut]
+        limits = run.config.data.max_words, run.config.data.dropped_relations
+        if limits not in self._tables:
+            self._tables[limits] = QuestionTable.read(self, *limits)
+        return self._tables[limits]
 
     def rows_for(self, run: Run) -> np.ndarray:
         """The positions of the questions that the run answers."""
@@ -111,13 +128,22 @@ class Questions:
         if not self.by_fold:
             return np.arange(len(table))
         fold = self.held_out_by(run).fold
-        return np.array([text in fold for text in table.texts])[table.images].nonzero()[0]
+        # The table keeps each image id once, among its `texts`, and `images` has each row's position there.
+        is_in_fold = np.array([text in fold for text in table.texts])
+        return np.flatnonzero(is_in_fold[table.images])
 
     def table_for(self, run: Run) -> QuestionTable:
-        return self.whole_table(run).take(self.rows_for(run)) if self.by_fold else self.whole_table(run)
+        """The questions that the run answers."""
+        table = self.whole_table(run)
+        return table.take(self.rows_for(run)) if self.by_fold else table
 
     def require_each_once(self, runs: Sequence[Run], name: str) -> None:
+        """Raises unless the runs together answer every question exactly once. The error calls them `name`."""
         rows = np.concatenate([self.rows_for(run) for run in runs])
         if not len(rows) == len(np.unique(rows)) == len(self.whole_table(runs[0])):
             remedy = "Name the same folds of every system, or finish them with `dcgcn-train --resume`."
             raise InputError(name, "its folds do not hold out each of the questions once", remedy)
+
+
+def _holds_out_images(run: Run) -> bool:
+    return bool(run.config.data.holdout or run.config.data.folds)

@@ -1,6 +1,7 @@
 """From a batch to ranked answers, for the questions of a cache and for new ones alike."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,9 +15,17 @@ from dcgcn_pyg.evaluation.calibration import Calibration
 from dcgcn_pyg.explain.example import Answer
 from dcgcn_pyg.models.base import VQAModel, answer_scores, answers_of
 
-BATCH_SIZES = {"cpu": 64, "mps": 64, "cuda": 256}
-TOP = 5
+BATCH_SIZES = {"cpu": 64, "mps": 64, "cuda": 256}  # questions in a batch, by the type of device
+TOP = 5  # how many answers a question gets by default
 Ranking = list[list[Answer]]  # each question's answers, best first
+
+
+class _MergedAnswers(NamedTuple):
+    """The answers of several models as one list."""
+
+    answers_by_model: list[list[str]]
+    vocabulary: Vocabulary  # each answer once
+    columns_by_model: list[Tensor]  # where each of a model's answers is in `vocabulary`
 
 
 class Ranker:
@@ -33,42 +42,61 @@ class Ranker:
         form: Form,
         calibrations: Sequence[Calibration | None] = (),
     ) -> None:
+        self._models = models
+        self._vocabularies = vocabularies
+        self._form = form
         self._calibrations = calibrations or [None] * len(models)
-        self._models, self._vocabularies, self._form = models, vocabularies, form
-        self._joined: tuple[list[list[str]], Vocabulary, list[Tensor]] | None = None
+        self._merged: _MergedAnswers | None = None
 
     @torch.no_grad()
-    def __call__(
+    def rank(
         self, batches: Sequence[VQABatch], top: int, choices: Sequence[tuple[str, ...]] | None = None
     ) -> list[Ranking]:
         """`batches` has the same questions once for each model. The ensemble's ranking comes last."""
-        logits = [model(batch) for model, batch in zip(self._models, batches, strict=True)]
-        scores = [
-            calibration.scores(own, model.has_softmax) if calibration else answer_scores(model, own)
-            for model, own, calibration in zip(self._models, logits, self._calibrations, strict=True)
-        ]
-        lists = list(map(answers_of, self._models, self._vocabularies, batches))
-        vocabularies = [
-            own if answers is own.answers else Vocabulary([], answers)
-            for own, answers in zip(self._vocabularies, lists, strict=True)
-        ]
-        outputs = list(zip(logits, scores, vocabularies, strict=True))
-        if scores[1:]:
-            joint, columns = self._join(lists, scores[0].device)
-            mean = scores[0].new_zeros(len(scores[0]), len(joint.answers))
-            for own, each in zip(columns, scores, strict=True):
-                mean.index_add_(1, own, each, alpha=1 / len(scores))
-            outputs.append((mean, mean, joint))
-        return [ranked(*output, top, choices, self._form) for output in outputs]
+        rankings = []
+        scores_by_model = []
+        answers_by_model = []
+        for model, vocabulary, calibration, batch in zip(
+            self._models, self._vocabularies, self._calibrations, batches, strict=True
+        ):
+            logits = model(batch)
+            scores = (
+                calibration.scores(logits, model.has_softmax) if calibration else answer_scores(model, logits)
+            )
+            answers = answers_of(model, vocabulary, batch)
+            if answers is not vocabulary.answers:  # This model's answers depend on the batch.
+                vocabulary = Vocabulary([], answers)
+            rankings.append(ranked(logits, scores, vocabulary, top, choices, self._form))
+            scores_by_model.append(scores)
+            answers_by_model.append(answers)
+        if len(self._models) > 1:
+            mean, vocabulary = self._mean_scores(scores_by_model, answers_by_model)
+            rankings.append(ranked(mean, mean, vocabulary, top, choices, self._form))
+        return rankings
 
-    def _join(self, lists: list[list[str]], device: torch.device) -> tuple[Vocabulary, list[Tensor]]:
-        """All the models' answers, and the columns of each one's. For most models they never change."""
-        if not self._joined or self._joined[0] != lists:
-            spellings = {self._form(answer): answer for each in lists[::-1] for answer in each[::-1]}
-            joint = Vocabulary([], list(spellings.values()))
-            columns = [[joint.answer_id(answer, self._form) for answer in each] for each in lists]
-            self._joined = lists, joint, [torch.tensor(each).to(device) for each in columns]
-        return self._joined[1:]
+    def _mean_scores(
+        self, scores_by_model: list[Tensor], answers_by_model: list[list[str]]
+    ) -> tuple[Tensor, Vocabulary]:
+        """The ensemble's scores `[questions, answers]`, and the vocabulary that names their columns."""
+        first = scores_by_model[0]
+        # Most models have the same answers for every batch, so the last merge usually serves again.
+        if self._merged is None or self._merged.answers_by_model != answers_by_model:
+            self._merged = self._merge(answers_by_model, first.device)
+        mean = first.new_zeros(len(first), len(self._merged.vocabulary.answers))
+        for columns, scores in zip(self._merged.columns_by_model, scores_by_model, strict=True):
+            mean.index_add_(1, columns, scores, alpha=1 / len(scores_by_model))
+        return mean, self._merged.vocabulary
+
+    def _merge(self, answers_by_model: list[list[str]], device: torch.device) -> _MergedAnswers:
+        all_answers = [answer for answers in answers_by_model for answer in answers]
+        # Read backwards, so that an answer keeps its first spelling.
+        spellings = {self._form(answer): answer for answer in reversed(all_answers)}
+        vocabulary = Vocabulary([], list(spellings.values()))
+        columns_by_model = [
+            torch.tensor([vocabulary.answer_id(answer, self._form) for answer in answers]).to(device)
+            for answers in answers_by_model
+        ]
+        return _MergedAnswers(answers_by_model, vocabulary, columns_by_model)
 
 
 def ranked(
@@ -79,20 +107,39 @@ def ranked(
     choices: Sequence[tuple[str, ...]] | None = None,
     form: Form = plain,
 ) -> Ranking:
-    """From `[questions, answers]`. Of equals the first wins, and choices that the run lacks come last."""
+    """Each question's `top` answers in the order of `logits`, each with its value in `scores`.
+
+    Both are `[questions, answers]`. In a tie, the earlier answer or choice comes first.
+    """
     if top < 1:
         raise InputError("top", f"{top} leaves no answer", "Give 1 or more.")
     if choices:
-        ranking = []
-        for offered, keys, values in zip(choices, logits.cpu().numpy(), scores.cpu().numpy(), strict=True):
-            ids = np.array([vocabulary.answer_id(choice, form) for choice in offered])
-            order = np.where(ids >= 0, -keys[ids], np.inf).argsort(kind="stable")[:top]
-            ranking.append([Answer(offered[at], float(values[ids[at]] * (ids[at] >= 0))) for at in order])
-        return ranking
-    best = (
-        logits.argmax(dim=1, keepdim=True)
-        if top == 1
-        else logits.argsort(descending=True, stable=True)[:, :top]
-    )
-    rows = zip(best.tolist(), scores.gather(1, best).tolist(), strict=True)
-    return [[Answer(vocabulary.answers[id], score) for id, score in zip(*row, strict=True)] for row in rows]
+        questions = zip(choices, logits.cpu().numpy(), scores.cpu().numpy(), strict=True)
+        return [
+            _ranked_choices(own_choices, own_logits, own_scores, vocabulary, top, form)
+            for own_choices, own_logits, own_scores in questions
+        ]
+    if top == 1:
+        best_ids = logits.argmax(dim=1, keepdim=True)
+    else:
+        best_ids = logits.argsort(descending=True, stable=True)[:, :top]
+    best_scores = scores.gather(1, best_ids)
+    return [
+        [Answer(vocabulary.answers[id], score) for id, score in zip(ids, own_scores, strict=True)]
+        for ids, own_scores in zip(best_ids.tolist(), best_scores.tolist(), strict=True)
+    ]
+
+
+def _ranked_choices(
+    choices: tuple[str, ...],
+    logits: np.ndarray,
+    scores: np.ndarray,
+    vocabulary: Vocabulary,
+    top: int,
+    form: Form,
+) -> list[Answer]:
+    """For one question. A choice that is not in the vocabulary comes last, with a score of 0."""
+    ids = np.array([vocabulary.answer_id(choice, form) for choice in choices])
+    is_known = ids >= 0
+    order = np.where(is_known, -logits[ids], np.inf).argsort(kind="stable")[:top]
+    return [Answer(choices[at], float(scores[ids[at]]) if is_known[at] else 0.0) for at in order]

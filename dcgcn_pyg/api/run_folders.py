@@ -32,20 +32,25 @@ from dcgcn_pyg.training.settings import (
     resumed_config,
 )
 
-COMMAND = "folds.json"
-Plan = dict[Path, list[Override]]  # the runs to train, with their settings
+FOLD_SETTINGS = "folds.json"  # in a folder of folds
+Plan = dict[Path, list[Override]]  # the folders to train into, each with its settings
 
 
-class _Command(msgspec.Struct):
-    """The settings as they were given. A fold cannot take another's, which follow from that one's data."""
+class _FoldSettings(msgspec.Struct):
+    """The settings of a folder of folds, as the user gave them.
+
+    A later fold cannot copy an earlier one's config, since that also has what was chosen from its own data.
+    """
 
     format: int
     settings: list[tuple[str, Any]]
 
 
-def by_seed(out: Path, seeds: Iterable[int] | None, overrides: list[Override]) -> Plan:
+def plan_seeds(out: Path, seeds: Iterable[int] | None, overrides: list[Override]) -> Plan:
+    """A run for each seed, inside `out`. Without seeds, `out` itself is the run."""
     if seeds is None:
         return {out: overrides}
+    # Each is read as the setting `seed` is, so a bad one gets the same error.
     numbers = [last_value([Override("seed", seed, "--seeds")], "seed") for seed in seeds]
     if not numbers or len(set(numbers)) < len(numbers):
         raise InputError(
@@ -54,34 +59,47 @@ def by_seed(out: Path, seeds: Iterable[int] | None, overrides: list[Override]) -
     return {out / f"{SEED_PREFIX}{seed}": [*overrides, Override("seed", seed, "--seeds")] for seed in numbers}
 
 
+def plan_folds(out: Path, overrides: list[Override]) -> Plan:
+    """A folder for each fold inside `out`, or else `out` alone. Each is a run or a folder of seeds."""
+    overrides = _with_recorded_settings(out, overrides)
+    folds = last_value(overrides, "data.folds", "folds")
+    if not folds or _names_one_fold(overrides):
+        return {out: overrides}
+    if folds < 2:
+        raise InputError("--folds", "needs at least 2", "Write, say, --folds 5.")
+    if out.is_file() or not (is_unused(out) or fold_folders(out) or (out / FOLD_SETTINGS).exists()):
+        raise InputError(out, "is neither a folder of folds nor an empty folder", "Give --out a new folder.")
+    return {
+        out / f"{FOLD_PREFIX}{fold}": [*overrides, Override("data.fold", fold, "--folds")]
+        for fold in range(folds)
+    }
+
+
 def require_room(out: Path, runs: Sequence[Path], resume: bool) -> None:
-    """For every seed, before the first one trains. A run that ended before its first checkpoint is empty."""
-    if out not in runs and (
-        out.is_file() or not (is_unused(out) or seed_folders(out)) or (out / CONFIG).exists()
-    ):
+    """Raises if training would overwrite anything. It checks every seed before the first one trains.
+
+    A run that ended before its first checkpoint counts as empty.
+    """
+    is_for_seeds = out not in runs
+    if is_for_seeds and not _can_hold_seeds(out):
         raise InputError(out, "is neither a folder of seeds nor an empty folder", "Give --out a new folder.")
     for run in runs:
         if not (run / RECORD).exists() and (run.is_file() or not is_unused(run)):
             raise InputError(run, "is neither a run nor an empty folder", "Give --out a new folder.")
-        try:  # Other programs write files of these names too.
-            for name, read in ((RECORD, read_origin), (CONFIG, read_config)):
-                if (run / name).exists():
-                    read(run)
-        except InputError as error:
-            problem = f"is not from `dcgcn-train`, or {error.problem}"
-            raise InputError(
-                error.place, problem, "Give --out a new folder. Nothing in this one was changed."
-            ) from error
+        _require_our_files(run)
         if has_progress(run) and not resume:
             raise InputError(run, "already holds a run", "Add --resume to continue it, or give a new --out.")
 
 
 def earlier_seed(cache: Cache, out: Path, runs: Plan) -> Run | None:
-    """A run that the folder holds already. New seeds take its settings, so the folder stays one system."""
+    """A run that the folder holds already. New seeds take its settings, so the folder stays one system.
+
+    Raises if any run there disagrees with the planned settings or with the cache.
+    """
     started = [Run.open(folder) for folder in seed_folders(out) if has_progress(folder)]
-    overrides = [each for each in next(iter(runs.values())) if each.key != "seed"]
+    shared_overrides = [each for each in _first_overrides(runs) if each.key != "seed"]
     for run in started:
-        epochs = resumed_config(run.config, overrides, run.folder).optim.epochs
+        epochs = resumed_config(run.config, shared_overrides, run.folder).optim.epochs
         if epochs != run.config.optim.epochs and run.folder not in runs:
             problem = f"has {run.config.optim.epochs} epochs, and would be left beside seeds with {epochs}"
             raise InputError(run.folder, problem, "Name every seed in --seeds, or give a new --out.")
@@ -90,48 +108,68 @@ def earlier_seed(cache: Cache, out: Path, runs: Plan) -> Run | None:
     return started[0] if started else None
 
 
-def by_fold(out: Path, overrides: list[Override]) -> Plan:
-    """Each is a run or a folder of seeds. Folds that join others take the settings that those were given."""
-    if any(map(has_progress, runs_in(out))) and (path := out / COMMAND).exists():
-        command = decode_versioned(path.read_bytes(), _Command, FORMAT, path)
-        given = {_short(key) for key, _, _ in overrides}
-        earlier = [Override(key, value, f"{path}, {key}") for key, value in command.settings]
-        overrides = [*(each for each in earlier if _short(each.key) not in given), *overrides]
-    folds = last_value(overrides, "data.folds", "folds")
-    # A fold's own config.json names that fold after their number, and trains it alone.
-    if (
-        not folds
-        or [_short(key) for key, _, _ in overrides if _short(key) in ("fold", "folds")][-1] == "fold"
-    ):
-        return {out: overrides}
-    if folds < 2:
-        raise InputError("--folds", "needs at least 2", "Write, say, --folds 5.")
-    if out.is_file() or not (is_unused(out) or fold_folders(out) or (out / COMMAND).exists()):
-        raise InputError(out, "is neither a folder of folds nor an empty folder", "Give --out a new folder.")
-    return {
-        out / f"{FOLD_PREFIX}{fold}": [*overrides, Override("data.fold", fold, "--folds")]
-        for fold in range(folds)
-    }
-
-
 def record_folds(out: Path, folds: Plan) -> None:
-    """Once it is certain that the folds which have started agree with the settings."""
+    """Writes the settings that the folds share. It raises first if a started fold disagrees with them."""
     for fold, overrides in folds.items():
         if has_progress(fold):
-            resumed_config(read_config(fold), overrides, fold)
-    paths = set(map(_short, PATH_SETTINGS))
-    settings = [
-        (key, shareable(fspath(value)) if value and _short(key) in paths else value)
-        for key, value, _ in next(iter(folds.values()))[:-1]
-    ]
+            resumed_config(read_config(fold), overrides, fold)  # only for its errors
+    *shared_overrides, _fold_number = _first_overrides(folds)
+    path_keys = set(map(_short_key, PATH_SETTINGS))
+    settings = []
+    for key, value, _ in shared_overrides:
+        is_path = value and _short_key(key) in path_keys
+        settings.append((key, shareable(fspath(value)) if is_path else value))
+    record = _FoldSettings(FORMAT, msgspec.to_builtins(settings, enc_hook=_as_builtin))
     with sole_writer(out):
-        write_json(out / COMMAND, _Command(FORMAT, msgspec.to_builtins(settings, enc_hook=_builtin)))
+        write_json(out / FOLD_SETTINGS, record)
 
 
-def _short(key: str) -> str:
+def _with_recorded_settings(out: Path, overrides: list[Override]) -> list[Override]:
+    """Once a fold has started, the folder's recorded settings fill in those that are not given again."""
+    path = out / FOLD_SETTINGS
+    if not (any(map(has_progress, runs_in(out))) and path.exists()):
+        return overrides
+    recorded = decode_versioned(path.read_bytes(), _FoldSettings, FORMAT, path).settings
+    given = {_short_key(each.key) for each in overrides}
+    kept = [Override(key, value, f"{path}, {key}") for key, value in recorded if _short_key(key) not in given]
+    return [*kept, *overrides]
+
+
+def _names_one_fold(overrides: list[Override]) -> bool:
+    """Whether `fold` is set after `folds`, as in a fold's own config.json. Then only that fold trains."""
+    keys = [_short_key(each.key) for each in overrides]
+    fold_keys = [key for key in keys if key in ("fold", "folds")]
+    return fold_keys[-1] == "fold"
+
+
+def _can_hold_seeds(out: Path) -> bool:
+    if out.is_file() or (out / CONFIG).exists():
+        return False
+    return is_unused(out) or bool(seed_folders(out))
+
+
+def _require_our_files(run: Path) -> None:
+    """Other programs write files with the names of a run's files too."""
+    try:
+        if (run / RECORD).exists():
+            read_origin(run)
+        if (run / CONFIG).exists():
+            read_config(run)
+    except InputError as error:
+        problem = f"is not from `dcgcn-train`, or {error.problem}"
+        remedy = "Give --out a new folder. Nothing in this one was changed."
+        raise InputError(error.place, problem, remedy) from error
+
+
+def _first_overrides(plan: Plan) -> list[Override]:
+    return next(iter(plan.values()))
+
+
+def _short_key(key: str) -> str:
+    """One spelling for a setting that has two, such as `folds` and `data.folds`."""
     return "model" if key == "model.name" else key.removeprefix("data.")
 
 
-def _builtin(value: Any) -> Any:
-    """Of numpy's numbers, and of paths."""
+def _as_builtin(value: Any) -> Any:
+    """A NumPy value as a Python number or list, and anything else, such as a path, as text."""
     return value.tolist() if hasattr(value, "tolist") else str(value)

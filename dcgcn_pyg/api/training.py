@@ -16,17 +16,10 @@ from dcgcn_preprocess.base.ranks import World, current_world
 from dcgcn_preprocess.cache.reader import Cache
 from dcgcn_pyg.api.choosing import chosen_by_trial, remove_trials
 from dcgcn_pyg.api.fitting import train_run
-from dcgcn_pyg.api.run_folders import Plan, by_fold, by_seed, earlier_seed, record_folds, require_room
-from dcgcn_pyg.runs.folder import (
-    CONFIG,
-    HUB,
-    Run,
-)
+from dcgcn_pyg.api.run_folders import Plan, earlier_seed, plan_folds, plan_seeds, record_folds, require_room
+from dcgcn_pyg.runs.folder import CONFIG, HUB, Run
 from dcgcn_pyg.training.loop import Callback
-from dcgcn_pyg.training.settings import (
-    Override,
-    from_file,
-)
+from dcgcn_pyg.training.settings import Override, from_file
 
 
 def train(
@@ -61,31 +54,44 @@ def train(
     if HUB.match(fspath(out)):
         raise InputError(out, "is on the hub", "Train into a folder, and upload it with `hf upload`.")
     overrides = from_file(Path(config)) if isinstance(config, str | PathLike) else list(config)
-    settings = settings if folds is None else {"data.folds": folds} | settings
+    if folds is not None:
+        settings = {"data.folds": folds} | settings
     overrides += [Override(key, value, f"{key}={value!r}") for key, value in settings.items()]
     if seeds is not None and "seed" in settings:
         raise InputError("seeds", "cannot be given beside seed", "Drop one of them.")
-    folder, opened, world, callbacks = Path(out), Cache(cache), current_world(), list(callbacks)
+    folder = Path(out)
+    opened_cache = Cache(cache)
+    world = current_world()
+    callbacks = list(callbacks)
     seeds = None if seeds is None else list(seeds)
-    parts = world.on_main(lambda: by_fold(folder, overrides))
-    plans = {part: by_seed(part, seeds, own) for part, own in parts.items()}
 
-    def prepare() -> dict[Path, Run | None]:
-        for part, runs in plans.items():
-            require_room(part, list(runs), resume)
-        siblings = {part: earlier_seed(opened, part, runs) if seeds else None for part, runs in plans.items()}
-        if folder not in parts:
-            record_folds(folder, parts)
-        return siblings
+    # Without folds, `folder` is the only entry here. Under torchrun, only the main rank looks at the folders.
+    fold_plan = world.on_main(lambda: plan_folds(folder, overrides))
+    has_folds = folder not in fold_plan
+    seed_plans = {fold: plan_seeds(fold, seeds, own) for fold, own in fold_plan.items()}
 
-    siblings = world.on_main(prepare)
+    def prepare_folders() -> dict[Path, Run | None]:
+        """Checks every folder before any run trains. Returns a seed that each fold holds already, if any."""
+        for fold, runs in seed_plans.items():
+            require_room(fold, list(runs), resume)
+        earlier = {
+            fold: earlier_seed(opened_cache, fold, runs) if seeds else None
+            for fold, runs in seed_plans.items()
+        }
+        if has_folds:
+            record_folds(folder, fold_plan)
+        return earlier
+
+    siblings = world.on_main(prepare_folders)
     reporter = Reporter(verbose and world.is_main, warnings=world.is_main)
+    # The caller may have turned gradients off.
     with reporter, torch.inference_mode(False), torch.enable_grad():
-        for part, runs in plans.items():
-            _train_seeds(opened, runs, resume, siblings[part], callbacks, world, reporter)
-        if folder not in parts:
-            command = f"dcgcn-eval {folder} --cache {opened.folder} --split holdout"
-            reporter.note(f"to score the folds: {command}" + ", with the same --plugin" * any_plugin())
+        for fold, runs in seed_plans.items():
+            _train_seeds(opened_cache, runs, resume, siblings[fold], callbacks, world, reporter)
+        if has_folds:
+            command = f"dcgcn-eval {folder} --cache {opened_cache.folder} --split holdout"
+            reminder = ", with the same --plugin" if any_plugin() else ""
+            reporter.note(f"to score the folds: {command}{reminder}")
     return folder
 
 
@@ -98,21 +104,34 @@ def _train_seeds(
     world: World,
     reporter: Reporter,
 ) -> None:
-    """They share the choice of `auto`'s trials. Folds do not, since each trains on what the others test."""
-    is_new = not (sibling or any(world.on_main(lambda: [(run / CONFIG).exists() for run in runs])))
-    choice, is_kept, first, accuracies = list[Override](), False, next(iter(runs)), list[float]()
-    if is_new:
-        choice, is_kept = world.on_main(
-            lambda: chosen_by_trial(cache, first, runs[first], not callbacks, reporter)
+    """Trains the seeds of one fold, or the only run. `sibling` is an earlier seed, whose settings they take.
+
+    `auto`'s trials run once, and all seeds take the winner's settings. Each fold runs its own trials, since
+    it trains on what the other folds are scored on.
+    """
+    first_run = next(iter(runs))
+    has_settings = sibling or world.on_main(lambda: any((run / CONFIG).exists() for run in runs))
+    chosen: list[Override] = []
+    winner_became_first_run = False
+    if not has_settings:
+        may_keep_winner = not callbacks  # Callbacks would have missed the epochs of a trial.
+        chosen, winner_became_first_run = world.on_main(
+            lambda: chosen_by_trial(cache, first_run, runs[first_run], may_keep_winner, reporter)
         )
-    for run, own in runs.items():
-        resumes = resume or (is_kept and run == first)
-        best = train_run(cache, run, [*choice, *own], resumes, sibling, callbacks, world, reporter).best()
+
+    accuracies = []
+    for run, overrides in runs.items():
+        resumes = resume or (winner_became_first_run and run == first_run)
+        best = train_run(
+            cache, run, [*chosen, *overrides], resumes, sibling, callbacks, world, reporter
+        ).best()
         assert best is not None
         world.on_main(partial(remove_trials, run))
-        accuracies += [] if best.val_accuracy is None else [best.val_accuracy]
-        accuracy = "" if best.val_accuracy is None else f", with accuracy {best.val_accuracy:.2f}"
-        reporter.note(f"{run} keeps the weights of epoch {best.epoch}{accuracy}")
-    if accuracies[1:]:
+        message = f"{run} keeps the weights of epoch {best.epoch}"
+        if best.val_accuracy is not None:
+            accuracies.append(best.val_accuracy)
+            message += f", with accuracy {best.val_accuracy:.2f}"
+        reporter.note(message)
+    if len(accuracies) > 1:
         spread = f"mean accuracy {fmean(accuracies):.2f}, standard deviation {stdev(accuracies):.2f}"
         reporter.note(f"{len(accuracies)} seeds: {spread}")

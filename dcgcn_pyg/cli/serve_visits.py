@@ -10,7 +10,6 @@ from typing import NamedTuple
 from PIL import Image
 
 from dcgcn_preprocess.base.errors import InputError
-from dcgcn_preprocess.cache.encoding import pack_images
 from dcgcn_preprocess.readers.photos import read_photo
 from dcgcn_preprocess.readers.sources import find_sources, is_photo
 from dcgcn_preprocess.records.scene import Scene
@@ -71,7 +70,7 @@ class Host:
                 shutil.rmtree(path.parent, ignore_errors=True)
         if photo:
             photo.thumbnail((KEPT_SIDE, KEPT_SIDE))
-        regions = pack_images([image.record], self.run.origin.features.width)
+        regions = image.regions
         return Upload(
             image._replace(photo=photo, name=source.name),
             ", ".join(path.name for path in paths),
@@ -82,7 +81,7 @@ class Host:
 
     def answer(self, upload: Upload, question: str) -> tuple[Explanation, list[str]]:
         """With what the terminal would have warned of."""
-        with self._predictor._images.collecting_warnings() as cautions:
+        with self._predictor._warner.collecting() as cautions:
             shown = self._predictor.explain(upload.image, question)
         if shown.unknown_words:
             cautions.append(f"training never had these words: {', '.join(shown.unknown_words)}")

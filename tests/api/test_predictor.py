@@ -7,6 +7,7 @@ import torch
 from PIL import Image
 
 from dcgcn_preprocess import encoders
+from dcgcn_preprocess.graphs.parsing import load_parser
 from dcgcn_pyg import InputError, Predictor, VQADataset, add_questions, train
 from tests.commands import VOCABULARY_MODELS, scored, trained
 from tests.preprocessing.commands import ColorExtractor, question_file, run
@@ -164,8 +165,15 @@ def test_a_run_on_photos_refuses_outside_features_and_a_broken_photo(photo_run, 
 def test_a_run_s_files_choose_no_code_to_run(tiny_run, tmp_path, monkeypatch):
     folder = shutil.copytree(tiny_run("dcgcn"), tmp_path / "run")
     (folder / "run.json").write_text((folder / "run.json").read_text().replace("en_core_web_sm", "./planted"))
-    monkeypatch.setattr("dcgcn_pyg.api.predictor.load_parser", lambda spec, language: spec)
-    assert Predictor.load(folder)._load_parser() == "spacy"
+    specs = []
+
+    def load_and_note(spec, language):
+        specs.append(spec)
+        return load_parser(spec, language)
+
+    monkeypatch.setattr("dcgcn_pyg.api.question_reader.load_parser", load_and_note)
+    Predictor.load(folder).unknown_words(QUESTION)
+    assert specs == ["spacy"]
 
 
 def test_a_file_of_questions_extracts_each_photo_once(photo_run, tmp_path):

@@ -1,0 +1,55 @@
+"""A model's answers to parsed questions about one image."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dcgcn_preprocess.base.errors import InputError
+from dcgcn_preprocess.cache.encoding import QuestionRecord
+from dcgcn_preprocess.records.tree import Tree
+from dcgcn_pyg.api.images import ImageInput
+from dcgcn_pyg.api.ranking import BATCH_SIZES, Ranker, Ranking
+from dcgcn_pyg.data.table import QuestionTable
+from dcgcn_pyg.models.base import VQAModel
+from dcgcn_pyg.runs.folder import Run
+
+
+def question_record(question_id: int | str, text: str, tree: Tree) -> QuestionRecord:
+    """The record of a new question. It needs no image id, since it is asked together with its image."""
+    return QuestionRecord(question_id, image_id="", text=text, **tree._asdict())
+
+
+def answers_about(
+    run: Run, model: VQAModel, image: ImageInput, questions: Sequence[QuestionRecord], top: int
+) -> Ranking:
+    """The best answers to each question. A question that has choices is answered from among them."""
+    if model.needs_groundings and not image.ground:
+        problem = f"is not a photo, and {run.folder} looks at the photo itself for each question"
+        raise InputError(image.name or "the image", problem, "Give the photo.")
+    batch_size = BATCH_SIZES[model.feature_mean.device.type]
+    ranking = []
+    for start in range(0, len(questions), batch_size):
+        ranking += _answer_batch(run, model, image, questions[start : start + batch_size], top)
+    return ranking
+
+
+def _answer_batch(
+    run: Run, model: VQAModel, image: ImageInput, questions: Sequence[QuestionRecord], top: int
+) -> Ranking:
+    table = QuestionTable.read(questions, run.config.data.max_words, run.config.data.dropped_relations)
+    batcher = run.batcher(table, model)
+    rows = np.arange(len(questions))
+    # The batch holds the image once if its questions can share it, and else once for each question.
+    regions = image.regions.repeated(len(batcher.image_ids(rows)))
+    groundings = None
+    if model.needs_groundings and image.ground:
+        groundings = image.ground([each.text for each in questions], [each.tree for each in questions])
+    batch = batcher.assemble(rows, regions, groundings).to(model.feature_mean.device)
+
+    choices = None
+    if any(question.choices for question in questions):
+        every_answer = tuple(run.vocabulary.answers)
+        choices = [question.choices or every_answer for question in questions]
+    ranker = Ranker([model], [run.vocabulary], table.form, [run.calibration])
+    (ranking,) = ranker.rank([batch], top, choices)
+    return ranking
