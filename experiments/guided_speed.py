@@ -12,7 +12,6 @@ from torch_geometric.utils import scatter, to_dense_batch
 
 from dcgcn_pyg import GuidedConv
 from dcgcn_pyg.nn.guided import KEY_WIDTH
-from experiments.instruction_set import parse_with_avx2_flag
 from experiments.measuring import Work, in_turns, spread, threads
 from experiments.reporting import RESULTS, markdown_table, publish
 
@@ -132,7 +131,7 @@ def side_by_side(graphs: int, slots: int, width: int, trait_width: int, rounds: 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=15)
-    args, restriction = parse_with_avx2_flag(parser)
+    args = parser.parse_args()
     torch.manual_seed(0)
     with threads(1):
         columns = [side_by_side(GRAPHS, *size, args.rounds) for size in SIZES]
@@ -143,11 +142,12 @@ def main() -> None:
         f"Forward and backward in float32, on {GRAPHS} synthetic graphs of {OBJECTS} objects and {RELATIONS} "
         f"relations, with {TYPES} equally common types. The stock forms use only torch's and PyG's "
         "operators. One scores every type and looks up each edge's, and the other makes a vector for each "
-        "edge. Their outputs and gradients are checked to equal the layer's. The products are the layer's "
-        "two linear maps alone, as dense products. The rivals take turns on one thread, in CPU time. "
+        "edge. Their outputs and gradients are checked to equal the layer's. All use torch's dense matrix "
+        "products, but the layer's kernel computes only the scores of the types in use. The rows for "
+        "products time the layer's two linear maps alone, as dense products. The rivals take turns on one "
+        "thread, in CPU time. "
         f"Medians of {args.rounds} rounds, with quartiles.",
         markdown_table(header, [(row, *(column[row] for column in columns)) for row in columns[0]]),
-        *restriction,
     )
 
 

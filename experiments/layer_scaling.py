@@ -26,7 +26,8 @@ class Point(NamedTuple):
 
 def measure(edge_index: Tensor, nodes: int, rounds: int) -> Point:
     works = {name: work for name, work in rivals(edge_index, nodes).items() if name in LAYERS}
-    times = {name: 1e3 * seconds for name, seconds in in_turns(works, rounds, warm_ups=1).items()}
+    seconds = in_turns(works, rounds, warm_ups=1, cpu_time=True)
+    times = {name: 1e3 * seconds[name] for name in works}
     memory = {name: peak_tensor_bytes(work, CPU) / 1e6 for name, work in works.items()}
     return Point(nodes, edge_index.size(1), times, memory)
 
@@ -80,7 +81,8 @@ def main() -> None:
     publish(
         RESULTS / "layer_scaling.md",
         "How the layer scales",
-        f"Width {WIDTH}, float32, forward and backward, one thread, on graphs from {boxes.description}. "
+        f"Width {WIDTH}, float32, forward and backward, on graphs from {boxes.description}. Both layers use "
+        "torch's matrix products, and take turns on one thread, in CPU time. "
         f"Medians of {args.rounds} rounds, with quartiles.",
         "![Time and memory against nodes and edges](layer_scaling.png)",
         *(markdown_table(header, rows(points)) for points in sweeps.values()),

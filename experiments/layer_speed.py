@@ -8,9 +8,7 @@ from torch import Tensor, nn
 from torch_geometric.nn import GATv2Conv
 
 from dcgcn_pyg import DCGCNConv
-from dcgcn_pyg.nn import linear
 from experiments.boxes import Boxes, add_boxes_flag
-from experiments.instruction_set import parse_with_avx2_flag
 from experiments.measuring import Work, in_turns, peak_tensor_bytes, spread, threads
 from experiments.reporting import RESULTS, markdown_table, publish
 
@@ -33,8 +31,7 @@ def rivals(edge_index: Tensor, nodes: int) -> dict[str, Work]:
         "typed": work(
             DCGCNConv(WIDTH, num_relations=RELATIONS, backend="fused"), WIDTH, edge_index, edge_type=types
         ),
-        "floor": work(linear.Linear(WIDTH, 3 * WIDTH), 3 * WIDTH),
-        "torch's floor": work(nn.Linear(WIDTH, 3 * WIDTH), 3 * WIDTH),
+        "floor": work(nn.Linear(WIDTH, 3 * WIDTH), 3 * WIDTH),
         "scatter": work(DCGCNConv(WIDTH, backend="scatter"), WIDTH, edge_index),
         "GATv2Conv": work(GATv2Conv(WIDTH, WIDTH, add_self_loops=False), WIDTH, edge_index),
     }
@@ -48,7 +45,6 @@ def side_by_side(works: dict[str, Work], device: torch.device, rounds: int) -> d
         "fused: times faster than GATv2Conv": spread(seconds["GATv2Conv"] / seconds["fused"]),
         "fused: times faster than scatter": spread(seconds["scatter"] / seconds["fused"]),
         "fused: time over the floor's": spread(seconds["fused"] / seconds["floor"]),
-        "fused: time over torch's floor's": spread(seconds["fused"] / seconds["torch's floor"]),
         "typed: time over fused": spread(seconds["typed"] / seconds["fused"]),
         "typed: memory over fused": f"{memory['typed'] / memory['fused']:.2f}",
         "peak memory, fused and GATv2Conv": "{fused:,.0f} and {GATv2Conv:,.0f} MB".format(**memory),
@@ -71,18 +67,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_boxes_flag(parser)
     parser.add_argument("--rounds", type=int, default=21)
-    args, restriction = parse_with_avx2_flag(parser)
-    boxes, library = Boxes(args.boxes), linear.FASTER_LIBRARY or "torch's default library"
+    args = parser.parse_args()
+    boxes = Boxes(args.boxes)
     publish(
         RESULTS / "layer_speed.md",
         "The layer's speed",
-        f"Width {WIDTH}, float32, forward and backward, on graphs from {boxes.description}. The floor is one "
-        f"`Linear({WIDTH}, {3 * WIDTH})` multiplied as the layer multiplies, here in {library}, and torch's "
-        f"floor is the same `nn.Linear`. The typed layer is the fused one with {RELATIONS} relations, drawn "
-        f"at random. The rivals take turns on one thread, in CPU time. Medians of {args.rounds} rounds, with "
-        "quartiles.",
+        f"Width {WIDTH}, float32, forward and backward, on graphs from {boxes.description}. All rivals use "
+        f"torch's matrix products. The floor is those products alone: one `nn.Linear({WIDTH}, {3 * WIDTH})`. "
+        f"The typed layer is the fused one with {RELATIONS} relations, drawn at random. The rivals take "
+        f"turns on one thread, in CPU time. Medians of {args.rounds} rounds, with quartiles.",
         table(boxes, CPU, args.rounds),
-        *restriction,
     )
 
 

@@ -13,9 +13,8 @@ def environment() -> str:
     """The processor and the versions that a figure was measured with, in one line."""
     import torch
 
-    from dcgcn_pyg.nn.linear import cpu_name
-
-    processor = cpu_name() or platform.machine()
+    capabilities = getattr(torch.cpu, "get_capabilities", dict[str, str])()  # torch 2.6 has none.
+    processor = capabilities.get("cpu_name") or platform.machine()
     hardware = f"{processor}, {os.cpu_count()} cores, {torch.backends.cpu.get_cpu_capability()}"
     if torch.cuda.is_available():
         hardware += f", {torch.cuda.get_device_name()}"

@@ -21,7 +21,6 @@ from dcgcn_pyg.runs.folder import VOCABULARY
 from dcgcn_pyg.training.step import Stepper
 from experiments.boxes import Boxes, add_boxes_flag
 from experiments.generated_cache import ANSWERS, adaptive_counts, build_cache
-from experiments.instruction_set import parse_with_avx2_flag
 from experiments.measuring import peak_resident_bytes, spread
 from experiments.reporting import RESULTS, markdown_table, publish
 
@@ -70,8 +69,8 @@ def in_turns_with_baseline(cache: Path, rounds: int) -> np.ndarray:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_boxes_flag(parser)
-    parser.add_argument("--rounds", type=int, default=3)
-    args, restriction = parse_with_avx2_flag(parser)
+    parser.add_argument("--rounds", type=int, default=5)
+    args = parser.parse_args()
     start_torch()
     torch.set_num_threads(1)
     boxes = Boxes(args.boxes)
@@ -92,11 +91,10 @@ def main() -> None:
         "Training speed",
         f"Float32, batch 64, one thread, in CPU time. An epoch of {QUESTIONS} questions, loading "
         "included, takes turns with a step of the baseline, which has a process of its own and loads "
-        "nothing. Features and questions "
+        "nothing. Both use torch's matrix products, attention and dropout. Features and questions "
         "are synthetic, with 10 to 100 regions an image and 32 on average, on graphs from "
         f"{boxes.description}. Medians of {args.rounds} rounds after one to warm up, with quartiles.",
         markdown_table(["", "questions a second", "peak resident memory, GB"], rows),
-        *restriction,
     )
 
 

@@ -7,8 +7,6 @@ from torch import Tensor, nn
 from dcgcn_pyg.data.batch import VQABatch
 from dcgcn_pyg.models.base import VQAModel, register_model
 from dcgcn_pyg.models.settings import PositiveInt, Probability
-from dcgcn_pyg.nn.dropout import Dropout
-from dcgcn_pyg.nn.linear import Linear
 from dcgcn_pyg.nn.recorder import record_attention
 
 
@@ -62,28 +60,39 @@ class BUTD(VQAModel):
         layer_norm: bool = False,
     ) -> None:
         super().__init__(feature_width)
-        feature_width = feature_width or word_width
+        # Regions that have no features are described by the word vectors of their labels.
+        region_width = feature_width or word_width
         self.embedding = nn.Embedding(num_words, word_width, padding_idx=0)
         self.lstm = nn.LSTM(word_width, hidden)
-        # The halves of one layer over [region, question], so that neither is copied for the other.
-        self.look_at_region, self.look_for = Linear(feature_width, hidden), Linear(hidden, hidden, bias=False)
-        self.score = nn.Sequential(Dropout(dropout, relu=True), Linear(hidden, 1, bias=False))
-        self.project_question, self.project_image = Linear(hidden, hidden), Linear(feature_width, hidden)
-        self.head = nn.Sequential(Linear(hidden, answer_hidden), Dropout(answer_dropout, relu=True))
+        # The sum of these two is one linear layer over [region, question]. Kept apart, each runs only once
+        # for each image or question.
+        self.look_at_region = nn.Linear(region_width, hidden)
+        self.look_for = nn.Linear(hidden, hidden, bias=False)
+        self.score = nn.Sequential(_relu_and_dropout(dropout), nn.Linear(hidden, 1, bias=False))
+        self.project_question = nn.Linear(hidden, hidden)
+        self.project_image = nn.Linear(region_width, hidden)
+        self.head = nn.Sequential(nn.Linear(hidden, answer_hidden), _relu_and_dropout(answer_dropout))
         if layer_norm:
             self.head.append(nn.LayerNorm(answer_hidden))
-        self.classifier = Linear(answer_hidden, num_answers)
+        self.classifier = nn.Linear(answer_hidden, num_answers)
 
     def forward(self, batch: VQABatch) -> Tensor:
         return self.classifier(self.fuse(batch))
 
     def fuse(self, batch: VQABatch) -> Tensor:
         """`[questions, answer_hidden]`: what the classifier reads."""
-        question = batch.words.last(batch.words.recur(self.lstm, self.embedding(batch.tokens)))
+        words = batch.words.recur(self.lstm, self.embedding(batch.tokens))
+        question = batch.words.last(words)
         regions = batch.region_inputs(self.embedding)
-        sought = self.look_for(question).index_select(0, batch.region_batch)
-        scores = self.score(batch.per_question(self.look_at_region(regions)) + sought)
+        question_term = self.look_for(question).index_select(0, batch.region_batch)
+        region_term = batch.per_question(self.look_at_region(regions))
+        scores = self.score(region_term + question_term)
         image, weights = batch.regions.pool(batch.per_question(regions), scores)
         record_attention("pooling", weights, "regions")
         joint = self.project_question(question).relu() * self.project_image(image).relu()
         return self.head(joint)
+
+
+def _relu_and_dropout(dropout: float) -> nn.Module:
+    """One module, because saved runs name the later layers of a `Sequential` by their positions."""
+    return nn.Sequential(nn.ReLU(), nn.Dropout(dropout))

@@ -15,8 +15,8 @@ from dcgcn_pyg.nn.conv import DCGCNConv
 from dcgcn_pyg.nn.recorder import Side, current_recording, record_attention
 
 CONVS = Registry("conv", "dcgcn", "gatv2", "gine")
-FIRST_GATE = 0.1
-TYPE_WIDTH = 16
+INITIAL_GATE = 0.1  # Small, so that a gated layer's messages change little at the start of training.
+TYPE_VECTOR_WIDTH = 16  # The width of an edge type's learned vector, for layers that take no `edge_type`.
 
 
 def register_conv(name: str) -> Callable[[Part], Part]:
@@ -31,7 +31,10 @@ def register_conv(name: str) -> Callable[[Part], Part]:
 
 
 class Residual(nn.Module):
-    """`relu(x + conv(x))`, which is `DCGCNConv`'s own form, so that layers differ only in their messages."""
+    """`relu(x + conv(x))`, as in `DCGCNConv`, so that the layers differ only in their messages.
+
+    It has no `forward`: `GraphChannel` calls `conv`, so that it can record the attention, and then `join`.
+    """
 
     def __init__(self, conv: nn.Module) -> None:
         super().__init__()
@@ -42,11 +45,14 @@ class Residual(nn.Module):
 
 
 class Gated(Residual):
-    """The messages join through a learned gate, and LayerNorm takes the ReLU's place."""
+    """`LayerNorm(x + gate * conv(x))`, with a learned gate for each channel."""
 
     def __init__(self, conv: nn.Module, channels: int) -> None:
-        super().__init__(conv.conv if isinstance(conv, Residual) else conv)
-        self.gate, self.norm = nn.Parameter(torch.full((channels,), FIRST_GATE)), nn.LayerNorm(channels)
+        if isinstance(conv, Residual):
+            conv = conv.conv  # This class's `join` replaces that one's.
+        super().__init__(conv)
+        self.gate = nn.Parameter(torch.full((channels,), INITIAL_GATE))
+        self.norm = nn.LayerNorm(channels)
 
     def join(self, x: Tensor, messages: Tensor) -> Tensor:
         return self.norm(x + self.gate * messages)
@@ -80,7 +86,8 @@ def _gine(channels: int, edge_dim: int | None) -> nn.Module:
 class GraphChannel(nn.ModuleList):
     """Layers of one kind over the graph of the words or of the regions.
 
-    `DCGCNConv` takes edge types itself. Any other layer gets a learned vector a type in its `edge_attr`.
+    `DCGCNConv` takes edge types itself. Any other layer finds a learned vector for each edge's type at the
+    end of its `edge_attr`.
     """
 
     def __init__(
@@ -88,7 +95,7 @@ class GraphChannel(nn.ModuleList):
         side: Side,
         layers: int,
         edge_dim: int | None,
-        types: int,
+        num_types: int,
         *,
         conv: str,
         channels: int,
@@ -96,14 +103,19 @@ class GraphChannel(nn.ModuleList):
         gated: bool,
     ) -> None:
         super().__init__()
-        self.side, self.name, make = side, conv, CONVS[conv]
-        options: dict[str, Any] = {"backend": backend, "num_relations": types or None}
-        options |= {"out_act": None, "residual": False} if gated else {}
-        if types and layers and conv != "dcgcn":
-            self.type_vectors = nn.Parameter(torch.randn(types, TYPE_WIDTH))
-            edge_dim = (edge_dim or 0) + TYPE_WIDTH
+        self.side = side
+        self.name = conv
+        make_layer = CONVS[conv]
+        options: dict[str, Any] = {}
+        if conv == "dcgcn":
+            options = {"backend": backend, "num_relations": num_types or None}
+            if gated:  # `Gated` needs the bare messages.
+                options |= {"out_act": None, "residual": False}
+        elif num_types and layers:
+            self.type_vectors = nn.Parameter(torch.randn(num_types, TYPE_VECTOR_WIDTH))
+            edge_dim = (edge_dim or 0) + TYPE_VECTOR_WIDTH
         for _ in range(layers):
-            layer = make(channels, edge_dim, **(options if conv == "dcgcn" else {}))
+            layer = make_layer(channels, edge_dim, **options)
             if not isinstance(layer, nn.Module):
                 problem = f"its function returned a {type(layer).__name__}"
                 raise InputError(f"conv {conv!r}", problem, "Return a torch.nn.Module.")
@@ -113,33 +125,40 @@ class GraphChannel(nn.ModuleList):
         self, x: Tensor, edge_index: Tensor, edge_attr: Tensor | None = None, edge_type: Tensor | None = None
     ) -> Tensor:
         """`x` is `[N, channels]` and `edge_index` `[2, E]`, sorted by target."""
-        attr, typed = (
-            [] if edge_attr is None else [edge_attr],
-            {} if edge_type is None else {"edge_type": edge_type},
-        )
-        if typed and hasattr(self, "type_vectors"):
-            attr = [torch.cat([*attr, self.type_vectors.index_select(0, typed.pop("edge_type"))], dim=1)]
-        # An EdgeIndex remembers its groupings, so all layers share one sort. mps lacks its operators.
+        if edge_type is not None and hasattr(self, "type_vectors"):
+            type_vectors = self.type_vectors.index_select(0, edge_type)
+            edge_attr = type_vectors if edge_attr is None else torch.cat([edge_attr, type_vectors], dim=1)
+            edge_type = None
+        # An EdgeIndex remembers its groupings, so all layers share one sort. Apple's mps lacks its operators.
         if self.name == "dcgcn" and not x.is_mps:
             edge_index = EdgeIndex(edge_index.contiguous(), sparse_size=(len(x), len(x)), sort_order="col")
         for layer in self:
             if isinstance(layer, Residual):
-                x = layer.join(x, self._convolve(layer.conv, x, edge_index, *attr, **typed))
+                messages = self._convolve(layer.conv, x, edge_index, edge_attr, edge_type)
+                x = layer.join(x, messages)
             else:
-                x = self._convolve(layer, x, edge_index, *attr, **typed)
+                x = self._convolve(layer, x, edge_index, edge_attr, edge_type)
         return x
 
-    def _convolve(self, conv: nn.Module, x: Tensor, *graph: Tensor, **typed: Tensor) -> Tensor:
+    def _convolve(
+        self,
+        conv: nn.Module,
+        x: Tensor,
+        edge_index: Tensor,
+        edge_attr: Tensor | None,
+        edge_type: Tensor | None,
+    ) -> Tensor:
+        """Call one layer, record its attention if an explanation is being made, and check its output."""
+        # A user's layer may not take `edge_attr` or `edge_type`, so neither is passed as None.
+        arguments = (x, edge_index) if edge_attr is None else (x, edge_index, edge_attr)
+        keywords = {} if edge_type is None else {"edge_type": edge_type}
         if current_recording() and "return_attention_weights" in inspect.signature(conv.forward).parameters:
-            out, (edges, weights) = conv(x, *graph, **typed, return_attention_weights=True)
-            record_attention(
-                "graph",
-                weights,
-                self.side,
-                edge_index=edges.as_tensor() if isinstance(edges, EdgeIndex) else edges,
-            )
+            out, (edges, weights) = conv(*arguments, **keywords, return_attention_weights=True)
+            if isinstance(edges, EdgeIndex):
+                edges = edges.as_tensor()
+            record_attention("graph", weights, self.side, edge_index=edges)
         else:
-            out = conv(x, *graph, **typed)
+            out = conv(*arguments, **keywords)
         if not isinstance(out, Tensor) or out.shape != x.shape:
             found = f"shape {list(out.shape)}" if isinstance(out, Tensor) else f"a {type(out).__name__}"
             remedy = f"Return the shape of its input, here {list(x.shape)}."

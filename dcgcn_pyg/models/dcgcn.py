@@ -18,12 +18,11 @@ from dcgcn_pyg.data.graphs import RELATIONS
 from dcgcn_pyg.models.base import VQAModel, register_model
 from dcgcn_pyg.models.convs import GraphChannel
 from dcgcn_pyg.models.settings import NonNegativeInt, PositiveInt, Probability, checks_settings
-from dcgcn_pyg.nn.dropout import Dropout
 from dcgcn_pyg.nn.layout import Layout
-from dcgcn_pyg.nn.linear import Linear
 from dcgcn_pyg.nn.recorder import current_recording, record_attention
 
-RELATEDNESS_WIDTH = 64
+RELATEDNESS_WIDTH = 64  # The width of the vectors whose dot product is two regions' relatedness.
+FEED_FORWARD_FACTOR = 4  # A feed-forward block is this many times wider inside, as in the Transformer.
 
 
 @register_model("dcgcn")
@@ -61,7 +60,8 @@ class DCGCN(VQAModel):
     """
 
     settings: Any
-    shares_images, reads_labels = True, False
+    shares_images = True
+    reads_labels = False
     presets: ClassVar = {
         "small": {"hidden": 128, "image_layers": 2, "question_layers": 2, "alignment_levels": 2},
         "plus": {"gated_graphs": True, "answer_vectors": True},
@@ -102,117 +102,176 @@ class DCGCN(VQAModel):
             raise InputError(
                 "model.dependency_labels", "a complete question graph has none", "Change either."
             )
-        self._image_graph, self._can_replay = image_graph, conv == "dcgcn" and question_graph == "pruned"
-        channel = partial(GraphChannel, conv=conv, channels=hidden, backend=backend, gated=gated_graphs)
+        self._image_graph = image_graph
+        self._can_replay = conv == "dcgcn" and question_graph == "pruned"
+        graph_channel = partial(GraphChannel, conv=conv, channels=hidden, backend=backend, gated=gated_graphs)
 
         self.embedding = nn.Embedding(num_words, word_width, padding_idx=0)  # Unknown words get zeros.
         self.lstm = nn.LSTM(word_width, hidden)
-        self.question_gcn = channel(
-            "words", question_layers, None, len(VQABatch.WORD_EDGE_TYPES) * dependency_labels
-        )
+        word_edge_types = len(VQABatch.WORD_EDGE_TYPES) if dependency_labels else 0
+        self.question_gcn = graph_channel("words", question_layers, edge_dim=None, num_types=word_edge_types)
         self.pool_words = AttentionPooling(hidden, dropout)
+
         if not question_only:
-            self.project_regions = Linear(feature_width or word_width, hidden)
+            # Regions that have no features are described by the word vectors of their labels.
+            self.project_regions = nn.Linear(feature_width or word_width, hidden)
             if relatedness and image_layers:
                 self.relatedness = Relatedness(hidden)
-            edge_dim = SPATIAL_CLASSES * spatial_classes + relatedness + edge_attr_width
-            self.image_gcn = channel(
-                "regions", image_layers, edge_dim or None, num_relations * (1 + (image_graph == RELATIONS))
+            edge_dim = edge_attr_width
+            if spatial_classes:
+                edge_dim += SPATIAL_CLASSES
+            if relatedness:
+                edge_dim += 1
+            # A relation's reverse has a type of its own: see `_with_reverse_edges`.
+            region_edge_types = 2 * num_relations if image_graph == RELATIONS else num_relations
+            self.image_gcn = graph_channel(
+                "regions", image_layers, edge_dim=edge_dim or None, num_types=region_edge_types
             )
             self.pool_regions = AttentionPooling(hidden, dropout)
+
         self.alignment = (
             LiteralAlignment(alignment_levels)
             if alignment == "literal"
-            else TransformerAlignment(hidden, alignment_levels, heads, dropout, not question_only)
+            else TransformerAlignment(
+                hidden, alignment_levels, heads, dropout, with_regions=not question_only
+            )
         )
         self.norm = nn.LayerNorm(2 * hidden)
-        self.classifier = Linear(2 * hidden, num_answers)
+        self.classifier = nn.Linear(2 * hidden, num_answers)
         if answer_vectors:
             self.meanings = AnswerMeanings(2 * hidden, num_answers, word_width)
 
     def forward(self, batch: VQABatch | HeteroData) -> Tensor:
         """Logits `[questions, answers]`, for our batch, PyG's, or one encoded sample."""
-        settings, batch = self.settings, self.prepare_batch(batch)
-        words = batch.words.recur(self.lstm, self.embedding(batch.tokens))
-        word_edges = batch.word_edges if settings.question_graph == "pruned" else batch.words.complete_edges()
-        words = self.question_gcn(
-            words, word_edges, None, batch.word_edge_type if settings.dependency_labels else None
-        )
+        settings = self.settings
+        batch = self.prepare_batch(batch)
+        words = self._question_channel(batch)
         regions = None if settings.question_only else self._image_channel(batch)
 
+        region_layout = batch.regions
         if settings.alignment_levels:
-            words, regions, layout = self.alignment(words, regions, batch)
+            words, regions, region_layout = self.alignment(words, regions, batch)
         elif regions is not None:
-            regions, layout = batch.per_question(regions), batch.regions
-        fused, weights = self.pool_words(words, batch.words)
-        record_attention("pooling", weights, "words")
+            regions = batch.per_question(regions)
+
+        fused, word_weights = self.pool_words(words, batch.words)
+        record_attention("pooling", word_weights, "words")
         if regions is not None:
-            image, weights = self.pool_regions(regions, layout)
-            record_attention("pooling", _over_regions(weights, layout), "regions")
+            image, region_weights = self.pool_regions(regions, region_layout)
+            record_attention("pooling", _weights_of_regions(region_weights, region_layout), "regions")
             fused = fused + image
         joint = self.norm(fused)
         logits = self.classifier(joint)
-        return logits + self.meanings(joint) if settings.answer_vectors else logits
+        if settings.answer_vectors:
+            logits = logits + self.meanings(joint)
+        return logits
+
+    def _question_channel(self, batch: VQABatch) -> Tensor:
+        """The paper's Q-GCN: `[words, hidden]`."""
+        settings = self.settings
+        words = batch.words.recur(self.lstm, self.embedding(batch.tokens))
+        edges = batch.word_edges if settings.question_graph == "pruned" else batch.words.complete_edges()
+        edge_type = batch.word_edge_type if settings.dependency_labels else None
+        return self.question_gcn(words, edges, edge_type=edge_type)
 
     def _image_channel(self, batch: VQABatch) -> Tensor:
-        settings, regions = self.settings, self.project_regions(batch.region_inputs(self.embedding))
+        """The paper's I-GCN: `[regions, hidden]`, with each image once, however many questions it has."""
+        settings = self.settings
+        regions = self.project_regions(batch.region_inputs(self.embedding))
         if not settings.image_layers:
             return regions
         edges = batch.tokens.new_empty(2, 0) if batch.region_edges is None else batch.region_edges
-        types, attr = batch.region_edge_type, batch.region_edge_attr
-        if batch.image_graph == RELATIONS and types is not None:
-            # A relation tells its subject as much as its object, so it also runs back, as a type of its own.
-            edges, types = (
-                torch.cat([edges, edges.flip(0)], 1),
-                torch.cat([types, types + settings.num_relations]),
+        edge_type = batch.region_edge_type
+        edge_attr = batch.region_edge_attr
+        if batch.image_graph == RELATIONS and edge_type is not None:
+            edges, edge_type, edge_attr = _with_reverse_edges(
+                edges, edge_type, edge_attr, settings.num_relations
             )
-            order = edges[1].argsort(stable=True)
-            edges, types, attr = (
-                edges[:, order],
-                types[order],
-                None if attr is None else attr.repeat(2, 1)[order],
-            )
-        described = []
-        if settings.spatial_classes:
-            classes = spatial_classes(*(batch.boxes.index_select(0, ends) for ends in edges))
-            described.append(classes[:, None] == torch.arange(SPATIAL_CLASSES, device=edges.device))
-        if settings.relatedness:
-            described.append(self.relatedness(regions, edges))
-        if edges.numel() and (width := 0 if attr is None else attr.size(1)) != settings.edge_attr_width:
+        if not settings.num_relations:
+            edge_type = None
+        elif edge_type is None and not edges.numel():
+            edge_type = edges.new_empty(0)  # Typed layers need types even where there is no edge.
+        edge_features = self._edge_features(regions, batch.boxes, edges, edge_attr)
+        return self.image_gcn(regions, edges, edge_features, edge_type)
+
+    def _edge_features(
+        self, regions: Tensor, boxes: Tensor, edges: Tensor, edge_attr: Tensor | None
+    ) -> Tensor | None:
+        """`[E, edge_dim]`: the spatial class, the relatedness and `edge_attr`, each if the model uses it."""
+        settings = self.settings
+        found_width = 0 if edge_attr is None else edge_attr.size(1)
+        if edges.numel() and found_width != settings.edge_attr_width:
             problem = (
-                f"edge_attr is {width} wide, but the model's edge_attr_width is {settings.edge_attr_width}"
+                f"edge_attr is {found_width} wide, "
+                f"but the model's edge_attr_width is {settings.edge_attr_width}"
             )
             raise InputError(f"graph {self._image_graph!r}", problem, "Give all images edges of that width.")
+
+        parts = []
+        if settings.spatial_classes:
+            sources, targets = edges
+            classes = spatial_classes(boxes.index_select(0, sources), boxes.index_select(0, targets))
+            one_hot = classes[:, None] == torch.arange(SPATIAL_CLASSES, device=edges.device)
+            parts.append(one_hot)
+        if settings.relatedness:
+            parts.append(self.relatedness(regions, edges))
         if settings.edge_attr_width:
-            described.append(regions.new_zeros(0, settings.edge_attr_width) if attr is None else attr)
-        attr = torch.cat([part.to(regions.dtype) for part in described], 1) if described else None
-        types = edges[0] if types is None and not edges.numel() else types
-        return self.image_gcn(regions, edges, attr, types if settings.num_relations else None)
+            parts.append(regions.new_zeros(0, settings.edge_attr_width) if edge_attr is None else edge_attr)
+        if not parts:
+            return None
+        return torch.cat([part.to(regions.dtype) for part in parts], dim=1)
 
     def compile_parts(self) -> None:
-        """The blocks whose work is all on packed rows, so that one graph serves every batch."""
+        """Compile the feed-forward blocks. They see only packed rows, so each compiles only once."""
         for block in self.modules():
             if isinstance(block, FeedForward):
                 block.compile(dynamic=True)
 
 
-def _over_regions(weights: Tensor, layout: Layout) -> Tensor:
-    """The literal alignment has a row for each word, so its pooling is traced back through its last level."""
-    if layout.side == "regions" or not (current := current_recording()):
-        return weights
-    last = next(one for one in reversed(current.attention) if one.columns == "regions")
-    return weights.new_tensor(last.weights.T) @ weights
+def _with_reverse_edges(
+    edges: Tensor, edge_type: Tensor, edge_attr: Tensor | None, num_relations: int
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    """Add the reverse of each edge, so that both ends of a relation get a message. Sorted by target.
+
+    The reverse of an edge of type `t` has the type `t + num_relations`, and the same `edge_attr`.
+    """
+    edges = torch.cat([edges, edges.flip(0)], dim=1)
+    edge_type = torch.cat([edge_type, edge_type + num_relations])
+    by_target = edges[1].argsort(stable=True)
+    if edge_attr is not None:
+        edge_attr = edge_attr.repeat(2, 1)[by_target]
+    return edges[:, by_target], edge_type[by_target], edge_attr
+
+
+def _weights_of_regions(pooling_weights: Tensor, layout: Layout) -> Tensor:
+    """Each region's share in the pooled image, for an explanation.
+
+    The literal alignment pools one row for each word. A word's weight is then divided among the regions
+    that it attended to in the last level.
+    """
+    recording = current_recording()
+    if layout.side == "regions" or not recording:
+        return pooling_weights
+    last_level = next(each for each in reversed(recording.attention) if each.columns == "regions")
+    return pooling_weights.new_tensor(last_level.weights.T) @ pooling_weights
+
+
+def _dropout_and_relu(dropout: float) -> nn.Module:
+    """The order changes no value. With ReLU last and in place, the backward pass keeps one tensor fewer."""
+    return nn.Sequential(nn.Dropout(dropout), nn.ReLU(inplace=True))
 
 
 class Relatedness(nn.Module):
-    """Each region goes through an MLP, and an edge gets the scaled sum of its two ends' product: `[E, 1]`."""
+    """The scaled dot product `[E, 1]` of each edge's two regions, after a shared MLP."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.mlp = nn.Sequential(Linear(width, width), nn.ReLU(), Linear(width, RELATEDNESS_WIDTH))
+        self.mlp = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, RELATEDNESS_WIDTH))
 
     def forward(self, regions: Tensor, edge_index: Tensor) -> Tensor:
-        sources, targets = map(self.mlp(regions).index_select, (0, 0), edge_index)
+        projected = self.mlp(regions)
+        sources = projected.index_select(0, edge_index[0])
+        targets = projected.index_select(0, edge_index[1])
         return (sources * targets).sum(dim=1, keepdim=True) / math.sqrt(RELATEDNESS_WIDTH)
 
 
@@ -226,19 +285,20 @@ class LiteralAlignment(nn.Module):
     def forward(
         self, words: Tensor, regions: Tensor | None, batch: VQABatch
     ) -> tuple[Tensor, Tensor | None, Layout]:
-        """Returns the words, the aligned regions, and the layout of those."""
+        """Returns the words, a mix of regions for each word, and the layout of those mixes."""
         for _ in range(self.levels):
             words = batch.words.attend(words, words, words, batch.words, record="alignment")
         if regions is None:
             return words, None, batch.words
-        regions, aligned = batch.per_question(regions), words
+        regions = batch.per_question(regions)
+        aligned = words
         for _ in range(self.levels):
             aligned = batch.words.attend(aligned, regions, regions, batch.regions, record="alignment")
         return words, aligned, batch.words
 
 
 class TransformerAlignment(nn.Module):
-    """The paper's prose: an encoder over the words, and a decoder over the regions that attends to them."""
+    """As the paper's text says: an encoder of the words, and a decoder of the regions that reads them."""
 
     def __init__(self, width: int, levels: int, heads: int, dropout: float, with_regions: bool) -> None:
         super().__init__()
@@ -248,23 +308,28 @@ class TransformerAlignment(nn.Module):
             return nn.ModuleDict(blocks | {"feed_forward": FeedForward(width, dropout)})
 
         self.word_levels = nn.ModuleList(level("among_words") for _ in range(levels))
-        self.region_levels = nn.ModuleList(
-            level("among_regions", "to_words") for _ in range(levels * with_regions)
-        )
+        self.region_levels = nn.ModuleList()
+        if with_regions:
+            self.region_levels.extend(level("among_regions", "to_words") for _ in range(levels))
 
     def forward(self, words: Tensor, regions: Tensor, batch: VQABatch) -> tuple[Tensor, Tensor, Layout]:
-        """Returns the words, the aligned regions, and the layout of those."""
+        """Returns the words, the aligned regions, and the regions' layout."""
         level: Any
         for level in self.word_levels:
-            words = level.feed_forward(level.among_words(words, words, batch.words, batch.words))
+            words = level.among_words(words, batch.words, words, batch.words)
+            words = level.feed_forward(words)
         for depth, level in enumerate(self.region_levels):
-            # Until the words first touch the regions, the questions about an image share all work on them.
-            own = batch.regions if depth else batch.images
-            regions = level.among_regions(regions, regions, own, own)
+            # Until the regions first attend to the words, they do not depend on the question. So the first
+            # level works on each image once, and only then copies its rows for each question.
+            is_first = depth == 0
+            layout = batch.images if is_first else batch.regions
+            regions = level.among_regions(regions, layout, regions, layout)
             query = level.to_words.query(regions)
-            if not depth:
-                regions, query = batch.per_question(regions), batch.per_question(query)
-            regions = level.feed_forward(level.to_words(regions, words, batch.regions, batch.words, query))
+            if is_first:
+                regions = batch.per_question(regions)
+                query = batch.per_question(query)
+            regions = level.to_words(regions, batch.regions, words, batch.words, query=query)
+            regions = level.feed_forward(regions)
         return words, regions, batch.regions
 
 
@@ -274,57 +339,68 @@ class Attention(nn.Module):
     def __init__(self, width: int, heads: int, dropout: float) -> None:
         super().__init__()
         self.heads = heads
-        self.query, self.value, self.merge = (Linear(width, width) for _ in range(3))
-        self.key = Linear(width, width, bias=False)  # Softmax would cancel a bias.
-        self.dropout, self.norm = Dropout(dropout), nn.LayerNorm(width)
+        self.query = nn.Linear(width, width)
+        self.value = nn.Linear(width, width)
+        self.merge = nn.Linear(width, width)
+        self.key = nn.Linear(width, width, bias=False)  # Softmax would cancel a bias.
+        self.dropout = nn.Dropout(dropout)
+        self.norm = nn.LayerNorm(width)
 
     def forward(
-        self, x: Tensor, context: Tensor, queries: Layout, keys: Layout, query: Tensor | None = None
+        self, x: Tensor, layout: Layout, context: Tensor, context_layout: Layout, query: Tensor | None = None
     ) -> Tensor:
-        """`query` is `self.query(x)`, where the caller has it already."""
-        query = self.query(x) if query is None else query
-        attended = queries.attend(
-            query, self.key(context), self.value(context), keys, self.heads, "alignment"
-        )
+        """A caller that has already computed `self.query(x)` passes it as `query`."""
+        if query is None:
+            query = self.query(x)
+        key = self.key(context)
+        value = self.value(context)
+        attended = layout.attend(query, key, value, context_layout, self.heads, record="alignment")
         return self.norm(x + self.dropout(self.merge(attended)))
 
 
 class FeedForward(nn.Module):
+    """An MLP on each row, then the residual and LayerNorm."""
+
     def __init__(self, width: int, dropout: float) -> None:
         super().__init__()
-        self.widen, self.narrow = Linear(width, 4 * width), Linear(4 * width, width)
-        self.activation, self.dropout = Dropout(dropout, relu=True), Dropout(dropout)
+        self.widen = nn.Linear(width, FEED_FORWARD_FACTOR * width)
+        self.narrow = nn.Linear(FEED_FORWARD_FACTOR * width, width)
+        self.activation = _dropout_and_relu(dropout)
+        self.dropout = nn.Dropout(dropout)
         self.norm = nn.LayerNorm(width)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.norm(x + self.dropout(self.narrow(self.activation(self.widen(x)))))
+        hidden = self.activation(self.widen(x))
+        return self.norm(x + self.dropout(self.narrow(hidden)))
 
 
 class AttentionPooling(nn.Module):
-    """A learned weighted mean of a sample's rows, projected to `[samples, 2 * width]`, and its weights."""
+    """A mean of each sample's rows, with learned weights."""
 
     def __init__(self, width: int, dropout: float) -> None:
         super().__init__()
         self.score = nn.Sequential(
-            Linear(width, width), Dropout(dropout, relu=True), Linear(width, 1, bias=False)
+            nn.Linear(width, width), _dropout_and_relu(dropout), nn.Linear(width, 1, bias=False)
         )
-        self.project = Linear(width, 2 * width)
+        self.project = nn.Linear(width, 2 * width)
 
     def forward(self, x: Tensor, layout: Layout) -> tuple[Tensor, Tensor]:
+        """Returns the projected means `[samples, 2 * width]`, and the weights `[rows, 1]`."""
         mean, weights = layout.pool(x, self.score(x))
         return self.project(mean), weights
 
 
 class AnswerMeanings(nn.Module):
-    """A learned map to the answers' fixed vectors, so that a rare answer learns from those like it."""
+    """Scores each answer by its fixed text vector, so that a rare answer learns from similar ones."""
 
     answer_vectors: Tensor
 
     def __init__(self, width: int, answers: int, vector_width: int) -> None:
         super().__init__()
-        self.to_vector = Linear(width, vector_width, bias=False)
+        self.to_vector = nn.Linear(width, vector_width, bias=False)
         self.register_buffer("answer_vectors", torch.zeros(answers, vector_width))
 
     def forward(self, x: Tensor) -> Tensor:
         """`[questions, width]` to logits `[questions, answers]`."""
-        return self.to_vector(x) @ self.answer_vectors.T / self.answer_vectors.size(1) ** 0.5
+        vector_width = self.answer_vectors.size(1)
+        return self.to_vector(x) @ self.answer_vectors.T / vector_width**0.5

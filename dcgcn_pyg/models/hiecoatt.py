@@ -1,6 +1,6 @@
 """Hierarchical Question-Image Co-Attention (Lu et al., NeurIPS 2016)."""
 
-from typing import ClassVar, Literal, get_args
+from typing import ClassVar, Literal, NamedTuple, get_args
 
 import torch
 from torch import Tensor, nn
@@ -9,15 +9,20 @@ from dcgcn_preprocess.base.errors import InputError
 from dcgcn_pyg.data.batch import VQABatch
 from dcgcn_pyg.models.base import VQAModel, register_model
 from dcgcn_pyg.models.settings import PositiveInt, Probability
-from dcgcn_pyg.nn.dropout import Dropout
 from dcgcn_pyg.nn.layout import Layout
-from dcgcn_pyg.nn.linear import Linear
 from dcgcn_pyg.nn.recorder import record_attention
 
 Level = Literal["word", "phrase", "question"]
 LEVELS: tuple[Level, ...] = get_args(Level)
-Pooled = tuple[Tensor, Tensor]  # a side's summary [questions, width], and its rows' weights
-_ONE_OF_A_THOUSAND = {"max_answers": 1000, "target": "consensus"}
+# The task of both presets: choose each question's most common answer among the 1,000 most frequent ones.
+_CLASSIFICATION = {"max_answers": 1000, "target": "consensus"}
+
+
+class Pooled(NamedTuple):
+    """A weighted mean of each question's words, or of its regions."""
+
+    mean: Tensor  # [questions, width]
+    weights: Tensor  # [rows, 1]
 
 
 @register_model("hiecoatt")
@@ -37,11 +42,12 @@ class HieCoAtt(VQAModel):
         uniform_levels: The levels that are averaged instead of attended to.
     """
 
-    shares_images = has_softmax = True
+    shares_images = True
+    has_softmax = True
     reads_labels = False
     presets: ClassVar = {
         "paper": {
-            **_ONE_OF_A_THOUSAND,
+            **_CLASSIFICATION,
             "max_words": 26,
             "optimizer": "rmsprop",
             "epochs": 256,
@@ -50,7 +56,7 @@ class HieCoAtt(VQAModel):
             "lr": 4e-4,
             "schedule": "constant",
         },
-        "small": {**_ONE_OF_A_THOUSAND, "hidden": 128, "word_width": 128, "dropout": 0.1, "lr": 2e-3},
+        "small": {**_CLASSIFICATION, "hidden": 128, "word_width": 128, "dropout": 0.1, "lr": 2e-3},
     }
 
     def __init__(
@@ -74,43 +80,55 @@ class HieCoAtt(VQAModel):
             problem = "needs alternating co-attention that attends to both sides"
             raise InputError("model.rounds", problem, "Leave it at 1.")
 
-        def block(level: Level) -> nn.Module:
-            on_words, on_regions = (
-                level not in uniform_levels and attend_to in ("both", side) for side in ("question", "image")
-            )
-            if coattention == "parallel" and (on_words or on_regions):
+        def coattention_at(level: Level) -> nn.Module:
+            attends = level not in uniform_levels
+            on_words = attends and attend_to in ("both", "question")
+            on_regions = attends and attend_to in ("both", "image")
+            if coattention == "parallel" and attends:
                 return ParallelCoAttention(hidden, dropout, on_words, on_regions)
             return AlternatingCoAttention(hidden, dropout, on_words, on_regions, rounds)
 
         self.embedding = nn.Embedding(num_words, word_width, padding_idx=0)
-        self.project_words = nn.Identity() if word_width == hidden else Linear(word_width, hidden)
-        self.phrases = PhraseConvolution(hidden) if convolution else nn.Embedding(num_words, hidden, 0)
+        self.project_words = nn.Identity() if word_width == hidden else nn.Linear(word_width, hidden)
+        self.phrases = (
+            PhraseConvolution(hidden) if convolution else nn.Embedding(num_words, hidden, padding_idx=0)
+        )
         self.lstm = nn.LSTM(hidden, hidden, num_layers=2)
-        self.project_regions = Linear(feature_width or word_width, hidden)
-        self.coattention = nn.ModuleDict({level: block(level) for level in LEVELS})
-        widths = (hidden, hidden), (2 * hidden, hidden), (2 * hidden, answer_hidden)
-        self.head = nn.ModuleDict({level: Linear(*pair) for level, pair in zip(LEVELS, widths, strict=True)})
-        self.dropout = Dropout(dropout)
-        self.classifier = Linear(answer_hidden, num_answers)
+        # Regions that have no features are described by the word vectors of their labels.
+        self.project_regions = nn.Linear(feature_width or word_width, hidden)
+        self.coattention = nn.ModuleDict({level: coattention_at(level) for level in LEVELS})
+        # The last two also read the output of the level below.
+        self.head = nn.ModuleDict(
+            {
+                "word": nn.Linear(hidden, hidden),
+                "phrase": nn.Linear(2 * hidden, hidden),
+                "question": nn.Linear(2 * hidden, answer_hidden),
+            }
+        )
+        self.dropout = nn.Dropout(dropout)
+        self.classifier = nn.Linear(answer_hidden, num_answers)
 
     def forward(self, batch: VQABatch) -> Tensor:
-        regions = self.dropout(
-            batch.per_question(self.project_regions(batch.region_inputs(self.embedding)).tanh())
-        )
+        regions = self.project_regions(batch.region_inputs(self.embedding)).tanh()
+        regions = self.dropout(batch.per_question(regions))
         words = self.dropout(self.project_words(self.embedding(batch.tokens)))
-        convolves = isinstance(self.phrases, PhraseConvolution)
-        phrases = self.dropout(
-            self.phrases(words, batch.word_batch) if convolves else self.phrases(batch.tokens)
-        )
-        states = batch.words.recur(self.lstm, phrases)
+        if isinstance(self.phrases, PhraseConvolution):
+            phrases = self.phrases(words, batch.word_batch)
+        else:
+            phrases = self.phrases(batch.tokens)
+        phrases = self.dropout(phrases)
+        lstm_states = batch.words.recur(self.lstm, phrases)
 
-        below: list[Tensor] = []
-        for level, rows in zip(LEVELS, (words, phrases, states), strict=True):
-            (question, on_words), (image, on_regions) = self.coattention[level](rows, regions, batch)
-            record_attention("coattention", on_words, "words", level=level)
-            record_attention("coattention", on_regions, "regions", level=level)
-            below = [self.head[level](self.dropout(torch.cat([question + image, *below], dim=1))).tanh()]
-        return self.classifier(self.dropout(below[0]))
+        hidden = None
+        for level, rows in zip(LEVELS, (words, phrases, lstm_states), strict=True):
+            question, image = self.coattention[level](rows, regions, batch)
+            record_attention("coattention", question.weights, "words", level=level)
+            record_attention("coattention", image.weights, "regions", level=level)
+            joint = question.mean + image.mean
+            if hidden is not None:
+                joint = torch.cat([joint, hidden], dim=1)
+            hidden = self.head[level](self.dropout(joint)).tanh()
+        return self.classifier(self.dropout(hidden))
 
 
 class PhraseConvolution(nn.Module):
@@ -118,79 +136,110 @@ class PhraseConvolution(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.unigram, self.bigram, self.trigram = (Linear(words * width, width) for words in (1, 2, 3))
+        self.unigram = nn.Linear(width, width)
+        self.bigram = nn.Linear(2 * width, width)
+        self.trigram = nn.Linear(3 * width, width)
 
     def forward(self, words: Tensor, word_batch: Tensor) -> Tensor:
-        """From and to `[W, width]`. Beyond a question's ends there are zeros."""
-        goes_on, zeros = (word_batch.diff() == 0)[:, None], words.new_zeros(1, words.size(1))
-        before, after = torch.cat([zeros, words[:-1] * goes_on]), torch.cat([words[1:] * goes_on, zeros])
-        bigrams, trigrams = torch.cat([before, words], dim=1), torch.cat([before, words, after], dim=1)
+        """From and to `[words, width]`. The neighbours beyond a question's ends are zeros."""
+        next_is_in_same_question = (word_batch.diff() == 0)[:, None]
+        zeros = words.new_zeros(1, words.size(1))
+        before = torch.cat([zeros, words[:-1] * next_is_in_same_question])
+        after = torch.cat([words[1:] * next_is_in_same_question, zeros])
+        bigrams = torch.cat([before, words], dim=1)
+        trigrams = torch.cat([before, words, after], dim=1)
         return self.unigram(words).maximum(self.bigram(bigrams)).maximum(self.trigram(trigrams)).tanh()
 
 
 def _tanh_score(width: int, dropout: float) -> nn.Module:
     """`w . tanh(x)` for each row."""
-    return nn.Sequential(nn.Tanh(), Dropout(dropout), Linear(width, 1, bias=False))
+    return nn.Sequential(nn.Tanh(), nn.Dropout(dropout), nn.Linear(width, 1, bias=False))
+
+
+def _pool(x: Tensor, layout: Layout, scores: Tensor | None = None) -> Pooled:
+    """Weighted by the softmax of `scores`, or equally without them."""
+    return Pooled(*layout.pool(x, scores))
 
 
 class GuidedAttention(nn.Module):
-    """The paper's `A(X; g)`."""
+    """The paper's `A(X; g)`: attention over the rows `X`, steered by a vector `g` for each question."""
 
     def __init__(self, width: int, dropout: float, guided: bool = True) -> None:
         super().__init__()
-        self.project, self.score = Linear(width, width), _tanh_score(width, dropout)
-        self.guide = Linear(width, width, bias=False) if guided else None
+        self.project = nn.Linear(width, width)
+        self.score = _tanh_score(width, dropout)
+        self.guide = nn.Linear(width, width, bias=False) if guided else None
 
     def forward(self, x: Tensor, layout: Layout, guide: Tensor | None = None) -> Pooled:
+        """`x` is `[rows, width]`, and `guide` is `[questions, width]`."""
         hidden = self.project(x)
         if self.guide is not None:
             hidden = hidden + self.guide(guide).index_select(0, layout.batch)
-        return layout.pool(x, self.score(hidden))
+        return _pool(x, layout, self.score(hidden))
 
 
 class AlternatingCoAttention(nn.Module):
-    """Each round has its own weights. A side that is not attended to is averaged."""
+    """The question guides attention to the regions, and that result guides attention to the words.
+
+    Each round has its own weights. A side that is not attended to is averaged.
+    """
 
     def __init__(self, width: int, dropout: float, on_words: bool, on_regions: bool, rounds: int) -> None:
         super().__init__()
-        self.rounds = rounds if on_words and on_regions else 1
-        self.summarise = GuidedAttention(width, dropout, guided=False) if on_words and on_regions else None
-        self.to_regions, self.to_words = (
-            nn.ModuleList(GuidedAttention(width, dropout) for _ in range(self.rounds * attended))
-            for attended in (on_regions, on_words)
-        )
+        on_both = on_words and on_regions
+        self.rounds = rounds if on_both else 1
+        self.summarise = GuidedAttention(width, dropout, guided=False) if on_both else None
+        self.to_regions = nn.ModuleList()
+        if on_regions:
+            self.to_regions.extend(GuidedAttention(width, dropout) for _ in range(self.rounds))
+        self.to_words = nn.ModuleList()
+        if on_words:
+            self.to_words.extend(GuidedAttention(width, dropout) for _ in range(self.rounds))
 
     def forward(self, words: Tensor, regions: Tensor, batch: VQABatch) -> tuple[Pooled, Pooled]:
-        question = self.summarise(words, batch.words) if self.summarise else batch.words.pool(words)
+        """Returns the pooled words and the pooled regions."""
+        question = self.summarise(words, batch.words) if self.summarise else _pool(words, batch.words)
         for turn in range(self.rounds):
             if self.to_regions:
-                image = self.to_regions[turn](regions, batch.regions, question[0])
+                image = self.to_regions[turn](regions, batch.regions, guide=question.mean)
             else:
-                image = batch.regions.pool(regions)
+                image = _pool(regions, batch.regions)
             if self.to_words:
-                question = self.to_words[turn](words, batch.words, image[0])
+                question = self.to_words[turn](words, batch.words, guide=image.mean)
         return question, image
 
 
 class ParallelCoAttention(nn.Module):
+    """Each pair of a word and a region gets an affinity, through which both sides are scored at once."""
+
     def __init__(self, width: int, dropout: float, on_words: bool, on_regions: bool) -> None:
         super().__init__()
-        self.affinity = Linear(width, width, bias=False)
-        self.project_words, self.project_regions = Linear(width, width), Linear(width, width)
+        self.affinity = nn.Linear(width, width, bias=False)
+        self.project_words = nn.Linear(width, width)
+        self.project_regions = nn.Linear(width, width)
         self.score_words = _tanh_score(width, dropout) if on_words else None
         self.score_regions = _tanh_score(width, dropout) if on_regions else None
 
     def forward(self, words: Tensor, regions: Tensor, batch: VQABatch) -> tuple[Pooled, Pooled]:
-        of_words, of_regions = batch.words.paddings_with(batch.regions)
-        q, v = self.project_words(words), self.project_regions(regions)
-        # Padding is zeros here, and so are its affinities.
-        pairs = zip(of_words.zero_pad(self.affinity(words)), of_regions.zero_pad(regions), strict=True)
-        affinities = [torch.tanh(left @ right.mT) for left, right in pairs]
-        word_scores = region_scores = None
+        """Returns the pooled words and the pooled regions."""
+        # Questions are padded in groups, so each list below has one tensor for each group.
+        word_padding, region_padding = batch.words.paddings_with(batch.regions)
+        projected_words = self.project_words(words)
+        projected_regions = self.project_regions(regions)
+        # Padding with zeros gives the padding an affinity of zero, so no mask is needed.
+        groups = zip(
+            word_padding.zero_pad(self.affinity(words)), region_padding.zero_pad(regions), strict=True
+        )
+        affinities = [torch.tanh(left @ right.mT) for left, right in groups]  # [questions, words, regions]
+
+        word_scores = None
         if self.score_words:
-            seen = [c @ rows for c, rows in zip(affinities, of_regions.pad(v), strict=True)]
-            word_scores = self.score_words(q + of_words.pack(seen))
+            groups = zip(affinities, region_padding.pad(projected_regions), strict=True)
+            from_regions = word_padding.pack([affinity @ rows for affinity, rows in groups])
+            word_scores = self.score_words(projected_words + from_regions)
+        region_scores = None
         if self.score_regions:
-            seen = [c.mT @ rows for c, rows in zip(affinities, of_words.pad(q), strict=True)]
-            region_scores = self.score_regions(v + of_regions.pack(seen))
-        return batch.words.pool(words, word_scores), batch.regions.pool(regions, region_scores)
+            groups = zip(affinities, word_padding.pad(projected_words), strict=True)
+            from_words = region_padding.pack([affinity.mT @ rows for affinity, rows in groups])
+            region_scores = self.score_regions(projected_regions + from_words)
+        return _pool(words, batch.words, word_scores), _pool(regions, batch.regions, region_scores)

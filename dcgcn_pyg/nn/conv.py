@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch_geometric import EdgeIndex
-from torch_geometric.nn import MessagePassing
+from torch_geometric.nn import Linear, MessagePassing
 from torch_geometric.nn.inits import glorot, reset
 from torch_geometric.nn.resolver import activation_resolver
 from torch_geometric.typing import Adj, NoneType, OptTensor, PairTensor, SparseTensor
@@ -20,7 +20,6 @@ from torch_geometric.utils.sparse import set_sparse_value
 
 from dcgcn_pyg.nn import fused
 from dcgcn_pyg.nn.edges import check_edges, check_index, edge_list, passing_options, sized
-from dcgcn_pyg.nn.linear import Linear
 
 if TYPE_CHECKING:
     from typing import overload

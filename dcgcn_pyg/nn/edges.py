@@ -8,6 +8,8 @@ from torch_geometric import EdgeIndex
 from torch_geometric.typing import Adj, OptTensor, SparseTensor
 from torch_geometric.utils import is_torch_sparse_tensor, to_edge_index
 
+from dcgcn_pyg.nn.tracing import is_inside_torch_func
+
 
 def edge_list(adjacency: Adj) -> tuple[Tensor, OptTensor]:
     """`[2, E]` from source to target, and a sparse matrix's values. Sparse matrices come transposed."""
@@ -70,4 +72,4 @@ def passing_options(given: dict[str, Any]) -> dict[str, Any]:
 
 def _can_read(index: Tensor) -> bool:
     """Reading the values would stall a GPU, whose kernels assert on them instead."""
-    return index.is_cpu and index.numel() > 0 and not torch._C._are_functorch_transforms_active()
+    return index.is_cpu and index.numel() > 0 and not is_inside_torch_func()

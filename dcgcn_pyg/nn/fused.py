@@ -9,7 +9,7 @@ from torch_geometric.nn import MessagePassing
 
 from dcgcn_pyg.nn.kernels import ops
 from dcgcn_pyg.nn.kernels.operands import accumulator_dtype
-from dcgcn_pyg.nn.linear import needs_standard_operators
+from dcgcn_pyg.nn.tracing import needs_standard_operators
 
 # The kernel projects edge features edge by edge. Wider ones are faster as one matrix product.
 WIDEST_AUTO_EDGE_DIM = 64

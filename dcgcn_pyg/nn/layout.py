@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import cached_property
-from importlib import import_module
 
 import numpy as np
 import torch
@@ -14,15 +13,14 @@ from torch.nn.functional import scaled_dot_product_attention
 from torch.nn.utils.rnn import PackedSequence
 from torch_geometric.utils import softmax
 
-from dcgcn_pyg.nn.linear import needs_standard_operators
 from dcgcn_pyg.nn.padding import Padding
 from dcgcn_pyg.nn.recorder import Side, current_recording, record_attention
+from dcgcn_pyg.nn.tracing import is_inside_torch_func
 
 SAMPLES_PER_CPU_GROUP = 16
-# Our attention kernel is for the usual heads and for short samples. On long ones, torch's is faster.
-KERNEL_HEAD_WIDTH, KERNEL_LONGEST, KERNEL_MEAN_PAIRS = 64, 128, 48**2
 # On a CPU, the backward pass over a packed sequence takes time quadratic in its length.
-LONGEST_PACKED, RECURRENT_GROUPS = 16, 4
+LONGEST_PACKED = 16
+RECURRENT_GROUPS = 4  # A batch with a longer sample is padded instead, in at most this many groups.
 # Not cuDNN's, which plans again for each new shape. Flash attention takes no mask.
 _GPU_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
@@ -87,9 +85,6 @@ class Layout:
         `query` is `[R, C]`, `key` and `value` have the rows of `over`, and the result is `[R, C]`.
         `record` is the name under which an explanation shows the weights.
         """
-        if self._suits_kernel(query, key, value, over, heads) and not (record and current_recording()):
-            kernel = import_module("dcgcn_pyg.nn.kernels.cpu_attention")  # It loads numba.
-            return kernel.Attend.apply(query, key, value, np.stack([self.counts, over.counts]))
         queries, keys = self.paddings_with(over)
         results = []
         groups = queries.pad(query), keys.pad(key), keys.pad(value), keys.biases(key.dtype)
@@ -103,25 +98,10 @@ class Layout:
                 record_attention(record, weights, over.side, rows=self.side)
         return queries.pack(results)
 
-    def _suits_kernel(self, query: Tensor, key: Tensor, value: Tensor, over: "Layout", heads: int) -> bool:
-        """Only training repays the kernel's compilation. The kernel trusts these shapes."""
-        width = heads * KERNEL_HEAD_WIDTH
-        return (
-            type(self) is type(over) is Layout
-            and not (torch.compiler.is_compiling() or needs_standard_operators())
-            and query.is_cpu
-            and query.requires_grad
-            and query.dtype == key.dtype == value.dtype == torch.float32
-            and not torch.is_autocast_enabled("cpu")
-            and query.shape == (self.counts.sum(), width)
-            and key.shape == value.shape == (over.counts.sum(), width)
-            and len(self.counts) == len(over.counts) >= SAMPLES_PER_CPU_GROUP
-            and max(self.counts.max(), over.counts.max()) <= KERNEL_LONGEST
-            and self.counts @ over.counts <= len(self.counts) * KERNEL_MEAN_PAIRS
-        )
-
     def recur(self, rnn: nn.RNNBase, x: Tensor) -> Tensor:
         """Run an LSTM or a GRU over each sample's rows `[R, C]`. Returns each row's output."""
+        if x.is_cpu and is_inside_torch_func():  # It cannot take a `PackedSequence`.
+            return _recur_padded(rnn, x, self._by_exact_length)
         if x.is_cpu and self.counts.max() > LONGEST_PACKED and not rnn.bidirectional:
             return _recur_padded(rnn, x, self._by_length)
         longest_first = (-self.counts).argsort(kind="stable")
@@ -165,6 +145,11 @@ class Layout:
     def _by_length(self) -> Padding:
         groups = min(RECURRENT_GROUPS, math.ceil(len(self.counts) / SAMPLES_PER_CPU_GROUP))
         return self._padding(np.array_split(self.counts.argsort(kind="stable"), groups))
+
+    @cached_property
+    def _by_exact_length(self) -> Padding:
+        """A group for each length. Nothing is padded, so it also suits a bidirectional layer."""
+        return self._padding([np.flatnonzero(self.counts == length) for length in np.unique(self.counts)])
 
     @cached_property
     def _similar_lengths(self) -> list[np.ndarray]:

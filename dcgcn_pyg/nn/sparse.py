@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from dcgcn_pyg.nn.linear import needs_standard_operators
+from dcgcn_pyg.nn.tracing import needs_standard_operators
 
 KERNEL_COST = 2  # of a row, where one thread of a whole matrix product costs 1
 

@@ -99,13 +99,11 @@ def _checked(edge_index: Tensor, row: int, others: int, ptr: Tensor, order: Tens
     return other, *grouping
 
 
-def most_threads() -> int:
-    return 1 if kernels.in_forked_child else min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)
-
-
 def _threads(operands: Operands) -> int:
+    if kernels.in_forked_child:
+        return 1
     worthwhile = operands.edge_index.size(1) * operands.att.numel() // ELEMENTS_PER_THREAD
-    return max(1, min(most_threads(), worthwhile))
+    return max(1, min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS, worthwhile))
 
 
 def _run(loop: Any, ptr: Tensor, threads: int, arrays: tuple[Any, ...]) -> None:
@@ -115,10 +113,10 @@ def _run(loop: Any, ptr: Tensor, threads: int, arrays: tuple[Any, ...]) -> None:
         return
     work = as_array(ptr) + np.arange(nodes + 1)
     bounds = np.searchsorted(work, np.arange(threads + 1) * int(work[-1]) // threads)
-    launch(cpu_loops.THREADED[loop], bounds, arrays)
+    _launch(cpu_loops.THREADED[loop], bounds, arrays)
 
 
-def launch(threaded_loop: Any, bounds: np.ndarray, arrays: tuple[Any, ...]) -> None:
+def _launch(threaded_loop: Any, bounds: np.ndarray, arrays: tuple[Any, ...]) -> None:
     with _launch_lock:
         torch_threads = torch.get_num_threads()
         numba.set_num_threads(min(torch_threads, numba.config.NUMBA_NUM_THREADS))
