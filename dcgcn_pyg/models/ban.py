@@ -14,7 +14,7 @@ from dcgcn_pyg.models.base import VQAModel, register_model
 from dcgcn_pyg.models.settings import PositiveInt, Probability
 from dcgcn_pyg.nn.recorder import record_attention
 
-ATTENTION_RANK = 3  # times the hidden width
+ATTENTION_RANK_FACTOR = 3  # The rank of the bilinear form that scores the pairs, in multiples of `hidden`.
 
 
 @register_model("ban")
@@ -69,13 +69,16 @@ class BAN(VQAModel):
         layer_norm: bool = False,
     ) -> None:
         super().__init__(feature_width)
-        feature_width = feature_width or word_width
+        # Regions that have no features are described by the word vectors of their labels.
+        region_width = feature_width or word_width
+        attention_rank = ATTENTION_RANK_FACTOR * hidden
         self.embedding = nn.Embedding(num_words, word_width, padding_idx=0)
         self.gru = nn.GRU(word_width, hidden)
-        self.attention = LowRank(hidden, feature_width, ATTENTION_RANK * hidden, dropout)
-        self.glimpse_vectors = nn.Parameter(torch.randn(glimpses, ATTENTION_RANK * hidden) / hidden**0.5)
-        self.joint = nn.ModuleList(LowRank(hidden, feature_width, hidden, dropout) for _ in range(glimpses))
-        self.project = nn.ModuleList(_layer(hidden, hidden, dropout) for _ in range(glimpses))
+        # All glimpses score the pairs from the same factors, and each weights them by a vector of its own.
+        self.attention = LowRank(hidden, region_width, attention_rank, dropout)
+        self.glimpse_vectors = nn.Parameter(torch.randn(glimpses, attention_rank) / hidden**0.5)
+        self.joint = nn.ModuleList(LowRank(hidden, region_width, hidden, dropout) for _ in range(glimpses))
+        self.project = nn.ModuleList(_dropout_and_linear(hidden, hidden, dropout) for _ in range(glimpses))
         self.head = nn.Sequential(
             weight_norm(nn.Linear(hidden, answer_hidden)), nn.ReLU(), nn.Dropout(answer_dropout)
         )
@@ -86,33 +89,49 @@ class BAN(VQAModel):
     def forward(self, batch: VQABatch) -> Tensor:
         words = batch.words.recur(self.gru, self.embedding(batch.tokens))
         regions = batch.region_inputs(self.embedding)
-        x, y, is_pair = self.attention(words, regions, batch)
-        scores = (x[:, None] * self.glimpse_vectors[:, None]).flatten(1, 2) @ y.mT
-        scores = scores.unflatten(1, (len(self.joint), -1)).masked_fill(~is_pair[:, None], -torch.inf)
-        maps = scores.flatten(2).softmax(dim=2).view_as(scores)  # [questions, glimpses, words, regions]
+        maps = self._attention_maps(words, regions, batch)
 
-        for weights, joint, project in zip(maps.unbind(1), self.joint, self.project, strict=True):
+        for weights, joint, project in zip(maps.unbind(dim=1), self.joint, self.project, strict=True):
             record_attention("bilinear", weights, "regions", rows="words")
-            x, y, _ = joint(words, regions, batch)
-            words = words + project((x * (weights @ y)).sum(dim=1)).index_select(0, batch.word_batch)
+            word_factors, region_factors, _ = joint(words, regions, batch)
+            # The weighted sum of all pairs' products, `[questions, hidden]`, is added to every word.
+            glimpse = (word_factors * (weights @ region_factors)).sum(dim=1)
+            words = words + project(glimpse).index_select(0, batch.word_batch)
+        # An explanation has one question. Each of its words and regions gets a weight for each glimpse.
         record_attention("glimpses", maps.sum(dim=3)[0].T, "words")
         record_attention("glimpses", maps.sum(dim=2)[0].T, "regions")
-        return self.classifier(self.head(batch.words.pad(words)[0].sum(dim=1)))
+        padded_words, _ = batch.words.pad(words)
+        return self.classifier(self.head(padded_words.sum(dim=1)))
+
+    def _attention_maps(self, words: Tensor, regions: Tensor, batch: VQABatch) -> Tensor:
+        """`[questions, glimpses, words, regions]`. Each map sums to 1 over all pairs."""
+        word_factors, region_factors, is_pair = self.attention(words, regions, batch)
+        by_glimpse = (
+            word_factors[:, None] * self.glimpse_vectors[:, None]
+        )  # [questions, glimpses, words, rank]
+        scores = by_glimpse.flatten(1, 2) @ region_factors.mT
+        scores = scores.unflatten(1, (len(self.glimpse_vectors), -1))
+        scores = scores.masked_fill(~is_pair[:, None], -torch.inf)
+        return scores.flatten(2).softmax(dim=2).view_as(scores)
 
 
 class LowRank(nn.Module):
     """The two factors of a bilinear form: the paper's `U` for words and `V` for regions."""
 
-    def __init__(self, word_width: int, feature_width: int, rank: int, dropout: float) -> None:
+    def __init__(self, word_width: int, region_width: int, rank: int, dropout: float) -> None:
         super().__init__()
-        self.words, self.regions = (_layer(width, rank, dropout) for width in (word_width, feature_width))
+        self.words = _dropout_and_linear(word_width, rank, dropout)
+        self.regions = _dropout_and_linear(region_width, rank, dropout)
 
     def forward(self, words: Tensor, regions: Tensor, batch: VQABatch) -> tuple[Tensor, Tensor, Tensor]:
-        """Padded words and regions `[questions, longest, rank]`, and a mask `[questions, words, regions]`."""
-        x, is_word = batch.words.pad(self.words(words).relu())
-        y, is_region = batch.regions.pad(self.regions(regions).relu())
-        return x, y, is_word[:, :, None] & is_region[:, None]
+        """Returns the words' and the regions' factors, each padded to `[questions, longest, rank]`, and a
+        mask `[questions, words, regions]` of the pairs that are not padding.
+        """
+        word_factors, is_word = batch.words.pad(self.words(words).relu())
+        region_factors, is_region = batch.regions.pad(self.regions(regions).relu())
+        is_pair = is_word[:, :, None] & is_region[:, None]
+        return word_factors, region_factors, is_pair
 
 
-def _layer(width: int, out_width: int, dropout: float) -> nn.Module:
+def _dropout_and_linear(width: int, out_width: int, dropout: float) -> nn.Module:
     return nn.Sequential(nn.Dropout(dropout), weight_norm(nn.Linear(width, out_width)))

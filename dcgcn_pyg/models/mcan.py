@@ -14,6 +14,8 @@ from dcgcn_pyg.models.settings import PositiveInt, Probability
 from dcgcn_pyg.nn.layout import Layout
 from dcgcn_pyg.nn.recorder import record_attention
 
+FEED_FORWARD_FACTOR = 4  # A feed-forward block is this many times wider inside, as in the Transformer.
+
 
 @register_model("mcan")
 class MCAN(VQAModel):
@@ -47,17 +49,18 @@ class MCAN(VQAModel):
         if hidden % heads:
             raise InputError("model.heads", f"{heads} must divide model.hidden ({hidden})", "Change either.")
         self.embedding = nn.Embedding(num_words, word_width, padding_idx=0)
-        self.lstm, self.project_regions = (
-            nn.LSTM(word_width, hidden),
-            nn.Linear(feature_width or word_width, hidden),
-        )
-        self.encoder = nn.ModuleList(Unit(hidden, heads, dropout, ["self"]) for _ in range(layers))
-        self.decoder = nn.ModuleList(Unit(hidden, heads, dropout, ["self", "guided"]) for _ in range(layers))
-        self.score, self.fuse = nn.ModuleDict(), nn.ModuleDict()
+        self.lstm = nn.LSTM(word_width, hidden)
+        # Regions that have no features are described by the word vectors of their labels.
+        self.project_regions = nn.Linear(feature_width or word_width, hidden)
+        self.encoder = nn.ModuleList(Unit(hidden, heads, dropout, guided=False) for _ in range(layers))
+        self.decoder = nn.ModuleList(Unit(hidden, heads, dropout, guided=True) for _ in range(layers))
+        self.score = nn.ModuleDict()
+        self.fuse = nn.ModuleDict()
         for side in ("words", "regions"):
-            self.score[side] = _mlp(hidden, hidden, dropout, nn.Linear(hidden, 1, bias=False))
+            self.score[side] = _mlp(hidden, hidden, dropout, last=nn.Linear(hidden, 1, bias=False))
             self.fuse[side] = nn.Linear(hidden, 2 * hidden)
-        self.norm, self.classifier = nn.LayerNorm(2 * hidden), nn.Linear(2 * hidden, num_answers)
+        self.norm = nn.LayerNorm(2 * hidden)
+        self.classifier = nn.Linear(2 * hidden, num_answers)
 
     def forward(self, batch: VQABatch) -> Tensor:
         words = batch.words.recur(self.lstm, self.embedding(batch.tokens))
@@ -65,46 +68,64 @@ class MCAN(VQAModel):
             words = unit(words, batch.words)
         regions = self.project_regions(batch.region_inputs(self.embedding))
         for unit in self.decoder:
-            regions = unit(regions, batch.regions, (words, batch.words))
-        return self.classifier(
-            self.norm(self._reduce(words, batch.words) + self._reduce(regions, batch.regions))
-        )
+            regions = unit(regions, batch.regions, guide=words, guide_layout=batch.words)
+        question = self._reduce(words, batch.words)
+        image = self._reduce(regions, batch.regions)
+        return self.classifier(self.norm(question + image))
 
     def _reduce(self, x: Tensor, layout: Layout) -> Tensor:
-        """The paper's attentional reduction, to `[questions, 2 * hidden]`."""
+        """The paper's attentional reduction: a weighted mean, projected to `[questions, 2 * hidden]`."""
         mean, weights = layout.pool(x, self.score[layout.side](x))
         record_attention("pooling", weights, layout.side)
         return self.fuse[layout.side](mean)
 
 
 class Unit(nn.Module):
-    """The paper's SA unit, or with a guide its SGA unit. Each block adds to its input, then normalises."""
+    """Self-attention, attention to a guide if `guided`, and an MLP: the paper's SA unit, or its SGA unit.
 
-    def __init__(self, width: int, heads: int, dropout: float, kinds: list[str]) -> None:
+    Each block's output is added to its input, and the sum is normalised.
+    """
+
+    def __init__(self, width: int, heads: int, dropout: float, guided: bool) -> None:
         super().__init__()
-        self.attention = nn.ModuleDict({kind: MultiHead(width, heads) for kind in kinds})
-        self.feed_forward = _mlp(width, 4 * width, dropout, nn.Linear(4 * width, width))
-        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(len(kinds) + 1))
+        self.attention = nn.ModuleDict({"self": MultiHead(width, heads)})
+        if guided:
+            self.attention["guided"] = MultiHead(width, heads)
+        inner_width = FEED_FORWARD_FACTOR * width
+        self.feed_forward = _mlp(width, inner_width, dropout, last=nn.Linear(inner_width, width))
+        blocks = len(self.attention) + 1
+        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(blocks))
         self.dropout = nn.Dropout(dropout)
 
-    def forward(self, x: Tensor, layout: Layout, guide: tuple[Tensor, Layout] | None = None) -> Tensor:
-        x = self.norms[0](x + self.dropout(self.attention["self"](x, layout, x, layout)))
-        if guide:
-            x = self.norms[1](x + self.dropout(self.attention["guided"](x, layout, *guide)))
+    def forward(
+        self, x: Tensor, layout: Layout, guide: Tensor | None = None, guide_layout: Layout | None = None
+    ) -> Tensor:
+        attended = self.attention["self"](x, layout, x, layout)
+        x = self.norms[0](x + self.dropout(attended))
+        if guide is not None:
+            attended = self.attention["guided"](x, layout, guide, guide_layout)
+            x = self.norms[1](x + self.dropout(attended))
         return self.norms[-1](x + self.dropout(self.feed_forward(x)))
 
 
 class MultiHead(nn.Module):
+    """Multi-head attention from the rows of `x` to those of `context`, within each question."""
+
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
-        self.query, self.value, self.merge = (nn.Linear(width, width) for _ in range(3))
+        self.query = nn.Linear(width, width)
+        self.value = nn.Linear(width, width)
+        self.merge = nn.Linear(width, width)
         self.key = nn.Linear(width, width, bias=False)  # Softmax would cancel a bias.
 
-    def forward(self, x: Tensor, layout: Layout, context: Tensor, over: Layout) -> Tensor:
-        parts = self.query(x), self.key(context), self.value(context)
-        return self.merge(layout.attend(*parts, over, self.heads, record="alignment"))
+    def forward(self, x: Tensor, layout: Layout, context: Tensor, context_layout: Layout) -> Tensor:
+        query = self.query(x)
+        key = self.key(context)
+        value = self.value(context)
+        attended = layout.attend(query, key, value, context_layout, self.heads, record="alignment")
+        return self.merge(attended)
 
 
-def _mlp(width: int, inner: int, dropout: float, last: nn.Linear) -> nn.Module:
-    return nn.Sequential(nn.Linear(width, inner), nn.ReLU(), nn.Dropout(dropout), last)
+def _mlp(width: int, inner_width: int, dropout: float, last: nn.Linear) -> nn.Module:
+    return nn.Sequential(nn.Linear(width, inner_width), nn.ReLU(), nn.Dropout(dropout), last)

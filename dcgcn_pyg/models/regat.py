@@ -11,14 +11,26 @@ from torch import Tensor, nn
 from torch.nn.utils.parametrizations import weight_norm
 
 from dcgcn_preprocess.base.errors import InputError
-from dcgcn_preprocess.graphs.spatial import spatial_classes
+from dcgcn_preprocess.graphs.spatial import SPATIAL_CLASSES, spatial_classes
 from dcgcn_pyg.data.batch import VQABatch
 from dcgcn_pyg.models.base import VQAModel, register_model
 from dcgcn_pyg.models.settings import PositiveInt, Probability
 from dcgcn_pyg.nn.recorder import record_attention
 
-FREQUENCIES = 8  # for each of four offsets, as sine and cosine: the paper's 64 values
-SELF = 11  # the label after the spatial classes
+# A pair of boxes has four log ratios: its distances in x and y, and the other box's width and height, each
+# over the attending box's side. Their sines and cosines at 8 frequencies are the paper's 64 values.
+BOX_RATIOS = 4
+FREQUENCIES = 8
+HIGHEST_FREQUENCY = 100
+FREQUENCY_RANGE = 1000  # Each frequency is the one before, divided by `FREQUENCY_RANGE ** (1 / FREQUENCIES)`.
+# These keep the logarithms finite.
+SMALLEST_SIDE = 1  # in pixels
+SMALLEST_DISTANCE = 1e-3  # as a share of the attending box's side
+SMALLEST_GEOMETRY_WEIGHT = 1e-6
+
+OVERLAP_CLASSES = 3  # The first spatial classes: contains, lies inside, and mostly overlaps.
+LOOP_LABEL = SPATIAL_CLASSES  # The label of a region's edge to itself comes after the spatial classes.
+EDGE_LABELS = SPATIAL_CLASSES + 1
 
 
 @register_model("regat")
@@ -82,16 +94,20 @@ class ReGAT(VQAModel):
         self.embedding = nn.Embedding(num_words, word_width, padding_idx=0)
         self.gru = nn.GRU(word_width, hidden // 2, bidirectional=True)
         self.score_words = nn.Sequential(_linear(hidden, hidden), nn.Tanh(), nn.Linear(hidden, 1, bias=False))
-        self.project_regions, self.add_question = (
-            _linear(feature_width or word_width, hidden),
-            _linear(hidden, hidden),
-        )
+        # Regions that have no features are described by the word vectors of their labels.
+        self.project_regions = _linear(feature_width or word_width, hidden)
+        # The sum of these two is one linear layer over [region, question], which gives the graph's nodes.
+        self.add_question = _linear(hidden, hidden)
         self.add_region = _linear(hidden, hidden, bias=False)
-        self.relations = (ImplicitRelations if relations == "implicit" else SpatialRelations)(hidden, heads)
-        self.look_for, self.look_at, self.project_question, self.project_image = (
-            nn.Sequential(_linear(hidden, hidden), nn.ReLU()) for _ in range(4)
-        )
-        self.score_regions, self.dropout = nn.Linear(hidden, 1, bias=False), nn.Dropout(dropout)
+        relations_class = ImplicitRelations if relations == "implicit" else SpatialRelations
+        self.relations = relations_class(hidden, heads)
+        # A region's score comes from the product of `look_for(question)` and `look_at(region)`.
+        self.look_for = _linear_and_relu(hidden)
+        self.look_at = _linear_and_relu(hidden)
+        self.project_question = _linear_and_relu(hidden)
+        self.project_image = _linear_and_relu(hidden)
+        self.score_regions = nn.Linear(hidden, 1, bias=False)
+        self.dropout = nn.Dropout(dropout)
         self.head = nn.Sequential(_linear(hidden, answer_hidden), nn.ReLU(), nn.Dropout(answer_dropout))
         if layer_norm:
             self.head.append(nn.LayerNorm(answer_hidden))
@@ -99,20 +115,19 @@ class ReGAT(VQAModel):
 
     def forward(self, batch: VQABatch) -> Tensor:
         words = batch.words.recur(self.gru, self.embedding(batch.tokens))
-        question, weights = batch.words.pool(words, self.score_words(words))
-        record_attention("pooling", weights, "words")
+        question, word_weights = batch.words.pool(words, self.score_words(words))
+        record_attention("pooling", word_weights, "words")
 
         regions = self.project_regions(batch.region_inputs(self.embedding)).relu()
-        # The halves of one layer over [region, question].
         nodes = self.add_region(regions) + self.add_question(question).index_select(0, batch.region_batch)
         regions = regions + self.relations(self.dropout(nodes), batch).relu()
 
-        sought = self.look_for(question).index_select(0, batch.region_batch)
-        image, weights = batch.regions.pool(
-            regions, self.score_regions(self.dropout(self.look_at(regions) * sought))
-        )
-        record_attention("pooling", weights, "regions")
-        return self.classifier(self.head(self.project_question(question) * self.project_image(image)))
+        query = self.look_for(question).index_select(0, batch.region_batch)
+        region_scores = self.score_regions(self.dropout(self.look_at(regions) * query))
+        image, region_weights = batch.regions.pool(regions, region_scores)
+        record_attention("pooling", region_weights, "regions")
+        joint = self.project_question(question) * self.project_image(image)
+        return self.classifier(self.head(joint))
 
 
 class GraphAttention(nn.Module):
@@ -120,78 +135,116 @@ class GraphAttention(nn.Module):
 
     def __init__(self, width: int, heads: int, directions: int) -> None:
         super().__init__()
-        self.heads, self.directions = heads, directions
+        self.heads = heads
+        self.directions = directions
         self.query = _linear(width, width)
-        self.key, self.value = (_linear(width, directions * width, bias=False) for _ in range(2))
+        self.key = _linear(width, directions * width, bias=False)
+        self.value = _linear(width, directions * width, bias=False)
 
     def attend(self, nodes: Tensor, bias: Tensor, batch: VQABatch) -> tuple[Tensor, Tensor]:
         """`bias` is added to the scores `[questions, heads, regions, directions * regions]`.
 
-        Returns the sums `[questions, heads, regions, width / heads]`, and the weights.
+        Returns the weighted sums `[questions, heads, regions, width / heads]`, and the weights.
         """
-        (query, is_real), (key, _), (value, _) = (
-            batch.regions.pad(part(nodes)) for part in (self.query, self.key, self.value)
-        )
+        query, is_region = batch.regions.pad(self.query(nodes))
+        key, _ = batch.regions.pad(self.key(nodes))
+        value, _ = batch.regions.pad(self.value(nodes))
         query = query.unflatten(2, (self.heads, -1)).transpose(1, 2)
-        key, value = (
-            part.unflatten(2, (self.directions, self.heads, -1)).permute(0, 3, 2, 1, 4).flatten(2, 3)
-            for part in (key, value)
-        )
+        key = self._by_head(key)
+        value = self._by_head(value)
+
         scores = query @ key.mT / query.size(3) ** 0.5 + bias
-        # The least finite score, since infinity would give a padding row NaN.
-        is_padding = ~is_real.repeat(1, self.directions)[:, None, None]
-        weights = scores.masked_fill(is_padding, torch.finfo(scores.dtype).min).softmax(dim=3)
-        record_attention(
-            "relations", weights.unflatten(3, (self.directions, -1)).sum(dim=3), "regions", rows="regions"
-        )
+        is_padding = ~is_region.repeat(1, self.directions)[:, None, None]
+        # Not minus infinity, since softmax gives NaN for a padding row in which every score is masked.
+        lowest_score = torch.finfo(scores.dtype).min
+        weights = scores.masked_fill(is_padding, lowest_score).softmax(dim=3)
+        pair_weights = weights.unflatten(3, (self.directions, -1)).sum(dim=3)
+        record_attention("relations", pair_weights, "regions", rows="regions")
         return weights.to(value.dtype) @ value, weights
+
+    def _by_head(self, x: Tensor) -> Tensor:
+        """`[questions, regions, directions * width]` to `[questions, heads, directions * regions, -1]`."""
+        return x.unflatten(2, (self.directions, self.heads, -1)).permute(0, 3, 2, 1, 4).flatten(2, 3)
 
 
 class ImplicitRelations(GraphAttention):
-    """All pairs. A pair's relative geometry scales its weight."""
+    """Every region attends to every region. The geometry of a pair's boxes scales its weight."""
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__(width, heads, directions=1)
-        self.geometry = _linear(4 * 2 * FREQUENCIES, heads)
+        self.geometry = _linear(2 * BOX_RATIOS * FREQUENCIES, heads)
 
     def forward(self, nodes: Tensor, batch: VQABatch) -> Tensor:
-        low, high = batch.regions.pad(batch.boxes.to(batch.features.dtype))[0].split(2, dim=2)
-        centres, sides = (low + high) / 2, (high - low).clamp(min=1)
-        apart = (centres[:, :, None] - centres[:, None]).abs().clamp(min=1e-3 * sides[:, :, None])
-        ratios = torch.cat([apart, sides[:, None].expand_as(apart)], 3) / sides.repeat(1, 1, 2)[:, :, None]
-        steps = torch.arange(FREQUENCIES, dtype=ratios.dtype, device=ratios.device)
-        angles = (100 * ratios.log()[..., None] / 1000 ** (steps / FREQUENCIES)).flatten(3)
-        scale = self.geometry(torch.cat([angles.sin(), angles.cos()], 3)).to(ratios.dtype).clamp(min=1e-6)
-        summed, _ = self.attend(nodes, scale.log().permute(0, 3, 1, 2), batch)
+        """From and to `[rows, width]`."""
+        boxes, _ = batch.regions.pad(batch.boxes.to(batch.features.dtype))
+        geometry_weights = self.geometry(_pair_geometry(boxes)).to(boxes.dtype)
+        # Adding a logarithm to a score multiplies its weight.
+        bias = geometry_weights.clamp(min=SMALLEST_GEOMETRY_WEIGHT).log()
+        summed, _ = self.attend(nodes, bias.permute(0, 3, 1, 2), batch)
         return batch.regions.pack(summed.transpose(1, 2).flatten(2))
 
 
+def _pair_geometry(boxes: Tensor) -> Tensor:
+    """Boxes `[questions, regions, 4]` to sines and cosines `[questions, regions, regions, 64]`."""
+    top_left, bottom_right = boxes.split(2, dim=2)
+    centres = (top_left + bottom_right) / 2
+    sides = (bottom_right - top_left).clamp(min=SMALLEST_SIDE)
+    own_sides = sides[:, :, None]
+    distances = (centres[:, :, None] - centres[:, None]).abs().clamp(min=SMALLEST_DISTANCE * own_sides)
+    ratios = torch.cat([distances / own_sides, sides[:, None] / own_sides], dim=3)
+    steps = torch.arange(FREQUENCIES, dtype=ratios.dtype, device=ratios.device)
+    angles = HIGHEST_FREQUENCY * ratios.log()[..., None] / FREQUENCY_RANGE ** (steps / FREQUENCIES)
+    angles = angles.flatten(3)
+    return torch.cat([angles.sin(), angles.cos()], dim=3)
+
+
 class SpatialRelations(GraphAttention):
-    """An edge goes out, comes in or is a loop. Its spatial class adds to its score and to its message."""
+    """Attention along labelled edges. A label adds a learned term to its edge's score and to its message.
+
+    An edge has one of three directions: outgoing, incoming, or a loop from a region to itself.
+    """
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__(width, heads, directions=3)
-        self.label_scores = nn.Parameter(torch.zeros(SELF + 1, heads))
-        self.label_messages = nn.Parameter(torch.zeros(heads, SELF + 1, width // heads))
+        self.label_scores = nn.Parameter(torch.zeros(EDGE_LABELS, heads))
+        self.label_messages = nn.Parameter(torch.zeros(heads, EDGE_LABELS, width // heads))
 
     def forward(self, nodes: Tensor, batch: VQABatch) -> Tensor:
-        boxes = batch.regions.pad(batch.boxes)[0]
-        classes = spatial_classes(boxes[:, :, None], boxes[:, None])
-        centres = (boxes[..., :2] + boxes[..., 2:]) / 2
-        reach = batch.image_sizes.to(boxes.dtype).norm(dim=1)[:, None, None] / 2
-        is_near = ((centres[:, :, None] - centres[:, None]).norm(dim=3) <= reach) | (classes < 3)
-        is_loop = torch.eye(boxes.size(1), dtype=torch.bool, device=boxes.device).expand_as(is_near)
-        is_edge = torch.cat([is_near & ~is_loop, is_near & ~is_loop, is_loop], dim=2)
-        labels = torch.cat([classes, classes.mT, torch.full_like(classes, SELF)], dim=2)
-        one_hot = (labels[..., None] == torch.arange(SELF + 1, device=boxes.device)).to(
-            self.label_scores.dtype
-        )
+        """From and to `[rows, width]`."""
+        is_edge, labels = _spatial_graph(batch)
+        one_hot = labels[..., None] == torch.arange(EDGE_LABELS, device=labels.device)
+        one_hot = one_hot.to(self.label_scores.dtype)
 
         bias = (one_hot @ self.label_scores).masked_fill(~is_edge[..., None], -torch.inf)
         summed, weights = self.attend(nodes, bias.permute(0, 3, 1, 2), batch)
-        by_label = torch.einsum("qhij,qijl->qhil", weights.to(one_hot.dtype), one_hot)
-        return batch.regions.pack((summed + by_label @ self.label_messages).transpose(1, 2).flatten(2))
+        weight_of_label = torch.einsum("qhij,qijl->qhil", weights.to(one_hot.dtype), one_hot)
+        summed = summed + weight_of_label @ self.label_messages
+        return batch.regions.pack(summed.transpose(1, 2).flatten(2))
+
+
+def _spatial_graph(batch: VQABatch) -> tuple[Tensor, Tensor]:
+    """Which pairs are edges, and their labels. Both are `[questions, regions, 3 * regions]`.
+
+    Two regions are joined if their class is one of overlap, or their centres are within half the image's
+    diagonal. The last axis has the outgoing edges, then the incoming ones, then the loops.
+    """
+    boxes, _ = batch.regions.pad(batch.boxes)
+    classes = spatial_classes(boxes[:, :, None], boxes[:, None])
+    centres = (boxes[..., :2] + boxes[..., 2:]) / 2
+    distances = (centres[:, :, None] - centres[:, None]).norm(dim=3)
+    half_diagonal = batch.image_sizes.to(boxes.dtype).norm(dim=1)[:, None, None] / 2
+    is_near = (distances <= half_diagonal) | (classes < OVERLAP_CLASSES)
+    is_loop = torch.eye(boxes.size(1), dtype=torch.bool, device=boxes.device).expand_as(is_near)
+    is_joined = is_near & ~is_loop
+    is_edge = torch.cat([is_joined, is_joined, is_loop], dim=2)
+    labels = torch.cat([classes, classes.mT, torch.full_like(classes, LOOP_LABEL)], dim=2)
+    return is_edge, labels
 
 
 def _linear(width: int, out_width: int, bias: bool = True) -> nn.Module:
+    """A linear layer with weight normalisation."""
     return weight_norm(nn.Linear(width, out_width, bias))
+
+
+def _linear_and_relu(width: int) -> nn.Module:
+    return nn.Sequential(_linear(width, width), nn.ReLU())
