@@ -10,7 +10,15 @@ from dcgcn_pyg.cli.command import add_device, clean_exit, new_parser, start_torc
 def report(device_name: str, reporter: Reporter) -> str:
     """As Markdown. It checks afresh, and training then goes by these verdicts."""
     from dcgcn_preprocess.base.devices import choose_device
-    from dcgcn_pyg.training.fast_paths import GRAPHS, KERNEL, PRECISION, verdicts, versions
+    from dcgcn_pyg.training.fast_paths import (
+        GRAPHS,
+        KERNEL,
+        PRECISION,
+        default_model,
+        models_with_trials,
+        verdicts,
+        versions,
+    )
 
     device = choose_device(device_name)
     on_gpu = device.type == "cuda"
@@ -18,8 +26,9 @@ def report(device_name: str, reporter: Reporter) -> str:
         f"- {name}: {value}" for name, value in (versions(device) | {"system": platform.platform()}).items()
     ]
     lines += ["", "| model | fast path | plain, ms | fast, ms | verdict |", "|---|---|---|---|---|"]
-    for model, own in (("dcgcn", [KERNEL]), ("guided_exact", [])):
-        paths = [*own, PRECISION, *[GRAPHS] * on_gpu]
+    common = [PRECISION, GRAPHS] if on_gpu else [PRECISION]
+    for model in models_with_trials():
+        paths = [KERNEL, *common] if model == default_model() else common
         for path, found in verdicts(device, model, paths, reporter, afresh=True).items():
             times = (
                 f"{1e3 * each:.1f}" if each else "" for each in (found.plain_seconds, found.fast_seconds)

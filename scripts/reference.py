@@ -34,7 +34,7 @@ COMMANDS = ("preprocess", "train", "evaluate", "ask", "serve")
 TOPICS = {
     "Building a cache": "dcgcn_preprocess.api",
     "Training and scoring": "api.training api.evaluation api.tables",
-    "Asking": "api.predictor explain. recorder.Attention",
+    "Asking": "api.predictor explain. example.Example recorder.Attention",
     "Layers": "nn.conv nn.guided",
     "Graphs and data sets": "dcgcn_preprocess.graphs data.dataset spatial_classes",
     "Your own encoders": "dcgcn_preprocess.encoders",

@@ -7,11 +7,13 @@ import sys
 from functools import cache
 from graphlib import TopologicalSorter
 from importlib import import_module
+from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
 
 import dcgcn_pyg
+from dcgcn_pyg.models import MODELS
 
 ROOT = Path(__file__).parents[1]
 OURS = ("dcgcn_preprocess", "dcgcn_pyg", "experiments", "tests")
@@ -33,6 +35,10 @@ LAYERS = [
     ),
     *(f"dcgcn_preprocess.{name}" for name in ("records", "base", "limits")),
 ]
+FLOORS = [
+    f"dcgcn_pyg.{name}"
+    for name in ("cli", "api", "explain", "training", "runs", "evaluation", "models", "data")
+]
 SOURCES = {
     ".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__"): path
     for root, name in (
@@ -42,6 +48,8 @@ SOURCES = {
     )
     for path in (root / name).rglob("*.py")
 }
+MODEL_MODULES = [f"dcgcn_pyg.models.{name}" for name in MODELS.built_in]
+MODEL_FOLDERS = [module for module in MODEL_MODULES if SOURCES[module].name == "__init__.py"]
 
 
 def names_imported_by(module):
@@ -50,16 +58,26 @@ def names_imported_by(module):
         if isinstance(node, ast.Import):
             yield from ((alias.name, "") for alias in node.names if alias.name.startswith(OURS))
         elif isinstance(node, ast.ImportFrom):
-            assert not node.level, f"{module} has a relative import"
-            yield from ((node.module, alias.name) for alias in node.names if node.module.startswith(OURS))
+            assert not node.level or folder_of(module), f"{module} has a relative import"
+            source = resolve_name("." * node.level + (node.module or ""), folder_of(module))
+            yield from ((source, alias.name) for alias in node.names if source.startswith(OURS))
+
+
+def folder_of(module):
+    """The model's folder that the module is in, if any."""
+    return next((each for each in MODEL_FOLDERS if f"{module}.".startswith(f"{each}.")), None)
+
+
+def module_of(source, name, importer):
+    """In a model's folder, a public name counts as an import of the module that defines it."""
+    if source == "dcgcn_pyg" and folder_of(importer):
+        return next(module for module, names in dcgcn_pyg._EXPORTS.items() if name in names)
+    return f"{source}.{name}" if f"{source}.{name}" in SOURCES else source
 
 
 @cache
 def imports_of(module):
-    return {
-        f"{source}.{name}" if f"{source}.{name}" in SOURCES else source
-        for source, name in names_imported_by(module)
-    }
+    return {module_of(source, name, module) for source, name in names_imported_by(module)}
 
 
 def layer_of(module):
@@ -89,12 +107,38 @@ def test_no_files_import_each_other_in_a_circle():
     ) == len(SOURCES)
 
 
-@pytest.mark.parametrize("model", ["mcan", "regat", "ban"])
+@pytest.mark.parametrize("model", ["mcan", "regat", "ban", "glimpse", "guided_exact"])
 def test_a_baseline_uses_the_public_interface_alone(model):
     names = list(names_imported_by(f"dcgcn_pyg.models.{model}"))
     assert names
     for source, name in names:
         assert getattr(dcgcn_pyg, name) is getattr(import_module(source), name)
+
+
+def test_no_floor_imports_a_model():
+    floors = [module for module in SOURCES if layer_of(module) in FLOORS and not is_a_model(module)]
+    assert len(floors) > 50
+    assert not [(module, each) for module in floors for each in imports_of(module) if is_a_model(each)]
+
+
+def is_a_model(module):
+    return module in MODEL_MODULES or bool(folder_of(module))
+
+
+def test_a_model_s_folder_imports_only_public_names_and_its_own_files():
+    assert len(MODEL_FOLDERS) >= 2
+    for module in filter(folder_of, SOURCES):
+        for node in ast.walk(ast.parse(SOURCES[module].read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Import):
+                assert not any(alias.name.startswith(OURS) for alias in node.names), module
+            elif isinstance(node, ast.ImportFrom) and node.level:
+                assert node.level == 1, module
+            elif isinstance(node, ast.ImportFrom) and node.module.startswith(OURS):
+                assert node.module == "dcgcn_pyg", module
+                assert {alias.name for alias in node.names} <= set(dcgcn_pyg.__all__), module
+            elif isinstance(node, ast.Attribute) and node.attr.startswith("_") and node.attr != "__init__":
+                is_own = isinstance(node.value, ast.Name) and node.value.id == "self"
+                assert is_own or node.attr in ("_make", "_replace", "_fields", "__name__", "__next__"), module
 
 
 def test_every_public_name_is_there():

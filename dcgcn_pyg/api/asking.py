@@ -23,7 +23,7 @@ def answers_about(
     run: Run, model: VQAModel, image: ImageInput, questions: Sequence[QuestionRecord], top: int
 ) -> Ranking:
     """The best answers to each question. A question that has choices is answered from among them."""
-    if model.needs_groundings and not image.ground:
+    if run.needs_groundings(model) and not image.ground:
         problem = f"is not a photo, and {run.folder} looks at the photo itself for each question"
         raise InputError(image.name or "the image", problem, "Give the photo.")
     batch_size = BATCH_SIZES[model.feature_mean.device.type]
@@ -42,7 +42,7 @@ def _answer_batch(
     # The batch holds the image once if its questions can share it, and else once for each question.
     regions = image.regions.repeated(len(batcher.image_ids(rows)))
     groundings = None
-    if model.needs_groundings and image.ground:
+    if run.needs_groundings(model) and image.ground:
         groundings = image.ground([each.text for each in questions], [each.tree for each in questions])
     batch = batcher.assemble(rows, regions, groundings).to(model.feature_mean.device)
 

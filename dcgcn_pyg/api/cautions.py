@@ -8,7 +8,7 @@ from dcgcn_preprocess.base.errors import InputError
 from dcgcn_preprocess.cache.encoding import PackedImages
 from dcgcn_preprocess.cache.reader import Cache, FeatureSet, Split
 from dcgcn_preprocess.encoders.blip import training_overlap
-from dcgcn_preprocess.graphs.parsing.language import language_of
+from dcgcn_preprocess.graphs.parsing.language import ENGLISH, language_of
 from dcgcn_preprocess.limits import MAX_QUESTION_WORDS
 from dcgcn_pyg.data.batching import soft_targets
 from dcgcn_pyg.data.graphs import RELATIONS
@@ -19,8 +19,9 @@ from dcgcn_pyg.runs.familiarity import FEWEST_IMAGES
 from dcgcn_pyg.runs.folder import Run
 from dcgcn_pyg.training.splits import inputs_of
 
-# Shares of the questions.
-MANY_UNKNOWN, MANY_UNANSWERABLE = 0.05, 0.1
+# A warning is given above these shares.
+MANY_UNKNOWN = 0.05  # of the questions
+MANY_UNANSWERABLE = 0.1  # of the questions
 MANY_UNFAMILIAR = 0.25  # of the images
 _IMAGES_SAMPLED = 50
 
@@ -28,7 +29,7 @@ _IMAGES_SAMPLED = 50
 def cautions(
     run: Run, cache: Cache, splits: Sequence[Split], table: QuestionTable, images: FeatureSet
 ) -> list[str]:
-    """Raises where the set that the run was trained on has been changed."""
+    """Returns the warnings. Raises if the images that the run was trained on have since been replaced."""
     trained_in = language_of(run.origin.splits[run.config.data.train_splits[0]].parser)
     for split in splits:
         if (language := language_of(split.entry.parser)) != trained_in:
@@ -43,6 +44,7 @@ def cautions(
     changed = run.changed_images(images, table.image_ids())
     if changed and is_its_set:
         raise changed
+    may_read_blip = model_class(run.config.model["name"]).reads_grounding and trained_in == ENGLISH
     found = [
         *_shared(run, cache, is_its_set, splits, table, images),
         changed and f"{changed.place}: {changed.problem}. Check that they come from the same detector",
@@ -54,9 +56,7 @@ def cautions(
             for split in splits
             if split.entry.skipped
         ),
-        training_overlap(images.recipe, (file for _, file in images.files()))
-        if run.config.model.get("joint_width")
-        else None,
+        training_overlap(images.recipe, (file for _, file in images.files())) if may_read_blip else None,
         cut_short(table, run),
         *_unknown(run, table),
     ]
@@ -88,7 +88,7 @@ def _shared(
 
 
 def chose_its_epoch(run: Run, splits: Sequence[Split], table: QuestionTable, images: FeatureSet) -> int:
-    """How many of these questions were validated on. Of format 1, only a whole split is recognised."""
+    """How many of these questions the run validated on. A run of format 1 recognises only a whole split."""
     if run.inputs and run.inputs.validated_questions.size:
         return run.inputs.validated(images, table)
     data, first = run.config.data, splits[0]
@@ -98,7 +98,7 @@ def chose_its_epoch(run: Run, splits: Sequence[Split], table: QuestionTable, ima
 
 
 def is_unfamiliar(run: Run, image: PackedImages) -> bool | None:
-    """By its features, or because most names in its scene graph are new. None if the run cannot tell."""
+    """Whether its features are unlike training's, or most of its objects' names are new. None if unknown."""
     settings = run.config.model
     is_joined = settings.get("image_graph") == RELATIONS and model_class(settings["name"]).reads_labels
     if image.scenes and (is_joined or not run.origin.features.width):
@@ -113,10 +113,11 @@ def is_unfamiliar(run: Run, image: PackedImages) -> bool | None:
 def unfamiliar_warning(run: Run, what: str) -> str:
     """`what` ends in its verb, as in "kitchen.jpg looks"."""
     recipe = run.origin.features
+    cause = ""
     if not recipe.width:
         cause = ": most of the objects have names that it does not know"
-    else:
-        cause = ". Check that the features come from the same detector" * (recipe.extractor == "file")
+    elif recipe.extractor == "file":
+        cause = ". Check that the features come from the same detector"
     return f"{what} unlike the images that {run.folder} was trained on, so do not trust the answers{cause}"
 
 
@@ -163,19 +164,20 @@ def _unknown(run: Run, table: QuestionTable) -> Iterator[str]:
     )
     is_unknown = np.fromiter(map(set(unknown).__contains__, table.texts), bool, len(table.texts))
     count = len(np.unique(table.words.row_of_value()[is_unknown[table.words.flat()]]))
-    if count > MANY_UNKNOWN * len(table) and not (run.knows_every_word or run.config.model.get("encoder")):
+    model = model_class(run.config.model["name"])
+    tells_them_apart = model.knows_every_word or (model.encodes_words and run.config.data.text_encoder)
+    if count > MANY_UNKNOWN * len(table) and not tells_them_apart:
         yield (
             f"{count:,} of {len(table):,} questions have unknown words, such as {', '.join(unknown[:5])}, "
             "which all look alike to the model. Train on questions like these"
         )
     answered = table.answers.counts > 0
     count = (answered & (soft_targets(table, run.vocabulary)[0].counts == 0)).sum()
-    has_only_its_list = model_class(run.config.model["name"]).more_answers is VQAModel.more_answers
+    has_only_its_list = model.more_answers is VQAModel.more_answers
     if has_only_its_list and count > MANY_UNANSWERABLE * answered.sum():
+        is_list_full = len(run.vocabulary.answers) >= run.config.data.max_answers
         yield (
             f"{count:,} of {answered.sum():,} questions have no answer that the run can give, "
-            "and count as wrong. "
-            "Train on such answers"
-            + ", or with a higher --set max_answers=N"
-            * (len(run.vocabulary.answers) >= run.config.data.max_answers)
+            "and count as wrong. Train on such answers"
+            + (", or with a higher --set max_answers=N" if is_list_full else "")
         )

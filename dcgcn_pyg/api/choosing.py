@@ -14,18 +14,10 @@ from dcgcn_preprocess.cache.reader import Cache
 from dcgcn_pyg.api.fitting import MOST_TRAINED_ON, train_run
 from dcgcn_pyg.api.run_folders import require_room
 from dcgcn_pyg.runs.config import NO_SPLIT
-from dcgcn_pyg.runs.folder import (
-    FILES,
-    WEIGHTS,
-)
+from dcgcn_pyg.runs.folder import FILES, WEIGHTS
 from dcgcn_pyg.training.auto import open_choices, simplest_of_the_best, with_auto_settled
 from dcgcn_pyg.training.loop import Stopped
-from dcgcn_pyg.training.settings import (
-    AUTO,
-    Override,
-    method_of,
-    new_config,
-)
+from dcgcn_pyg.training.settings import AUTO, Override, method_of, new_config
 
 TRIALS = f"trials{PARTIAL_SUFFIX}"  # A folder that holds nothing else still counts as empty.
 
@@ -33,9 +25,10 @@ TRIALS = f"trials{PARTIAL_SUFFIX}"  # A folder that holds nothing else still cou
 def chosen_by_trial(
     cache: Cache, out: Path, overrides: list[Override], may_keep: bool, reporter: Reporter
 ) -> tuple[list[Override], bool]:
-    """Trains each alternative as the run would be, or resumes it if an earlier command was stopped.
+    """Trains a trial of each alternative, or resumes it if an earlier command was stopped.
 
-    Also returns whether the winner became that run, as it may if both validate alike.
+    Returns the winner's settings, and whether its trial was copied to `out` as the finished run. That needs
+    `may_keep`, and a trial that had the same validation data as the run.
     """
     alternatives, validation = open_choices(cache, overrides)
     if not alternatives:
@@ -54,7 +47,8 @@ def chosen_by_trial(
             raise KeyboardInterrupt from None
         scores.append((best and best.val_accuracy) or 0)
         reporter.note(f"auto: it scores {scores[-1]:.2f}")
-    winner, is_kept = simplest_of_the_best(scores), may_keep and not validation
+    winner = simplest_of_the_best(scores)
+    is_kept = may_keep and not validation
     if is_kept:
         with sole_writer(out):
             require_room(out, [out], resume=False)
@@ -78,7 +72,7 @@ def _validates_on_training(cache: Cache, overrides: list[Override]) -> bool:
 
 
 def _trial_name(cache: Cache, overrides: list[Override]) -> str:
-    """Other settings or other data start new trials."""
+    """A hash of the settings and the data, so that a trial is resumed only if neither has changed."""
     config = new_config(with_auto_settled(cache, overrides)[0])
     splits = [cache.manifest.splits.get(name or "") for name in (*config.data.train_splits, config.data.val)]
     images = cache.manifest.features[config.data.features]

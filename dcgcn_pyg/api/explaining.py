@@ -1,6 +1,7 @@
 """Answering one question while recording what an `Explanation` draws."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -25,7 +26,7 @@ def explain_answer(
     boxes, scene = _regions_to_draw(image)
     with recording(len(words), len(boxes)) as attention:
         (answers,) = answers_about(run, model, image, [question_record(0, question, tree)], top)
-    return Explanation(
+    explanation = Explanation(
         question=question,
         answers=answers,
         words=list(words),
@@ -39,6 +40,7 @@ def explain_answer(
         photo=image.photo,
         attention=attention,
     )
+    return replace(explanation, drawings=list(model.own_figures(explanation)))
 
 
 def photo_shape_warning(image: ImageInput) -> str | None:

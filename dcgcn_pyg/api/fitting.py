@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from importlib.util import find_spec
@@ -20,31 +20,22 @@ from dcgcn_preprocess.cache.reader import Cache
 from dcgcn_pyg.api.cautions import cut_short, foreign_features
 from dcgcn_pyg.api.run_settings import settle
 from dcgcn_pyg.data.loader import Loader
-from dcgcn_pyg.models import model_class
-from dcgcn_pyg.models.guided import Guided
+from dcgcn_pyg.models.base import VQAModel
 from dcgcn_pyg.runs.checkpoint import Checkpoint, Position
 from dcgcn_pyg.runs.config import NO_SPLIT, Config
-from dcgcn_pyg.runs.folder import (
-    STATE,
-    Run,
-)
+from dcgcn_pyg.runs.folder import STATE, Run
 from dcgcn_pyg.runs.inputs import Inputs
 from dcgcn_pyg.training.calibrating import calibrate
 from dcgcn_pyg.training.fast_paths import chosen_paths
 from dcgcn_pyg.training.fine_tuning import take_weights, with_words_of
-from dcgcn_pyg.training.guided_start import with_guided_settings
-from dcgcn_pyg.training.initialization import first_model, new_model
+from dcgcn_pyg.training.initialization import first_model, new_model, with_model_setup
 from dcgcn_pyg.training.loop import Callback, Trainer
 from dcgcn_pyg.training.objective import DebiasedObjective, Objective
-from dcgcn_pyg.training.settings import (
-    Override,
-    require_whole_paths,
-    resolved,
-)
+from dcgcn_pyg.training.settings import Override, require_whole_paths, resolved
 from dcgcn_pyg.training.splits import TrainingData, inputs_of, read_training_data
 from dcgcn_pyg.training.step import Stepper, can_replay, questions_at_once
 
-LEAST_BATCH_A_GPU = 128  # An estimate, from the launches in a step.
+LEAST_BATCH_A_GPU = 128  # An estimate, from the number of kernel launches in a step.
 MOST_TRAINED_ON = 0.01  # of a validation split's questions. Large data sets repeat a few by chance.
 _NO_MEMORY = re.compile("CPUAllocator|out of memory|ALLOC_FAILED")
 
@@ -59,73 +50,36 @@ def train_run(
     world: World,
     reporter: Reporter,
 ) -> Position:
+    """Starts or resumes the run in `out`. A `sibling` is another seed, whose settings and lists it takes."""
     with ExitStack() as stack:
         world.on_main(lambda: stack.enter_context(sole_writer(out)))
-        config, earlier = world.on_main(lambda: settle(cache, out, overrides, resume, sibling, reporter))
+        config, resumed = world.on_main(lambda: settle(cache, out, overrides, resume, sibling, reporter))
         if config.system.tensorboard and not find_spec("tensorboard"):
             raise InputError("--tensorboard", "needs TensorBoard", "Install it: pip install tensorboard.")
         device = world.device(config.system.device)
         for context in (torch.random.fork_rng([]), using(device), _advice_on_memory(out, config, world)):
             stack.enter_context(context)
-        if not earlier:
-            require_whole_paths(config)
-        precedent = earlier or sibling
-        data = read_training_data(cache, config, reporter, precedent)
-        if precedent:
-            precedent.require_its_features(data.images)
-            precedent.require_its_splits(cache, data.origin.splits)
-            used = data.train.image_ids() + (data.val.image_ids() if data.val else [])
-            if error := precedent.changed_images(data.images, used):
-                raise error
-        source = Run.open(config.init) if config.init and not earlier else None
-        if source:
-            source.require_its_features(data.images)
-            data = replace(data, vocabulary=with_words_of(source, data.vocabulary))
-        inputs = (earlier and earlier.inputs) or _inputs(cache, data, source)
-        chosen = resolved(overrides, config.model["name"])
-        if not (precedent or "data.val" in chosen) and _is_trained_on(data, inputs, config, reporter):
-            splits = {name: data.origin.splits[name] for name in config.data.train_splits}
-            data = replace(data, val=None, origin=msgspec.structs.replace(data.origin, splits=splits))
-            config.data.val, inputs = NO_SPLIT, _inputs(cache, data, source)
-        is_grounded = model_class(config.model["name"]).reads_grounding and not earlier
-        if is_grounded:
-            # It imports the encoders, which no other model needs.
-            from dcgcn_pyg.training.grounded_start import fill_grounded, with_grounded_settings
 
-            data = data if sibling else with_grounded_settings(config, data)
-        if issubclass(model_class(config.model["name"]), Guided) and not precedent:
-            data = with_guided_settings(config, data, source)
-        run = Run(out, data.origin, config, data.vocabulary, inputs)
-        _warn_of_mismatches(run, source, data, reporter)
-        model = new_model(run, data) if earlier else first_model(run, data, chosen, reporter)
-        if source:
-            take_weights(model, run, data, source, reporter)
-        if is_grounded:
-            fill_grounded(model, data, keep_mean=bool(source))
-        objective = (
-            DebiasedObjective(model, data.train, data.vocabulary, config.optim.entropy_weight)
-            if config.optim.learned_mixin
-            else Objective(model)
-        )
-        replays = can_replay(model, config, device, world)
-        paths = world.on_main(lambda: chosen_paths(config, replays, device, reporter))
-        stepper = Stepper(objective, config, device, world, paths)
-        if device.type == "cuda" and torch.cuda.is_initialized():  # Each step seeds its generator too.
+        chosen = resolved(overrides, config.model["name"])
+        run, data, model = _prepare(cache, out, config, chosen, resumed, sibling, reporter)
+        stepper = _stepper(model, data, config, device, world, reporter)
+        if device.type == "cuda" and torch.cuda.is_initialized():  # Each step seeds the GPU's generator too.
             stack.enter_context(torch.random.fork_rng([device]))
-        _introduce(run, data, stepper, f"{world.size} x " * (world.size > 1) + device.type, reporter)
+        devices = f"{world.size} x {device.type}" if world.size > 1 else device.type
+        _introduce(run, data, stepper, devices, reporter)
         if world.size > 1:
             _advise_on_ranks(config.optim.batch_size, world.size, device, reporter)
 
-        system, part_size = config.system, min(stepper.part_size, len(data.train))
+        part_size = min(stepper.part_size, len(data.train))
         loader = stack.enter_context(
-            Loader(data.images, part_size, device, system.workers, system.start_method)
+            Loader(data.images, part_size, device, config.system.workers, config.system.start_method)
         )
         trainer = Trainer(run, data, stepper, loader, world, reporter)
-        if earlier:
+        if resumed:
             checkpoint = world.on_main(lambda: _last_checkpoint(run, reporter))
             is_done = len(checkpoint.position.history) == config.optim.epochs
-            run.origin.calibrates = earlier.origin.calibrates
-            run.origin.calibration = earlier.calibration if is_done else None
+            run.origin.calibrates = resumed.origin.calibrates
+            run.origin.calibration = resumed.calibration if is_done else None
             trainer.resume(checkpoint)
         world.on_main(run.write_description)
         position = trainer.train(callbacks)
@@ -133,8 +87,78 @@ def train_run(
         return position
 
 
+def _prepare(
+    cache: Cache,
+    out: Path,
+    config: Config,
+    chosen: Collection[str],
+    resumed: Run | None,
+    sibling: Run | None,
+    reporter: Reporter,
+) -> tuple[Run, TrainingData, VQAModel]:
+    """Reads the data and builds the model. `chosen` names the settings that the user gave."""
+    if not resumed:
+        require_whole_paths(config)
+    precedent = resumed or sibling
+    data = read_training_data(cache, config, reporter, precedent)
+    if precedent:
+        _require_same_data(precedent, cache, data)
+    source = Run.open(config.init) if config.init and not resumed else None
+    if source:
+        source.require_its_features(data.images)
+        data = replace(data, vocabulary=with_words_of(source, data.vocabulary))
+
+    inputs = resumed.inputs if resumed and resumed.inputs else _inputs(cache, data, source)
+    if not precedent:
+        if "data.val" not in chosen and _is_trained_on(data, inputs, config, reporter):
+            data = _without_validation(data, config)
+            inputs = _inputs(cache, data, source)
+        data = with_model_setup(config, data, source)
+    run = Run(out, data.origin, config, data.vocabulary, inputs)
+    _warn_of_mismatches(run, source, data, reporter)
+
+    model = new_model(run, data) if resumed else first_model(run, data, source, chosen, reporter)
+    if source:
+        take_weights(model, run, data, source, reporter)
+    return run, data, model
+
+
+def _require_same_data(precedent: Run, cache: Cache, data: TrainingData) -> None:
+    precedent.require_its_features(data.images)
+    precedent.require_its_splits(cache, data.origin.splits)
+    used = data.train.image_ids() + (data.val.image_ids() if data.val else [])
+    if error := precedent.changed_images(data.images, used):
+        raise error
+
+
+def _without_validation(data: TrainingData, config: Config) -> TrainingData:
+    config.data.val = NO_SPLIT
+    splits = {name: data.origin.splits[name] for name in config.data.train_splits}
+    return replace(data, val=None, origin=msgspec.structs.replace(data.origin, splits=splits))
+
+
+def _stepper(
+    model: VQAModel,
+    data: TrainingData,
+    config: Config,
+    device: torch.device,
+    world: World,
+    reporter: Reporter,
+) -> Stepper:
+    objective = (
+        DebiasedObjective(model, data.train, data.vocabulary, config.optim.entropy_weight)
+        if config.optim.learned_mixin
+        else Objective(model)
+    )
+    replays = can_replay(model, config, device, world)
+    paths = world.on_main(lambda: chosen_paths(config, replays, device, reporter))
+    return Stepper(objective, config, device, world, paths)
+
+
 def _inputs(cache: Cache, data: TrainingData, source: Run | None) -> Inputs:
-    own, inherited = Inputs.of(data.images, data.train, data.val), source and inputs_of(source, cache)
+    """What the run has seen. With `--init`, that includes what its source saw."""
+    own = Inputs.of(data.images, data.train, data.val)
+    inherited = inputs_of(source, cache) if source else None
     return own.after(inherited) if inherited else own
 
 
@@ -174,7 +198,8 @@ def _advice_on_memory(run: Path, config: Config, world: World) -> Iterator[None]
         # torch has a class for its own allocations on a GPU, and only wordings for the rest.
         if not (isinstance(error, torch.OutOfMemoryError | MemoryError) or _NO_MEMORY.search(str(error))):
             raise
-        size, parts = config.optim.batch_size, config.system.accumulate
+        size = config.optim.batch_size
+        parts = config.system.accumulate
         at_once = questions_at_once(config, world)
         remedy = (
             f"Keep batch_size={size} and add --set accumulate={2 * parts} --resume, which takes "
@@ -199,7 +224,8 @@ def _last_checkpoint(run: Run, reporter: Reporter) -> Checkpoint:
         raise InputError(
             run.folder, f"cannot be resumed without its {STATE}", "Restore it, or give a new --out."
         )
-    checkpoint, planned = Checkpoint.load(run.folder / STATE), run.config.optim.epochs
+    checkpoint = Checkpoint.load(run.folder / STATE)
+    planned = run.config.optim.epochs
     epochs, batches = len(checkpoint.position.history), checkpoint.position.batches
     if epochs + bool(batches) > planned:
         raise InputError(run.folder, f"is past epoch {planned}", "Give more --epochs, or none.")

@@ -20,7 +20,7 @@ from dcgcn_pyg.api.question_file import QuestionFile
 from dcgcn_pyg.api.question_reader import QuestionReader, unknown_words
 from dcgcn_pyg.api.ranking import TOP, Ranking
 from dcgcn_pyg.api.warner import Warner
-from dcgcn_pyg.explain.example import Answer
+from dcgcn_pyg.data.example import Answer
 from dcgcn_pyg.explain.explanation import Explanation
 from dcgcn_pyg.models.base import VQAModel
 from dcgcn_pyg.runs.folder import Run

@@ -10,9 +10,9 @@ from torch import Tensor
 from dcgcn_preprocess.base.errors import InputError
 from dcgcn_pyg.data.answers import Form, plain
 from dcgcn_pyg.data.batch import VQABatch
+from dcgcn_pyg.data.example import Answer
 from dcgcn_pyg.data.vocabulary import Vocabulary
 from dcgcn_pyg.evaluation.calibration import Calibration
-from dcgcn_pyg.explain.example import Answer
 from dcgcn_pyg.models.base import VQAModel, answer_scores, answers_of
 
 BATCH_SIZES = {"cpu": 64, "mps": 64, "cuda": 256}  # questions in a batch, by the type of device

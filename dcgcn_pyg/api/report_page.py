@@ -16,8 +16,8 @@ from dcgcn_pyg.api.explaining import explain_answer, photo_shape_warning
 from dcgcn_pyg.api.images import ImageInput
 from dcgcn_pyg.api.inference import Answerer
 from dcgcn_pyg.api.ranking import TOP
+from dcgcn_pyg.data.example import Example
 from dcgcn_pyg.evaluation.accuracy import Results
-from dcgcn_pyg.explain.example import Example
 from dcgcn_pyg.runs.folder import Run
 
 

@@ -12,12 +12,7 @@ from dcgcn_pyg.api.run_folders import require_room
 from dcgcn_pyg.data.batch import DEFAULT_GRAPH
 from dcgcn_pyg.data.graphs import RELATIONS, SPATIAL
 from dcgcn_pyg.runs.config import NO_SPLIT, Config
-from dcgcn_pyg.runs.folder import (
-    CONFIG,
-    Run,
-    has_progress,
-    read_config,
-)
+from dcgcn_pyg.runs.folder import CONFIG, Run, has_progress, read_config
 from dcgcn_pyg.training.auto import is_english, with_auto_settled
 from dcgcn_pyg.training.fine_tuning import inherited_settings
 from dcgcn_pyg.training.settings import (
@@ -34,7 +29,7 @@ from dcgcn_pyg.training.settings import (
 def settle(
     cache: Cache, out: Path, overrides: list[Override], resume: bool, sibling: Run | None, reporter: Reporter
 ) -> tuple[Config, Run | None]:
-    """Also returns the run that is being resumed, if one is."""
+    """Returns the settings of the run in `out`, and that run if it is being resumed."""
     require_room(out, [out], resume)  # Again, now that the folder is locked.
     if has_progress(out):
         earlier = Run.open(out)
@@ -49,7 +44,7 @@ def settle(
         return resumed_config(read_config(out), overrides, out), None
     source = Run.open(init) if (init := last_value(overrides, "init")) else None
     if source:
-        overrides = [*inherited_settings(source), *for_model_of(source.config, overrides)]
+        overrides = [*inherited_settings(source, overrides), *for_model_of(source.config, overrides)]
     if last_value(overrides, "preset") in (None, AUTO):
         overrides, sentence = with_auto_settled(cache, overrides, source.config.preset if source else None)
         reporter.note(sentence)
@@ -59,23 +54,27 @@ def settle(
         config = new_config([*overrides, Override("data.val", val, "--val")])
     if config.data.group is None and (config.data.holdout or config.data.folds):
         config.data.group = cache.split(config.data.train_splits[0]).entry.group
-    is_default = config.data.text_encoder in (
-        ENGLISH_MODEL,
-        ENGLISH_WORD_MODEL,
-    ) and "data.text_encoder" not in resolved(overrides)
-    if is_default and not is_english(cache, config.data.train_splits):
+    chosen = resolved(overrides)
+    is_for_english = config.data.text_encoder in (ENGLISH_MODEL, ENGLISH_WORD_MODEL)
+    if (
+        is_for_english
+        and "data.text_encoder" not in chosen
+        and not is_english(cache, config.data.train_splits)
+    ):
         config.data.text_encoder = MULTILINGUAL_MODEL
-    _settle_graph(config, cache, "model.image_graph" in resolved(overrides), reporter)
+    _settle_graph(config, cache, "model.image_graph" in chosen, reporter)
     return config, None
 
 
 def _settle_graph(config: Config, cache: Cache, is_chosen: bool, reporter: Reporter) -> None:
     """A model that reads relations by default takes them from the boxes where a set has none."""
-    images, graph = cache.manifest.features.get(config.data.features), config.model.get("image_graph")
+    images = cache.manifest.features.get(config.data.features)
+    graph = config.model.get("image_graph")
     if images and graph == RELATIONS and not images.relations:
         if is_chosen:
-            place, remedy = f"image_graph={RELATIONS}", f"Add scene graphs, or choose image_graph={SPATIAL}."
-            raise InputError(place, f"feature set {config.data.features!r} has no relations", remedy)
+            problem = f"feature set {config.data.features!r} has no relations"
+            remedy = f"Add scene graphs, or choose image_graph={SPATIAL}."
+            raise InputError(f"image_graph={RELATIONS}", problem, remedy)
         config.model["image_graph"] = SPATIAL
         reporter.note("the set has no relations, so the image graph has spatial ones, from the boxes")
     elif images and images.relations and graph == DEFAULT_GRAPH and not is_chosen:

@@ -13,7 +13,7 @@ from markupsafe import Markup
 from dcgcn_preprocess.base.errors import InputError
 from dcgcn_preprocess.limits import MAX_QUESTION_CHARACTERS
 from dcgcn_pyg.cli.serve_visits import MAX_UPLOAD_MB, PHOTO, Host, Upload
-from dcgcn_pyg.explain.example import Answer
+from dcgcn_pyg.data.example import Answer
 from dcgcn_pyg.runs.familiarity import FEWEST_IMAGES
 
 MOST_EARLIER, MOST_NAMES, MOST_QUEUED, KEPT_SECONDS = 8, 24, 16, 3600

@@ -48,6 +48,8 @@ def common_settings(section: Any = Config, prefix: str = "") -> Iterator[Describ
         elif name == "model":
             for key in (key for key in COMMON_SETTINGS if key.startswith("model.")):
                 yield Described(key, type_name(COMMON_SETTINGS[key].kind), "", said.get(key, ""))
+        elif name == "graph":  # Only a plug-in's graph has settings.
+            continue
         elif name == "preset":  # `Config` holds the preset that `auto` chose.
             yield Described(name, "text", AUTO, meaning)
         else:

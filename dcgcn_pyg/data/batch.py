@@ -13,9 +13,10 @@ from torch import Tensor, nn
 from torch_geometric.data import HeteroData
 
 from dcgcn_preprocess.cache.scenes import PackedScenes, encode_scene, pack_scenes
+from dcgcn_preprocess.graphs.parsing.symbols import SYMBOL
 from dcgcn_preprocess.records.scene import Scene
-from dcgcn_preprocess.records.tree import EDGE_TYPES, edge_type
-from dcgcn_pyg.data.grounding import GroundedWords
+from dcgcn_preprocess.records.tree import EDGE_TYPES, ROOT, edge_type
+from dcgcn_pyg.data.grounding import GroundedWords, grounded_words
 from dcgcn_pyg.nn.layout import Layout, StaticLayout, row_ranges, to_device
 
 DEFAULT_GRAPH = "pruned"
@@ -67,6 +68,11 @@ class VQABatch:
             each. They are None without names.
         unknown_matches: `[2, M]`: pairs of an unknown word and a region that has the same word in a label.
         region_pairs, pair_of_edge: See `paired`.
+        scenes: The regions' names, attributes, scores and relations as text: a `PackedScenes`, or None.
+        grounding: The joint encoder's states and the detector's matches, as `GroundedWords`. It is None
+            unless the model sets `reads_grounding`.
+        image_graph: The name of the graph in `region_edges`. The edges of `relations` are those of `scenes`,
+            in a stable sort by target.
     """
 
     WORD_EDGE_TYPES: ClassVar[tuple[str, ...]] = EDGE_TYPES
@@ -100,7 +106,7 @@ class VQABatch:
     is_standardized: bool = False
 
     @classmethod
-    def from_pyg(cls, data: HeteroData) -> "VQABatch":
+    def from_pyg(cls, data: HeteroData, grounding: bool = False) -> "VQABatch":
         """From a sample of `VQADataset` that went through `Encode`, or PyG's batch of them."""
         regions, words = data["region"], data["word"]
         if "token" not in words:
@@ -143,6 +149,7 @@ class VQABatch:
             region_counts=region_counts,
             image_sizes=sizes,
             target=getattr(data, "target", None),
+            grounding=_grounding_of_samples(data, word_counts) if grounding else None,
         )
 
     @property
@@ -220,6 +227,10 @@ class VQABatch:
         rows = row_ranges(self.images.starts[self.image_of_question], self.regions.counts)
         return to_device(rows, self.tokens.device)
 
+    def to_tensor(self, array: np.ndarray) -> Tensor:
+        """Return a NumPy array as a tensor on the batch's device, without waiting for a GPU."""
+        return to_device(array, self.tokens.device)
+
     def region_inputs(self, embedding: nn.Module) -> Tensor:
         """Return `features`, or `summed_labels(embedding)` if the images have no features."""
         return self.features if self.features.size(1) else self.summed_labels(embedding)
@@ -245,6 +256,22 @@ class VQABatch:
         return replace(
             self, region_pairs=to_device(pairs, device), pair_of_edge=to_device(pair_of_edge, device)
         )
+
+    def pair_labels(self, num_relations: int, edge_attr_width: int) -> dict[str, Tensor | None]:
+        """Return the keywords with which `GuidedConv` reads the image graph's edges on `region_pairs`.
+
+        Each edge labels the pair that runs along it, and with types and features of its own the pair that
+        runs against it. So build the layer with twice `num_relations` and twice `edge_attr_width`.
+        """
+        labels = {"label_edge": self.pair_of_edge}
+        if num_relations:
+            types = self.tokens[:0] if self.region_edge_type is None else self.region_edge_type
+            labels["edge_type"] = torch.cat([types, types + num_relations])
+        if edge_attr_width:
+            attr = self.region_edge_attr
+            attr = self.boxes.new_zeros(0, edge_attr_width) if attr is None else attr
+            labels["edge_attr"] = torch.block_diag(attr, attr)
+        return labels
 
     def without_empty_images(self) -> "VQABatch":
         """An image with no regions gets one blank region, since attention needs something to attend to."""
@@ -339,6 +366,33 @@ def _scenes_of_samples(data: HeteroData) -> PackedScenes:
     )
     scene = Scene(names, attributes, None, relates.edge_index.cpu().numpy(), relations)
     return pack_scenes([memoryview(encode_scene(scene))], np.array([len(names)]))
+
+
+def _grounding_of_samples(data: HeteroData, word_counts: np.ndarray) -> GroundedWords:
+    def of_each(value: Any) -> list[Any]:
+        return value if "ptr" in data["word"] else [value]
+
+    words = list(chain(*of_each(data["word"].words)))
+    starts = (word_counts.cumsum() - word_counts).repeat(word_counts)
+    heads = np.full(len(words), ROOT)
+    labels = ["root"] * len(words)
+    tree = data[DEPENDS]
+    edges = zip(
+        tree.edge_index.T.tolist(), chain(*of_each(tree.relations)), tree.to_head.tolist(), strict=True
+    )
+    for (word, head), label, to_head in edges:
+        if to_head:
+            heads[word] = head - starts[word]
+            labels[word] = label
+    is_symbol = np.array([label == SYMBOL for label in labels])
+    stored = of_each(data.grounding) if "grounding" in data else None
+    if stored and sum(len(each.states) for each in stored) != (~is_symbol).sum():
+        raise ValueError("this model reads whole questions: give Encode no max_words")
+    relations = np.array(list(map(edge_type, labels)))
+    found = grounded_words(
+        stored, words, word_counts, heads, relations, is_symbol, of_each(data.mentioned_answers)
+    )
+    return GroundedWords(*(each.to(tree.edge_index.device) for each in found))
 
 
 def _column_of_samples(written: dict[str, Any], is_batch: bool, name: str) -> list[Any]:

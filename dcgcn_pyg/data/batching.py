@@ -1,7 +1,9 @@
 """Building a batch with a few array operations."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
@@ -32,6 +34,7 @@ class Batcher:
         vocabulary: Vocabulary,
         *,
         image_graph: str = DEFAULT_GRAPH,
+        graph_settings: Mapping[str, Any] | None = None,
         iou_threshold: float = 0.0,
         targets: bool = False,
         share_images: bool = False,
@@ -40,11 +43,20 @@ class Batcher:
         grounding: bool = False,
         needs_groundings: bool = False,
     ) -> None:
-        self._hashes, self._form, self._column = table.hashes, table.form, table.column
-        self._grounding, self.needs_groundings = grounding, needs_groundings
-        self._vocabulary, self._words, self._labels, self._pairs = vocabulary, table.words, labels, pairs
-        self._image_graph, self._iou_threshold = image_graph, np.float32(iou_threshold)
-        self._texts, self._image_of_row = table.texts, table.images
+        self._vocabulary = vocabulary
+        self._hashes = table.hashes
+        self._form = table.form
+        self._column = table.column
+        self._words = table.words
+        self._texts = table.texts
+        self._image_of_row = table.images
+        self._image_graph = image_graph
+        self._graph_settings = graph_settings
+        self._iou_threshold = np.float32(iou_threshold)
+        self._labels = labels
+        self._pairs = pairs
+        self._grounding = grounding
+        self.needs_groundings = needs_groundings
         self._share_images = share_images and not asks_for_words(image_graph)
         self._tokens = Ragged.of(_looked_up(table, table.words, vocabulary.word_id), table.words.counts)
         positions = table.words.positions()
@@ -85,13 +97,14 @@ class Batcher:
             read_column=partial(self._column, rows),
         )
         if self._grounding:
-            tree = self._heads[positions], self._edge_types[positions]
-            if groundings and (is_symbol := self._is_symbol[positions]).any():
-                groundings = list(
-                    map(_with_symbols, groundings, np.split(is_symbol, tokens.counts.cumsum()[:-1]))
-                )
             batch.grounding = grounded_words(
-                groundings, batch.word_texts, tokens.counts, *tree, self._vocabulary, self._form
+                groundings,
+                batch.word_texts,
+                tokens.counts,
+                self._heads[positions],
+                self._edge_types[positions],
+                self._is_symbol[positions],
+                self.mentioned_answers(rows),
             )
         if self._share_images:
             batch.image_of_question = np.unique(self._image_of_row[rows], return_inverse=True)[1]
@@ -101,12 +114,22 @@ class Batcher:
                 batch.unknown_matches = self.unknown_matches(rows, scenes, regions.counts)
         if scenes and self._image_graph == RELATIONS:
             batch.relations = relation_edges(scenes, self._vocabulary)
-        batch = with_image_graph(batch, self._image_graph)
+        batch = with_image_graph(batch, self._image_graph, self._graph_settings)
         return batch.paired() if self._pairs else batch
 
     def tokens(self, rows: np.ndarray) -> torch.Tensor:
         """`[W]`."""
         return torch.from_numpy(self._tokens.take(rows).flat())
+
+    def mentioned_answers(self, rows: np.ndarray) -> list[list[int]]:
+        """For each question, the answers that one of its words spells, or two neighbouring words."""
+        mentioned = []
+        words = self._words.take(rows)
+        for own in np.split(self._texts[words.flat()], words.counts.cumsum()[:-1]):
+            phrases = [*own, *map(" ".join, pairwise(own))]
+            answers = {self._vocabulary.answer_id(phrase, self._form) for phrase in phrases}
+            mentioned.append(sorted(answers - {-1}))
+        return mentioned
 
     def unknown_matches(
         self, rows: np.ndarray, scenes: PackedScenes, region_counts: np.ndarray
@@ -142,15 +165,6 @@ def soft_targets(table: QuestionTable, vocabulary: Vocabulary) -> tuple[Ragged, 
         np.fmax.at(given, pairs.searchsorted(keys), table.scores[table.answers.positions()][is_known])
         scores = np.where(np.isnan(given), scores, given)
     return Ragged.of(answers, np.bincount(rows, minlength=len(table))), scores
-
-
-def _with_symbols(grounding: Grounding, is_symbol: np.ndarray) -> Grounding:
-    """A grounding is of the stored words. Its encoder read the signs too, so they show in those states."""
-    states, summary, edges, matches = grounding
-    (places,) = (~is_symbol).nonzero()
-    spread = np.zeros((len(is_symbol), states.shape[1]), states.dtype)
-    spread[places] = states
-    return Grounding(spread, summary, np.stack([places[edges[0]], edges[1]]), matches)
 
 
 def _looked_up(table: QuestionTable, column: Ragged, look_up: Callable[[str], int]) -> np.ndarray:

@@ -11,6 +11,7 @@ from torch_geometric.data import Dataset, HeteroData
 from torch_geometric.transforms import BaseTransform
 
 from dcgcn_preprocess.cache.encoding import QuestionRecord
+from dcgcn_preprocess.cache.memos import StoredGroundings, question_hash
 from dcgcn_preprocess.cache.reader import Cache
 from dcgcn_preprocess.cache.scenes import encode_scene, pack_scenes
 from dcgcn_preprocess.graphs.dependency import tree_graph
@@ -44,7 +45,8 @@ class VQADataset(Dataset):
         - `["word", "depends", "word"]`: `edge_index`, and for each edge `relations` and `to_head`;
         - `question_id`, `question`, `image_id`, `image_size` (width, height) and the raw `answers`;
         - their `metric` and, with soft labels, `answer_scores`;
-        - `fields_json`: the file's other fields. PyG cannot batch dicts whose keys differ.
+        - `fields_json`: the file's other fields. PyG cannot batch dicts whose keys differ;
+        - `grounding`, if a detector or a joint encoder read the question. It becomes `batch.grounding`.
 
     In a set with names or relations, it also has:
         - `["region"]`: `names` (a string a region), `attributes` (a list a region) and `score` `[n]`;
@@ -64,6 +66,7 @@ class VQADataset(Dataset):
         self._questions, self._images = opened.split(split), opened.features(features)
         self._images.require((question.image_id for question in self._questions), f"split {split!r}")
         self.feature_width = self._images.recipe.width
+        self._groundings = StoredGroundings(self._images) if self._images.recipe.is_grounded else None
 
     def len(self) -> int:
         return len(self._questions)
@@ -82,6 +85,9 @@ class VQADataset(Dataset):
         )
         if question.metric == SOFT:
             sample.answer_scores = list(question.scores)
+        if self._groundings:
+            asked = question.image_id, question_hash(question.text, question.words)
+            (sample.grounding,) = self._groundings.read([asked])
         sample["region"].x = torch.from_numpy(image.features).float()
         sample["region"].box = torch.from_numpy(image.boxes)
         sample[OVERLAPS].edge_index = torch.from_numpy(image.edge_index)
@@ -161,7 +167,9 @@ class Encode(BaseTransform):
         question.heads, question.relations = (ROOT,) * len(question.words), ("dep",) * len(question.words)
         question.metric, question.scores = getattr(data, "metric", VQA), getattr(data, "answer_scores", ())
         batcher = Batcher(QuestionTable.read([question], self.max_words), self._vocabulary, targets=True)
-        data["word"].token, data.target = batcher.tokens(_ROW), batcher.targets(_ROW)
+        data["word"].token = batcher.tokens(_ROW)
+        data.target = batcher.targets(_ROW)
+        (data.mentioned_answers,) = batcher.mentioned_answers(_ROW)
         if "names" in data["region"]:
             self._encode_scene(data, batcher)
         return data

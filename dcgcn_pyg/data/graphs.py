@@ -1,10 +1,11 @@
 """A batch's image graph: one of ours, or one that a researcher registered."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import cache
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,8 +17,9 @@ from dcgcn_preprocess.graphs.spatial import spatial_classes
 from dcgcn_pyg.data.batch import DEFAULT_GRAPH, Edges, VQABatch
 from dcgcn_pyg.nn.layout import to_device
 
-RELATIONS, SPATIAL = "relations", "spatial"
-NEAREST = 15
+RELATIONS = "relations"
+SPATIAL = "spatial"
+NEAREST = 15  # neighbours of a region in the spatial graph
 
 
 def _relations(batch: VQABatch) -> Edges:
@@ -43,7 +45,7 @@ def _spatial(batch: VQABatch) -> Edges:
     return Edges(torch.stack([sources, targets]), spatial_classes(boxes[sources], boxes[targets]))
 
 
-# Ours work on a whole batch at once. It arrives with the cache's edges, between boxes that overlap.
+# Ours work on a whole batch at once. The batch arrives with the cache's edges, which join overlapping boxes.
 _BUILT_IN: dict[str, Callable[[VQABatch], Edges]] = {
     "pruned": lambda batch: Edges(batch.region_edges),
     "complete": lambda batch: Edges(batch.images.complete_edges()),
@@ -57,46 +59,118 @@ GRAPHS = Registry("graph", *_BUILT_IN)
 def register_graph(name: str) -> Callable[[Part], Part]:
     """Register a function that builds an image's graph, so that `--set image_graph=NAME` chooses it.
 
-    The function takes one image's `boxes` `[n, 4]` in pixels and its `image_size` (width, height). It returns
-    a `Data` with `edge_index` `[2, E]`, and optionally `edge_attr` `[E]` or `[E, k]` and `edge_type` `[E]`.
-    If it has a parameter `words`, it is called for each question, and gets that question's words as a list.
+    The function names the inputs that it needs, from these:
+        - `boxes`: `[n, 4]` as x1, y1, x2, y2 in pixels;
+        - `image_size`: the width and height;
+        - `features`: `[n, width]` in float32, as they are stored;
+        - `labels`: for each region, a tuple of its name and attributes, which is empty if it has none;
+        - `words`: the question's words. Only with these is it called for each question instead of each image.
+
+    Its other keywords are settings, as in `--set graph.neighbours=3`. It returns a `Data` with `edge_index`
+    `[2, E]`, and optionally `edge_attr` `[E]` or `[E, k]` and `edge_type` `[E]`.
     """
     return GRAPHS.register(name)
 
 
-def require_graph(name: str) -> None:
-    if name not in _BUILT_IN:
-        _ = GRAPHS[name]
+def _per_image(rows: Iterable[Any], counts: np.ndarray) -> list[list[Any]]:
+    remaining = iter(rows)
+    return [list(islice(remaining, count)) for count in counts.tolist()]
+
+
+def _copies_per_image(rows: Tensor, batch: VQABatch) -> tuple[Tensor, ...]:
+    """They are copies, since a function may change its arguments."""
+    return rows.to("cpu", torch.float32, copy=True).split(batch.region_counts.tolist())
+
+
+def _labels(batch: VQABatch) -> list[tuple[str, ...]]:
+    if not (scenes := batch.scenes):
+        return [()] * len(batch.boxes)
+    texts = (scenes.texts[label] for label in scenes.labels.tolist())
+    return [tuple(filter(None, own)) for own in _per_image(texts, scenes.label_counts)]
+
+
+# What a registered function can ask for. Each gives a value for every image of a batch.
+_INPUTS: dict[str, Callable[[VQABatch], Iterable[Any]]] = {
+    "boxes": lambda batch: _copies_per_image(batch.boxes, batch),
+    "image_size": lambda batch: map(tuple, batch.image_sizes.tolist()),
+    "features": lambda batch: _copies_per_image(batch.features, batch),
+    "labels": lambda batch: _per_image(_labels(batch), batch.region_counts),
+    "words": lambda batch: _per_image(batch.word_texts, batch.word_counts),
+}
+
+
+class _Signature(NamedTuple):
+    by_position: list[str]  # inputs
+    by_name: list[str]  # inputs
+    keywords: list[inspect.Parameter]  # settings
+
+
+@cache
+def _signature(build: Callable[..., Any]) -> _Signature:
+    """The first two parameters may have any names. They then stand for `boxes` and `image_size`."""
+    try:
+        parameters = inspect.signature(build, eval_str=True).parameters.values()
+    except NameError:  # An annotation names what only a type checker imports.
+        parameters = inspect.signature(build).parameters.values()
+    first_two = ["boxes", "image_size"]
+    found = _Signature([], [], [])
+    for position, each in enumerate(parameters):
+        is_positional = each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)
+        if each.name in _INPUTS:
+            is_in_order = is_positional and len(found.by_position) == position
+            (found.by_position if is_in_order else found.by_name).append(each.name)
+        elif each.kind is each.VAR_POSITIONAL:
+            found.by_position.extend(first_two[position:])
+        elif is_positional and each.default is each.empty and position < len(first_two):
+            found.by_position.append(first_two[position])
+        elif each.kind is not each.VAR_KEYWORD:
+            found.keywords.append(each)
+    return found
+
+
+def graph_keywords(name: str) -> list[inspect.Parameter]:
+    """The parameters of a graph's function that are settings."""
+    return [] if name in _BUILT_IN else _signature(GRAPHS[name]).keywords
+
+
+def require_graph(name: str, settings: Mapping[str, Any]) -> None:
+    for key in settings.keys() - {each.name for each in graph_keywords(name)}:
+        problem = f"has no setting {key}, which the run was trained with"
+        raise InputError(f"graph {name!r}", problem, "Use the version of its code that trained the run.")
 
 
 def asks_for_words(name: str) -> bool:
-    return name not in _BUILT_IN and "words" in inspect.signature(GRAPHS[name]).parameters
+    if name in _BUILT_IN:
+        return False
+    signature = _signature(GRAPHS[name])
+    return "words" in signature.by_position + signature.by_name
 
 
-def with_image_graph(batch: VQABatch, name: str) -> VQABatch:
+def with_image_graph(batch: VQABatch, name: str, settings: Mapping[str, Any] | None = None) -> VQABatch:
     batch = batch.without_empty_images()
-    edges, types, attr = _BUILT_IN[name](batch) if name in _BUILT_IN else _registered(batch, name)
+    edges = _BUILT_IN[name](batch) if name in _BUILT_IN else _registered(batch, name, settings or {})
     return replace(
         batch,
         image_graph=name,
-        region_edges=edges,
-        region_edge_type=types,
-        region_edge_attr=attr,
+        region_edges=edges.edge_index,
+        region_edge_type=edges.edge_type,
+        region_edge_attr=edges.edge_attr,
         relations=batch.relations if name == DEFAULT_GRAPH else None,
     )
 
 
-def _registered(batch: VQABatch, name: str) -> Edges:
-    build, place, device = GRAPHS[name], f"graph {name!r}", batch.boxes.device
-    each_image = batch.boxes.cpu().split(batch.region_counts.tolist())
-    keywords: list[dict[str, list[str]]] = [{}] * len(each_image)
-    if asks_for_words(name):
-        words = iter(batch.word_texts)
-        keywords = [{"words": list(islice(words, count))} for count in batch.word_counts.tolist()]
-    graphs = [
-        _checked(build(boxes.clone(), tuple(size), **own), len(boxes), place)
-        for boxes, size, own in zip(each_image, batch.image_sizes.tolist(), keywords, strict=True)
-    ]
+def _registered(batch: VQABatch, name: str, settings: Mapping[str, Any]) -> Edges:
+    """Calls the function for each image, and joins the results."""
+    build = GRAPHS[name]
+    place = f"graph {name!r}"
+    device = batch.boxes.device
+    by_position, by_name, _ = _signature(build)
+    inputs = {key: list(_INPUTS[key](batch)) for key in by_position + by_name}
+    graphs = []
+    for image, regions in enumerate(batch.region_counts.tolist()):
+        arguments = [inputs[key][image] for key in by_position]
+        keywords = {key: inputs[key][image] for key in by_name}
+        graphs.append(_checked(build(*arguments, **keywords, **settings), regions, place))
     starts = batch.images.starts.tolist()
     edges = torch.cat([graph["edge_index"] + start for graph, start in zip(graphs, starts, strict=True)], 1)
     order = edges[1].argsort(stable=True)

@@ -11,7 +11,7 @@ from torch import Tensor
 from dcgcn_preprocess.cache.reader import FeatureSet
 from dcgcn_preprocess.cache.scenes import PackedScenes
 from dcgcn_pyg.data.batch import Edges
-from dcgcn_pyg.data.vocabulary import Vocabulary, base_word, label_words, relation_name
+from dcgcn_pyg.data.vocabulary import Vocabulary, base_word, label_words, relation_form
 from dcgcn_pyg.nn.layout import row_ranges
 
 IMAGES_AT_ONCE = 256
@@ -73,6 +73,6 @@ def tally_scenes(images: FeatureSet, image_ids: Sequence[str]) -> tuple[Counter[
                 scenes.texts, *map(np.ndarray.tolist, counts), strict=True
             ):
                 words.update(dict.fromkeys(label_words(text), as_label))
-                relations[relation_name(text)] += as_relation
+                relations[relation_form(text)] += as_relation
     del relations[""]
     return +words, +relations

@@ -25,7 +25,8 @@ def label_words(label: str) -> tuple[str, ...]:
 
 
 @lru_cache(maxsize=MOST_REMEMBERED)
-def relation_name(relation: str) -> str:
+def relation_form(relation: str) -> str:
+    """Relations with the same form have the same type."""
     return _as_spelled(tidy(relation))
 
 
@@ -34,20 +35,41 @@ def _as_spelled(relation: str) -> str:
 
 
 class Vocabulary:
-    """`words[0]` stands for every unknown word.
+    """The words, answers and relations of a run. `Vocabulary([], texts)` looks up answers in any list.
 
-    A relation's type is its place in `relations`, counted from 1. Type 0 is every other relation.
+    Attributes:
+        words: A word's id is its place here. The first stands for every unknown word.
+        answers: What the columns of the logits stand for.
+        relations: A relation's type is its place here, counted from 1. Type 0 is every other relation.
     """
 
     def __init__(self, words: Sequence[str], answers: Sequence[str], relations: Sequence[str] = ()) -> None:
-        self.words, self.answers, self.relations = list(words), list(answers), list(relations)
+        self.words = list(words)
+        self.answers = list(answers)
+        self.relations = list(relations)
         self._spelled_ids = {relation: position for position, relation in enumerate(relations, 1)}
-        self._relation_ids = {relation_name(name): at for name, at in reversed(self._spelled_ids.items())}
+        self._relation_ids = {relation_form(name): at for name, at in reversed(self._spelled_ids.items())}
         self._label_ids: dict[str, list[int]] = {}
         self._word_ids = {word: position for position, word in enumerate(words)}
         self._answer_ids: dict[Form, dict[str, int]] = {}
 
+    @staticmethod
+    def base_word(word: str) -> str:
+        """Return the word without a possessive ending, as `words` holds it."""
+        return base_word(word)
+
+    @staticmethod
+    def label_words(label: str) -> tuple[str, ...]:
+        """Split a name, an attribute or a relation as a question is split: "T-shirt" is two words."""
+        return label_words(label)
+
+    @staticmethod
+    def answer_form(answer: str) -> str:
+        """Return the spelling by which answers are compared: "Two" and "2" are both "2"."""
+        return plain(answer)
+
     def word_id(self, word: str) -> int:
+        """Return the word's id, or 0 if it is unknown."""
         return self._word_ids.get(base_word(word), 0)
 
     def label_ids(self, label: str) -> list[int]:
@@ -58,10 +80,11 @@ class Vocabulary:
     def relation_id(self, relation: str) -> int:
         """Earlier runs have a type for each Unicode form of a name, so the very spelling comes first."""
         spelled = self._spelled_ids.get(_as_spelled(relation))
-        return spelled or self._relation_ids.get(relation_name(relation), 0)
+        return spelled or self._relation_ids.get(relation_form(relation), 0)
 
-    def answer_id(self, answer: str, form: Form = plain) -> int:
-        """Of the first answer with the same form, or -1."""
+    def answer_id(self, answer: str, form: Form | None = None) -> int:
+        """Return the place of the first answer with the same form, or -1."""
+        form = form or plain
         if form not in self._answer_ids:
             self._answer_ids[form] = {form(each): at for at, each in reversed(list(enumerate(self.answers)))}
         return self._answer_ids[form].get(form(answer), -1)

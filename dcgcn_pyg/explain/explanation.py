@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dcgcn_preprocess.base.files import output_format, write_atomically
-from dcgcn_pyg.explain.example import Example
+from dcgcn_pyg.data.example import Example
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -16,17 +16,8 @@ FORMATS = ("html", "png", "svg", "pdf")
 
 
 class Explanation(Example):
-    """An answer and the attention behind it, from `Predictor.explain`. A notebook shows it as a page.
-
-    Attributes:
-        question: The question as it was asked.
-        answers: Pairs of `answer` and `score`, best first.
-        unknown_words: The question's words that the run does not know.
-        words, heads, relations: The dependency tree that the model saw. The root's head is -1.
-        boxes: The regions, `[n, 4]` as x1, y1, x2, y2 in pixels.
-        image_size: The width and height.
-        photo: The PIL image, if there is one.
-        attention: A list of `Attention`, whose positions follow `words` and `boxes`.
+    """An answer and the attention behind it, from `Predictor.explain`. It has the attributes of `Example`.
+    A notebook shows it as a page.
     """
 
     # These import on first use, so that plain answers never wait for matplotlib.

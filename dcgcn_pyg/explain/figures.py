@@ -7,20 +7,21 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from dcgcn_preprocess.base.errors import InputError
+from dcgcn_pyg.data.example import Drawing, Example
 from dcgcn_pyg.explain import plots, regions
-from dcgcn_pyg.explain.example import Example
-from dcgcn_pyg.explain.grounding import ROLES, grounded_graph, matched
+from dcgcn_pyg.explain.drawings import draw
 from dcgcn_pyg.explain.names import shown_names
 from dcgcn_pyg.explain.scene_graph import scene_graph
 from dcgcn_pyg.explain.sheet import COLUMN, LARGE, MARGIN, NORMAL, Column, Sheet
 from dcgcn_pyg.nn.recorder import Attention
 
-OVERVIEW, STEP = "overview", "step"
+OVERVIEW = "overview"
+STEP = "step"
+OWN = "own"  # the kind of a figure that the model made itself
 PANELS_A_ROW = 2  # as wide as a paper's page
 TITLES = {
     "answers": "Answers",
     "scene": "Scene graph",
-    "grounding": "Words and their regions",
     "step": "Step",
     "focus": "What the answer drew on",
     "guided": "Regions for each word",
@@ -32,19 +33,23 @@ TITLES = {
 
 
 class Panel(NamedTuple):
-    kind: str  # of TITLES
+    kind: str  # of TITLES, or OWN
     choice: str  # which of that kind, such as "graph 2"
     draw: Callable[..., None]  # takes a column, and then the arguments
     arguments: tuple[Any, ...]
+    drawing: Drawing | None = None
 
     @property
     def name(self) -> str:
-        return f"{self.kind} {self.choice}".strip().replace(" ", "-")
+        return self.drawing.name if self.drawing else f"{self.kind} {self.choice}".strip().replace(" ", "-")
 
     @property
     def title(self) -> str:
-        choice = "" if self.choice == "pooling" else self.choice  # It is the usual focus.
-        return f"{TITLES[self.kind]}{',' * (self.kind != STEP)} {choice}".removesuffix(", ")
+        if self.drawing:
+            return self.drawing.title
+        if self.choice in ("", "pooling"):  # Pooling is the usual focus.
+            return TITLES[self.kind]
+        return f"{TITLES[self.kind]}{' ' if self.kind == STEP else ', '}{self.choice}"
 
     def column(self, sheet: Sheet, titled: bool = True) -> Column:
         column = Column(sheet)
@@ -64,9 +69,10 @@ def panels(shown: Example) -> Iterator[Panel]:
     summaries: dict[str, dict[str, np.ndarray]] = {}
     if shown.scene and (shown.scene.relations or not shown.photo):
         yield Panel("scene", "", scene_graph, (shown,))
-    if is_grounded := {"grounding", *ROLES[:2]} <= {attention.part for attention in shown.attention}:
-        yield Panel("grounding", "", grounded_graph, (shown,))
-    steps = [attention for attention in shown.attention if attention.part == STEP]
+    for drawing in shown.drawings:
+        yield Panel(OWN, "", draw, (shown, drawing), drawing)
+    replaced = {part for drawing in shown.drawings for part in drawing.replaces}
+    steps = [attention for attention in shown.attention if attention.part == STEP and STEP not in replaced]
     for level in dict.fromkeys(attention.level for attention in steps):
         own = [attention for attention in steps if attention.level == level]
         sides: dict[str, np.ndarray] = {
@@ -74,7 +80,7 @@ def panels(shown: Example) -> Iterator[Panel]:
         }
         graph = next((attention for attention in own if attention.edge_index is not None), None)
         yield Panel(STEP, level, _step, (shown, sides, graph))
-    drawn = (STEP, *ROLES * is_grounded)
+    drawn = {STEP, *replaced}
     for attention in (attention for attention in shown.attention if attention.part not in drawn):
         part, level, rows, columns, weights, edges = attention
         if rows is None:
@@ -115,9 +121,9 @@ def regions_by_word(attention: Attention) -> np.ndarray:
 def _overview(shown: Example, every: list[Panel]) -> Figure:
     """The question, then the pictures, the last tree and the answers."""
     last = {panel.kind: panel for panel in every}
-    kinds = {"scene", "grounding", STEP, "focus"}
-    if "grounding" in last and "focus" in last and not matched(shown):  # It would be a bare picture.
-        kinds.remove("grounding")
+    kinds = {"scene", OWN, STEP, "focus"}
+    if "focus" in last:  # Beside the focus, a drawing that marks nothing would be a bare picture.
+        every = [each for each in every if not each.drawing or each.drawing.outlines or each.drawing.plot]
     if shown.scene and not (shown.scene.relations or _is_graph_alone(shown)):  # It would be bare numbers.
         kinds.remove("scene")
     chosen = [panel for panel in every if panel.kind in kinds or panel is last.get("image-graph")]

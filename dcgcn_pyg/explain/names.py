@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from dcgcn_pyg.explain.example import Example
+from dcgcn_pyg.data.example import Example
 from dcgcn_pyg.explain.fonts import fitted
 from dcgcn_pyg.explain.sheet import SMALL
 

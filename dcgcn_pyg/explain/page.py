@@ -8,8 +8,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
+from dcgcn_pyg.data.example import Example
 from dcgcn_pyg.explain import regions
-from dcgcn_pyg.explain.example import Example
 from dcgcn_pyg.explain.figures import TITLES, guided_choice, panels, regions_by_word
 from dcgcn_pyg.explain.sheet import COLUMN, PAGE_DPI, encoded, scale_ends
 from dcgcn_pyg.explain.stage import backdrop, size_within
@@ -36,8 +36,11 @@ def embedded(figure: Figure, dpi: int = PAGE_DPI) -> str:
 
 def explanation_page(shown: Example) -> str:
     pictures: dict[str, dict[str, str]] = {kind: {} for kind in TITLES}
+    drawings = []
     for panel in panels(shown):
-        if panel.kind not in ("answers", "guided"):  # The page has its own of these.
+        if panel.drawing:
+            drawings.append((panel.drawing, embedded(panel.figure(titled=False))))
+        elif panel.kind not in ("answers", "guided"):  # The page has its own of these.
             pictures[panel.kind][panel.choice] = embedded(panel.figure(titled=False))
     guided = {
         guided_choice(attention): {
@@ -54,6 +57,7 @@ def explanation_page(shown: Example) -> str:
         "explanation.html",
         shown=shown,
         titles=TITLES,
+        drawings=drawings,
         pictures=pictures,
         guided=guided,
         boxes=shown.boxes.astype(float).round(3).tolist(),

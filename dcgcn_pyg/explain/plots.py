@@ -7,7 +7,7 @@ from matplotlib.colors import to_rgba
 from matplotlib.patches import FancyArrowPatch, Rectangle
 from matplotlib.typing import ColorType
 
-from dcgcn_pyg.explain.example import Answer, Example
+from dcgcn_pyg.data.example import Answer, Example
 from dcgcn_pyg.explain.fonts import fitted, width_of
 from dcgcn_pyg.explain.names import region_labels
 from dcgcn_pyg.explain.sheet import GREY, LEADING, NORMAL, ORANGE, PALE, SHADES, SMALL, Column

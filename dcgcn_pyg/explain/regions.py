@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.colors import LinearSegmentedColormap
 from PIL import Image
 
-from dcgcn_pyg.explain.example import Example
+from dcgcn_pyg.data.example import Example
 from dcgcn_pyg.explain.fonts import fitted
 from dcgcn_pyg.explain.names import region_labels, shown_names
 from dcgcn_pyg.explain.sheet import COLUMN, INK, ORANGE, SMALL, Column

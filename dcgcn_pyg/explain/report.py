@@ -9,9 +9,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from dcgcn_pyg.data.answers import Reference
+from dcgcn_pyg.data.example import Example
 from dcgcn_pyg.evaluation.accuracy import Results, headline, question_scores
-from dcgcn_pyg.explain.example import Example
-from dcgcn_pyg.explain.figures import panels
+from dcgcn_pyg.explain.figures import OWN, panels
 from dcgcn_pyg.explain.page import embedded, rendered
 from dcgcn_pyg.explain.sheet import NORMAL, ORANGE, Sheet
 from dcgcn_pyg.runs.checkpoint import EpochMetrics
@@ -47,7 +47,7 @@ def report_page(
     shown, history, config = examples(set().union(*drawn.values())), run.read_metrics(), run.config
 
     def card(row: int) -> dict[str, str | None]:
-        focus = [panel for panel in panels(shown[row]) if panel.kind in ("grounding", "focus")]
+        focus = [panel for panel in panels(shown[row]) if panel.kind in (OWN, "focus")]
         return {
             "question": shown[row].question,
             "image_id": results.image_ids[row],

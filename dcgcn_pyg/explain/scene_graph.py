@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse.csgraph import shortest_path
 
-from dcgcn_pyg.explain.example import Example
+from dcgcn_pyg.data.example import Example
 from dcgcn_pyg.explain.fonts import fitted
 from dcgcn_pyg.explain.names import WIDEST, region_labels
 from dcgcn_pyg.explain.regions import faded

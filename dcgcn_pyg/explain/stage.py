@@ -8,7 +8,7 @@ from matplotlib.patches import FancyArrowPatch
 from matplotlib.text import Text
 from PIL import Image
 
-from dcgcn_pyg.explain.example import Example
+from dcgcn_pyg.data.example import Example
 from dcgcn_pyg.explain.fonts import width_of
 from dcgcn_pyg.explain.sheet import INK, LEADING, PALE, SMALL, Column
 

@@ -1,4 +1,4 @@
-"""The models, each a `VQAModel` in a file of its own with its settings, presets and attention."""
+"""The models, each a `VQAModel` in a file or a folder of its own, with its settings, recipe and figures."""
 
 from importlib import import_module
 from typing import Any

@@ -1,4 +1,4 @@
-"""What a model is, and building one from its settings."""
+"""What a model is, and the hooks by which it takes part in training and explaining."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
@@ -13,13 +13,17 @@ from torch_geometric.data import HeteroData
 from dcgcn_preprocess.base.errors import InputError
 from dcgcn_preprocess.base.plugins import Part
 from dcgcn_pyg.data.batch import DEFAULT_GRAPH, VQABatch
+from dcgcn_pyg.data.example import Drawing, Example
 from dcgcn_pyg.data.graphs import require_graph, with_image_graph
+from dcgcn_pyg.data.training_set import Setup, TrainingSet
 from dcgcn_pyg.data.vocabulary import Vocabulary
 from dcgcn_pyg.models import MODELS, model_class
+from dcgcn_pyg.models.advice import Advice, DataSummary
 from dcgcn_pyg.models.settings import settings_of
 from dcgcn_pyg.nn.recorder import current_recording, recording
+from dcgcn_pyg.nn.vocabulary_axis import VocabularyAxis
 
-_COMMON_SETTINGS = {"image_graph", "question_only"}  # They need no keyword.
+_COMMON_SETTINGS = {"image_graph", "question_only"}  # Every model has these, even without the keywords.
 
 
 class VQAModel(nn.Module):
@@ -32,7 +36,8 @@ class VQAModel(nn.Module):
 
     If you have the keywords `word_width`, `num_relations` or `edge_attr_width`, training fills them in from
     the pretrained word vectors and the image graph. Only for a graph of your own must you set `num_relations`
-    yourself. The attributes below are optional too.
+    yourself. If you have the keyword `image_graph`, pass it on. The attributes and methods below are
+    optional.
 
     Attributes:
         presets: The settings that each preset changes, such as `{"small": {"hidden": 32, "lr": 3e-3}}`. A new
@@ -46,36 +51,49 @@ class VQAModel(nn.Module):
         reads_labels: Set this to False for faster loading, if you ignore the names of regions that have
             features.
         reads_pairs: Set this to get `batch.region_pairs` and `batch.pair_of_edge`.
+        reads_grounding: Set this to get `batch.grounding`.
+        needs_photo: With `reads_grounding`, set this to False if you use neither the joint encoder's states
+            nor the detector's matches. They are then left empty, and asking is faster.
+        encodes_words: Set this if the model runs `data.text_encoder` itself. Training then does not fill
+            `embedding` from it.
         knows_every_word: Set this if a text encoder reads the words, so that none is reported as unknown.
+        takes_static_shapes: Set this to False if the model cannot take batches that are padded with blank
+            questions. `system.static_shapes` is then ignored.
+        can_replay: Set this if a training step never reads from the host, so that a CUDA graph can replay it.
     """
 
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     fine_tuning: ClassVar[Mapping[str, Any]] = {}
-    shares_images = False
     has_softmax = False
+    shares_images = False
     reads_labels = True
     reads_pairs = False
+    reads_grounding = False
+    needs_photo = True
+    encodes_words = False
     knows_every_word = False
-    reads_grounding = needs_groundings = False  # `grounded` gets `batch.grounding`, and its memos.
-    _image_graph = DEFAULT_GRAPH
+    takes_static_shapes = True
+    can_replay = False
     _question_only = False
-    _can_pad = True  # to static shapes
-    _can_replay = False  # Its step reads nothing from the host, so a CUDA graph can hold it.
     feature_mean: Tensor
     feature_scale: Tensor
 
-    def __init__(self, feature_width: int) -> None:
+    def __init__(self, feature_width: int, image_graph: str = DEFAULT_GRAPH) -> None:
         super().__init__()
+        self._image_graph = image_graph
+        self._graph_settings: Mapping[str, Any] = {}
         self.register_buffer("feature_mean", torch.zeros(feature_width))
         self.register_buffer("feature_scale", torch.ones(feature_width))
 
     def __call__(self, batch: VQABatch | HeteroData, *arguments: Any, **options: Any) -> Any:
         batch = self.prepare_batch(batch)
-        if self._question_only:
-            batch = batch.without_images()
-        if not (self._question_only and (shown := current_recording())):
+        if not self._question_only:
             return super().__call__(batch, *arguments, **options)
-        with recording(len(batch.tokens), 1) as attention:  # The blank region is none of the image's.
+        batch = batch.without_images()
+        if not (shown := current_recording()):
+            return super().__call__(batch, *arguments, **options)
+        # The model sees one blank region. Attention on that must not be drawn on the real image.
+        with recording(len(batch.tokens), 1) as attention:
             logits = super().__call__(batch, *arguments, **options)
         shown.attention.extend(one for one in attention if "regions" not in (one.rows, one.columns))
         return logits
@@ -83,17 +101,22 @@ class VQAModel(nn.Module):
     def prepare_batch(self, batch: VQABatch | HeteroData) -> VQABatch:
         """What `forward` gets: a `VQABatch` with the model's image graph, and standardised features."""
         if not isinstance(batch, VQABatch):
-            batch = VQABatch.from_pyg(batch)
+            batch = VQABatch.from_pyg(batch, grounding=self.reads_grounding)
         if batch.image_graph == DEFAULT_GRAPH != self._image_graph:
-            batch = with_image_graph(batch, self._image_graph)
+            batch = with_image_graph(batch, self._image_graph, self._graph_settings)
         batch = batch.without_empty_images()
         if self.reads_pairs:
             batch = batch.paired()
         if batch.is_standardized:
             return batch
-        features = batch.features.to(self.feature_mean.dtype, copy=True)
-        features.sub_(self.feature_mean).mul_(self.feature_scale)
-        return replace(batch, features=features, is_standardized=True)
+        return replace(batch, features=self.standardize_features(batch.features), is_standardized=True)
+
+    def standardize_features(self, features: Tensor) -> Tensor:
+        """Return `features` less `self.feature_mean`, times `self.feature_scale`. Override this to get them
+        as they are stored, as you need the detector's keys.
+        """
+        features = features.to(self.feature_mean.dtype, copy=True)
+        return features.sub_(self.feature_mean).mul_(self.feature_scale)
 
     def losses(self, logits: Tensor, target: Tensor) -> Tensor:
         """Return each question's loss, `[questions]`. Override this to replace the cross-entropy."""
@@ -102,8 +125,34 @@ class VQAModel(nn.Module):
             return cross_entropy(logits.float(), target, reduction="none")
         return binary_cross_entropy_with_logits(logits.float(), target, reduction="none").sum(dim=1)
 
+    @classmethod
+    def advise_auto(cls, data: DataSummary, chosen: Mapping[str, Any]) -> Advice:
+        """Override this to tell `auto` which data suits the model, and how to train it there.
+
+        `chosen` has the settings that the user gave, by their full names, such as `optim.lr`.
+        """
+        return Advice()
+
+    @classmethod
+    def set_up(cls, data: TrainingSet) -> Setup:
+        """Override this to choose settings, words and answers from the data, before a new run is built."""
+        return Setup()
+
     def use_vocabulary(self, vocabulary: Vocabulary) -> None:
         """Override this to see the run's `vocabulary.words` and `vocabulary.answers`, before any batch."""
+
+    def fill_weights(self, data: TrainingSet) -> None:
+        """Override this to give weights their first values from the data. It is called once for a new run,
+        without gradients. With `--init`, the earlier run's weights are copied in afterwards.
+        """
+
+    def vocabulary_axes(self) -> Iterable[VocabularyAxis]:
+        """Override this to tell `--init` which rows of your weights stand for words, answers or relations. A
+        submodule may define it too.
+
+        For a weight that you leave out, these are the axes that grow if the model is built with more of each.
+        """
+        return []
 
     def more_answers(self, batch: VQABatch) -> list[str]:
         """Override this to give answers that the run's list lacks. `forward` adds a last column for each."""
@@ -117,12 +166,16 @@ class VQAModel(nn.Module):
         """
         return []
 
+    def own_figures(self, example: Example) -> Iterable[Drawing]:
+        """Override this to add figures to an explanation, from the attention that `forward` recorded."""
+        return []
+
     def compile_parts(self) -> None:
         """Apply `torch.compile` where it helps. `system.compile` calls this."""
 
 
 def as_wide(of_listed: Tensor, logits: Tensor) -> Tensor:
-    """`[questions, answers]`, with zeros for the columns of a model's `more_answers`."""
+    """Pads `[questions, listed answers]` with zeros for the columns of a model's `more_answers`."""
     more = logits.size(1) - of_listed.size(1)
     return pad(of_listed, (0, more)) if more else of_listed
 
@@ -153,23 +206,30 @@ def register_model(name: str) -> Callable[[Part], Part]:
 
 
 def build_model(
-    settings: Mapping[str, Any], num_words: int, num_answers: int, feature_width: int
+    settings: Mapping[str, Any],
+    num_words: int,
+    num_answers: int,
+    feature_width: int,
+    graph_settings: Mapping[str, Any] | None = None,
 ) -> VQAModel:
-    """From the `model` section of a run's settings. What that lacks takes the constructor's default."""
+    """Builds the model that the `model` section of a run's settings describes."""
     given = dict(settings)
-    name, image_graph = given.pop("name"), given.get("image_graph", DEFAULT_GRAPH)
-    kind, place = model_class(name), f"model {name!r}"
+    name = given.pop("name")
+    place = f"model {name!r}"
+    kind = model_class(name)
     known = settings_of(kind)
     for key in given.keys() - known.keys() - _COMMON_SETTINGS:
         problem = f"has no setting {key}, which the run was trained with"
         raise InputError(place, problem, "Use the version of its code that trained the run.")
-    require_graph(image_graph)
+    image_graph = given.get("image_graph", DEFAULT_GRAPH)
+    require_graph(image_graph, graph_settings or {})
     values = {key: known[key].convert(key, value, place) for key, value in given.items() if key in known}
     # Defaults are not passed, so that a subclass may fix some of its parent's keywords.
     keywords = {key: value for key, value in values.items() if value != known[key].default}
     model = kind(num_words, num_answers, feature_width, **keywords)
     if image_graph != DEFAULT_GRAPH:
         model._image_graph = image_graph
+    model._graph_settings = graph_settings or {}
     model._question_only = bool(given.get("question_only"))
     model.register_forward_hook(partial(_check_logits, place, num_answers))
     return model

@@ -15,6 +15,7 @@ from dcgcn_preprocess.base.errors import InputError
 from dcgcn_preprocess.graphs.spatial import SPATIAL_CLASSES, spatial_classes
 from dcgcn_pyg.data.batch import VQABatch
 from dcgcn_pyg.data.graphs import RELATIONS
+from dcgcn_pyg.data.training_set import Setup, TrainingSet
 from dcgcn_pyg.models.base import VQAModel, register_model
 from dcgcn_pyg.models.convs import GraphChannel
 from dcgcn_pyg.models.settings import NonNegativeInt, PositiveInt, Probability, checks_settings
@@ -95,15 +96,14 @@ class DCGCN(VQAModel):
         question_only: bool = False,
         backend: Literal["auto", "fused", "scatter"] = "auto",
     ) -> None:
-        super().__init__(feature_width)
+        super().__init__(feature_width, image_graph)
         if alignment == "transformer" and hidden % heads:
             raise InputError("model.heads", f"{heads} must divide model.hidden ({hidden})", "Change either.")
         if dependency_labels and question_graph != "pruned":
             raise InputError(
                 "model.dependency_labels", "a complete question graph has none", "Change either."
             )
-        self._image_graph = image_graph
-        self._can_replay = conv == "dcgcn" and question_graph == "pruned"
+        self.can_replay = conv == "dcgcn" and question_graph == "pruned"
         graph_channel = partial(GraphChannel, conv=conv, channels=hidden, backend=backend, gated=gated_graphs)
 
         self.embedding = nn.Embedding(num_words, word_width, padding_idx=0)  # Unknown words get zeros.
@@ -140,6 +140,17 @@ class DCGCN(VQAModel):
         self.classifier = nn.Linear(2 * hidden, num_answers)
         if answer_vectors:
             self.meanings = AnswerMeanings(2 * hidden, num_answers, word_width)
+
+    @classmethod
+    def set_up(cls, data: TrainingSet) -> Setup:
+        if data.settings.get("model.answer_vectors") and not data.text_encoder:
+            problem = "model.answer_vectors come from a data.text_encoder, and none is set"
+            raise InputError("the settings", problem, "Change one of them.")
+        return Setup()
+
+    def fill_weights(self, data: TrainingSet) -> None:
+        if self.settings.answer_vectors and data.text_encoder:
+            self.meanings.answer_vectors.copy_(data.text_encoder.vectors(data.vocabulary.answers))
 
     def forward(self, batch: VQABatch | HeteroData) -> Tensor:
         """Logits `[questions, answers]`, for our batch, PyG's, or one encoded sample."""

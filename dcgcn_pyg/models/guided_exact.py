@@ -1,29 +1,32 @@
-"""The plain form of `guided`: each word picks out the objects that have that very word as a label.
+"""An earlier form of `guided`, in which a word picks out only the objects that have that very word as a
+label.
 
-Of `Q` questions, the longest has `L` words and the fullest image `N`
-objects. A *fit* `[Q, N, L]` is the log of how well an object fits the phrase around a word.
+It is frozen: it stays so that its saved runs open, and shares no code with `guided`.
+
+Of `Q` questions, the longest has `L` words and the fullest image `N` objects. A *fit* `[Q, N, L]` is the log
+of how well an object fits the phrase around a word.
 """
 
-from typing import ClassVar, Literal
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from dcgcn_preprocess.limits import MAX_QUESTION_WORDS
 from dcgcn_pyg.data.batch import VQABatch
-from dcgcn_pyg.data.graphs import RELATIONS
+from dcgcn_pyg.models.advice import Advice, DataSummary
 from dcgcn_pyg.models.base import VQAModel, register_model
-from dcgcn_pyg.models.guided_steps import edge_labels, record_steps
 from dcgcn_pyg.models.settings import NonNegativeInt, PositiveInt, Probability
 from dcgcn_pyg.nn.guided import GuidedConv
-from dcgcn_pyg.nn.recorder import current_recording
+from dcgcn_pyg.nn.recorder import is_explaining, record_attention
 
-LINK_WIDTH, FARTHEST_WORD = 16, 32
+LINK_WIDTH = 16  # of the queries and keys by which two words find each other
+FARTHEST_WORD = 32  # Greater distances between words count as this one.
 NEVER = -1e4  # A score for padding that is still finite in float16.
 LEAST_HEARD = 1e-3  # Keeps the log finite where nothing arrives.
 LABEL_SCALE = 4  # Gives the sum of a few unit vectors channels of about 1.
-GEOMETRY = 5
+GEOMETRY = 5  # values that describe a box
 LEAN = 2.0  # The score that a choice gains at its end of the question.
 USES = slice(0, 1), slice(1, 3), slice(3, 5), slice(5, 7)  # of the readout's choices
 _RECIPE = {
@@ -42,9 +45,9 @@ _RECIPE = {
 
 @register_model("guided_exact")
 class GuidedExact(VQAModel):
-    """The plain form of `guided`. It learns its words from the questions, and answers only from its list.
+    """An earlier form of `guided`, which is kept so that its runs open. Use `guided` for new runs.
 
-    It is faster, and a GPU can replay its step as a CUDA graph. It suits questions from fixed templates.
+    It learns its words from the questions, and answers only from its list.
 
     Args:
         hidden: The width of each direction of the LSTM.
@@ -59,9 +62,11 @@ class GuidedExact(VQAModel):
         label_dropout: The chance that a label's word looks unknown in training, as a new label's will.
     """
 
-    has_softmax = reads_pairs = _can_replay = True
+    has_softmax = True
+    reads_pairs = True
+    can_replay = True
     presets: ClassVar = {
-        "paper": _RECIPE | {"max_words": MAX_QUESTION_WORDS, "lr": 2e-3, "epochs": 10},
+        "paper": _RECIPE | {"max_words": 256, "lr": 2e-3, "epochs": 10},
         "small": _RECIPE | {"hidden": 64, "word_width": 64, "dropout": 0.0},
     }
 
@@ -74,18 +79,20 @@ class GuidedExact(VQAModel):
         hidden: PositiveInt = 256,
         word_width: PositiveInt = 300,
         steps: PositiveInt = 3,
-        image_graph: str = RELATIONS,
+        image_graph: str = "relations",
         num_relations: NonNegativeInt = 0,
         edge_attr_width: NonNegativeInt = 0,
         weighting: Literal["sigmoid", "softmax"] = "sigmoid",
         dropout: Probability = 0.1,
         label_dropout: Probability = 0.1,
     ) -> None:
-        super().__init__(feature_width)
-        self._image_graph, self.steps, self.label_dropout = image_graph, steps, label_dropout
+        super().__init__(feature_width, image_graph)
+        self.steps = steps
+        self.label_dropout = label_dropout
         self.embedding = nn.Embedding(num_words, word_width, padding_idx=0)
         self.ahead, self.back = nn.LSTM(word_width, hidden), nn.LSTM(word_width, hidden)
-        self.norm, self.dropout = nn.LayerNorm(2 * hidden), nn.Dropout(dropout)
+        self.norm = nn.LayerNorm(2 * hidden)
+        self.dropout = nn.Dropout(dropout)
         # A word starts out described by its neighbours, and related to what is named some words later.
         self.describes, self.relates = WordLinks(2 * hidden, 0, 0.5), WordLinks(2 * hidden, 5, 0.3)
         self.project_looks = nn.Linear(feature_width + GEOMETRY, word_width, bias=False)
@@ -97,11 +104,16 @@ class GuidedExact(VQAModel):
             trait_channels=word_width,
             weighting=weighting,
         )
-        self.readout = Readout(hidden, word_width, feature_width, counts=weighting == "sigmoid")
+        self.readout = ExactReadout(hidden, word_width, feature_width, counts=weighting == "sigmoid")
         self.classifier = nn.Linear(4 * hidden, num_answers)
 
+    @classmethod
+    def advise_auto(cls, data: DataSummary, chosen: Mapping[str, Any]) -> Advice:
+        return Advice(preset="small", paper_from=1_000_000, questions_to_see=400_000)
+
     def forward(self, batch: VQABatch) -> Tensor:
-        regions, (states, is_word) = batch.regions, batch.words.pad(self._read(batch))
+        regions = batch.regions
+        states, is_word = batch.words.pad(self._read(batch))
         no_word = states.new_zeros(is_word.shape).masked_fill_(~is_word, NEVER)[..., None]
         describes, relates = self.describes(states, no_word), self.relates(states, no_word)
 
@@ -112,13 +124,23 @@ class GuidedExact(VQAModel):
         bears = functional.logsigmoid(self.match_slope * self._match(padded, batch) + self.match_bias)
         fit = own_fit = bears @ describes
 
-        traits, pairs, steps = LABEL_SCALE * objects, batch.region_pairs, list[Tensor]()
+        traits = LABEL_SCALE * objects
+        pairs = batch.region_pairs
+        steps = []
         for step in range(self.steps):
             # A word always counts for what it sends, or a gate that closed early would never reopen.
             sent = regions.pack((fit + bears + no_object).softmax(dim=1))
             if step == 0:  # An edge's weights do not depend on what is sent.
-                labels = edge_labels(batch, self.conv) | {"traits": traits, "return_attention_weights": True}
-                heard, (_, alpha) = self.conv(sent, pairs, states, batch.region_batch, **labels)
+                labels = batch.pair_labels(self.conv.num_relations // 2, self.conv.edge_dim // 2)
+                heard, (_, alpha) = self.conv(
+                    sent,
+                    pairs,
+                    states,
+                    batch.region_batch,
+                    traits=traits,
+                    return_attention_weights=True,
+                    **labels,
+                )
             else:
                 heard = self.conv.propagate(pairs, x=sent, alpha=alpha)
             fit = own_fit + (regions.pad(heard)[0] + LEAST_HEARD).log() @ relates
@@ -126,9 +148,9 @@ class GuidedExact(VQAModel):
 
         question, asked, picked = self.readout(fit, states, no_word, no_object)
         values = regions.pad(self.readout.project_objects(torch.cat([traits, batch.features], dim=1)))[0]
-        if current_recording():
+        if is_explaining() and pairs is not None:
             use = self._deciding_use(question, picked, values)
-            record_steps(steps, alpha, describes[0], relates[0], asked[0, :, use], picked[0, :, use], pairs)
+            _record_steps(steps, alpha, describes[0], relates[0], asked[0, :, use], picked[0, :, use], pairs)
         return self.classifier(self.dropout(self.readout.summary(question, picked, values)))
 
     def _deciding_use(self, question: Tensor, picked: Tensor, values: Tensor) -> slice:
@@ -145,7 +167,8 @@ class GuidedExact(VQAModel):
 
     def _read(self, batch: VQABatch) -> Tensor:
         """`[W, 2 * hidden]`. In training some labels' words look unknown, as a new label's will."""
-        words, vectors = batch.words, self.embedding(batch.tokens)
+        words = batch.words
+        vectors = self.embedding(batch.tokens)
         if self.training and batch.labels is not None:
             is_label = vectors.new_zeros(self.embedding.num_embeddings, 1).index_fill_(0, batch.labels, 1)
             chance = self.label_dropout * is_label.index_select(0, batch.tokens)
@@ -167,6 +190,34 @@ class GuidedExact(VQAModel):
         word, region = batch.unknown_matches
         place = batch.word_batch[word], batch.regions.positions[region], batch.words.positions[word]
         return match.index_put(place, match.new_ones(len(word)), accumulate=True)
+
+
+def _record_steps(
+    steps: Sequence[Tensor],
+    alpha: Tensor,
+    describes: Tensor,
+    relates: Tensor,
+    asked: Tensor,
+    picked: Tensor,
+    pairs: Tensor,
+) -> None:
+    """Every word sends at every step. This follows back the words that one question's answer came from.
+
+    Each of `steps` `[N, L]` is what the words sent, and `alpha` `[P, L]` weights the `pairs`. `describes` and
+    `relates` are `[L, L]`. The answer came from the words `asked` `[L, k]` and the objects `picked` `[N, k]`.
+    """
+
+    def show(level: str, words: Tensor, objects: Tensor) -> None:
+        record_attention("step", words.clamp(max=1), "words", level=level)
+        record_attention("step", objects.clamp(max=1), "regions", level=level)
+
+    used = asked.sum(dim=1)
+    chain = [used := (relates @ used).clamp(max=1) for _ in steps]
+    for level, (sent, used) in enumerate(zip(steps, reversed(chain), strict=True), 1):
+        show(str(level), describes @ used, sent @ used)
+        edges = ((alpha * sent[pairs[0]]) @ used).clamp(max=1)
+        record_attention("step", edges, "regions", edge_index=pairs, level=str(level))
+    show(str(len(steps) + 1), describes @ asked.sum(dim=1), picked.amax(dim=1))
 
 
 def _geometry(batch: VQABatch) -> Tensor:
@@ -201,7 +252,7 @@ class WordLinks(nn.Module):
         return (scores + (bias + no_word)).sigmoid()
 
 
-class Readout(nn.Module):
+class ExactReadout(nn.Module):
     """Chooses words for four uses: an object to describe, two to compare, two sets to unite, two to compare.
 
     Each use has its own choices. If shared, a pair would settle on the one subject of most questions.

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.utils.parametrizations import weight_norm
 
 from dcgcn_preprocess.base.errors import InputError
-from dcgcn_preprocess.graphs.spatial import SPATIAL_CLASSES, spatial_classes
+from dcgcn_preprocess.graphs.spatial import spatial_classes
 from dcgcn_pyg.data.batch import VQABatch
 from dcgcn_pyg.models.base import VQAModel, register_model
 from dcgcn_pyg.models.settings import PositiveInt, Probability
@@ -29,6 +29,7 @@ SMALLEST_DISTANCE = 1e-3  # as a share of the attending box's side
 SMALLEST_GEOMETRY_WEIGHT = 1e-6
 
 OVERLAP_CLASSES = 3  # The first spatial classes: contains, lies inside, and mostly overlaps.
+SPATIAL_CLASSES = 11  # those of `spatial_classes`
 LOOP_LABEL = SPATIAL_CLASSES  # The label of a region's edge to itself comes after the spatial classes.
 EDGE_LABELS = SPATIAL_CLASSES + 1
 

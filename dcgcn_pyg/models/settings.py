@@ -119,12 +119,16 @@ def settings_of(model: type) -> dict[str, Setting]:
 
     for position, parameter in enumerate(parameters):
         follows_sizes = parameter.kind is parameter.POSITIONAL_OR_KEYWORD and position >= _SIZE_ARGUMENTS
-        if follows_sizes or parameter.kind is parameter.KEYWORD_ONLY:
-            setting = Setting(_kind_of(parameter), parameter.default)
-            # A keyword that JSON cannot hold, such as an activation function, is no setting.
-            if _can_store_default(setting):
-                settings[parameter.name] = setting
+        is_keyword = follows_sizes or parameter.kind is parameter.KEYWORD_ONLY
+        if is_keyword and (setting := setting_of(parameter)):
+            settings[parameter.name] = setting
     return settings
+
+
+def setting_of(parameter: inspect.Parameter) -> Setting | None:
+    """A keyword whose default JSON cannot hold, such as an activation function, is no setting."""
+    setting = Setting(_kind_of(parameter), parameter.default)
+    return setting if _can_store_default(setting) else None
 
 
 def _parameters_after_self(constructor: Callable[..., None]) -> list[inspect.Parameter]:

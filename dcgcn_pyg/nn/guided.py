@@ -16,6 +16,7 @@ from torch_geometric.utils.sparse import set_sparse_value
 
 from dcgcn_pyg.nn.edges import check_edges, check_index, edge_list, passing_options
 from dcgcn_pyg.nn.sparse import used_outputs, weighted_rows
+from dcgcn_pyg.nn.vocabulary_axis import VocabularyAxis
 
 if TYPE_CHECKING:
     from typing import overload
@@ -87,6 +88,11 @@ class GuidedConv(MessagePassing):
             if not nn.parameter.is_lazy(part.weight):
                 part.in_features = part.weight.size(1)  # A lazy one that was loaded has yet to note it.
                 part.reset_parameters()
+
+    def vocabulary_axes(self) -> list[VocabularyAxis]:
+        first_type = 1 + self.likenesses
+        names = ["lin_steer.weight", "lin_steer.bias"] if self.num_relations else []
+        return [VocabularyAxis(name, "relations", start=first_type) for name in names]
 
     @overload
     def forward(

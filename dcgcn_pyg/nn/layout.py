@@ -113,6 +113,11 @@ class Layout:
             states = rnn(PackedSequence(rows, torch.from_numpy(running.sum(axis=1))))[0].data
         return states.index_select(0, to_device(by_step.argsort(), x.device))
 
+    def neighbours(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """For rows `[R, C]`: the row before each and the row after it, with zeros past a sample's ends."""
+        has_previous = (self.positions > 0)[:, None]
+        return x.roll(1, 0) * has_previous, (x * has_previous).roll(-1, 0)
+
     def reverse(self, x: Tensor) -> Tensor:
         """`[R, C]`, with each sample's rows in the opposite order."""
         rows = (2 * self.starts + self.counts - 1).repeat(self.counts) - np.arange(len(x))

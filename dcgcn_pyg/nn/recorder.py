@@ -60,6 +60,11 @@ def current_recording() -> Recording | None:
     return None if torch.compiler.is_compiling() else _current.get()
 
 
+def is_explaining() -> bool:
+    """Whether `record_attention` keeps what it is given. Use this to skip work that only a figure needs."""
+    return current_recording() is not None
+
+
 def record_attention(
     part: str,
     weights: Tensor,
@@ -74,7 +79,8 @@ def record_attention(
     An explanation runs the model on one question, so the weights may be packed or padded.
 
     Args:
-        part: A name for this kind of attention.
+        part: A name for this kind of attention. The part `step` is drawn as a walk over the scene graph:
+            for each `level`, record weights from 0 to 1 for the words, the regions and optionally the edges.
         weights: `[n]` or `[n, heads]` for pooling; `[..., rows, n]` with `rows`; `[E]` or `[E, heads]` with
             `edge_index`. Heads are averaged.
         over: What is attended to: `"words"` or `"regions"`.

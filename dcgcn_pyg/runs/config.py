@@ -184,7 +184,7 @@ class Config(Struct, forbid_unknown_fields=True, kw_only=True):
         model.name: The model. By default `auto` chooses it, and the other presets use `dcgcn`.
         model.image_graph: Which regions are joined. `pruned` joins boxes that overlap, `relations` is the
             scene graph, `spatial` joins each box to its 15 nearest, `complete` joins all, and `none` has no
-            edges. It may also name your own graph.
+            edges. It may also name your own graph, whose keywords are settings too, as in `graph.neighbours`.
         model.question_only: Hide the image from the model, as a baseline.
     """
 
@@ -192,6 +192,7 @@ class Config(Struct, forbid_unknown_fields=True, kw_only=True):
     seed: Annotated[int, Meta(ge=0, lt=2**32)] = 0
     init: str | None = None
     model: dict[str, Any] = field(default_factory=lambda: {"name": "dcgcn"})  # and its keywords
+    graph: dict[str, Any] = field(default_factory=dict)  # the keywords of the image graph's function
     data: DataSettings = field(default_factory=DataSettings)
     optim: OptimSettings = field(default_factory=OptimSettings)
     system: SystemSettings = field(default_factory=SystemSettings)
@@ -199,8 +200,6 @@ class Config(Struct, forbid_unknown_fields=True, kw_only=True):
     def __post_init__(self) -> None:
         if not isinstance(self.model.get("name"), str):
             raise ValueError("the model has no name")
-        if self.model.get("answer_vectors") and not self.data.text_encoder:
-            raise ValueError("model.answer_vectors come from a data.text_encoder, and none is set")
 
 
 def shareable(path: str | None) -> str | None:

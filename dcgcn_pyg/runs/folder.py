@@ -137,14 +137,19 @@ class Run:
             table,
             self.vocabulary,
             image_graph=model._image_graph,
+            graph_settings=self.config.graph,
             iou_threshold=self.config.data.iou_threshold,
             targets=training,
             share_images=model.shares_images and not training,
             labels=model.reads_labels,
             pairs=model.reads_pairs,
             grounding=model.reads_grounding,
-            needs_groundings=model.needs_groundings,
+            needs_groundings=self.needs_groundings(model),
         )
+
+    def needs_groundings(self, model: VQAModel) -> bool:
+        """Whether the joint encoder and the detector must read each question for this model."""
+        return model.reads_grounding and model.needs_photo and self.origin.features.is_grounded
 
     @property
     def knows_every_word(self) -> bool:
@@ -162,7 +167,8 @@ class Run:
         """In evaluation mode, with how far the run had come when it was saved."""
         sizes = len(self.vocabulary.words), len(self.vocabulary.answers), self.origin.features.width
         with torch.random.fork_rng(devices=[]):
-            checkpoint, model = self.best_checkpoint(), build_model(self.config.model, *sizes)
+            model = build_model(self.config.model, *sizes, self.config.graph)
+        checkpoint = self.best_checkpoint()
         checkpoint.restore_model(model, self.folder)
         model.use_vocabulary(self.vocabulary)
         return model.eval(), checkpoint.position

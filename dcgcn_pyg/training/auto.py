@@ -1,86 +1,66 @@
-"""`--preset auto`: a model, a preset and changes to it, from what the cache holds and from the device."""
+"""`--preset auto`: a model, a preset and changes to it, from what the cache holds and from the device.
+
+Each model says which data suits it and how to train it there, in `VQAModel.advise_auto`.
+"""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import chain
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from dcgcn_preprocess.base.devices import choose_device
 from dcgcn_preprocess.base.errors import InputError
-from dcgcn_preprocess.cache.manifest import FeatureSetEntry
 from dcgcn_preprocess.cache.reader import Cache
 from dcgcn_preprocess.graphs.parsing.language import ENGLISH, language_of
 from dcgcn_pyg.data.batch import DEFAULT_GRAPH
 from dcgcn_pyg.data.graphs import RELATIONS
-from dcgcn_pyg.models import model_class
+from dcgcn_pyg.models import MODELS, model_class
+from dcgcn_pyg.models.advice import Advice, DataSummary
 from dcgcn_pyg.models.settings import settings_of
 from dcgcn_pyg.runs.config import NO_SPLIT, Config
 from dcgcn_pyg.training.settings import AUTO, Override, flat_settings, last_value, new_config, resolved
 from dcgcn_pyg.training.splits import main_splits
 
-FEW_QUESTIONS, MANY_QUESTIONS = 15_000, 200_000
+FEW_QUESTIONS = 15_000  # With fewer, the list holds every answer that occurs.
+MOST_EPOCHS = 60
 VALIDATION_NAMES = ("val", "valid", "validate", "validation", "dev")
 # A holdout must be large enough to tell epochs apart, and too small a share to be missed in training.
-HELD_OUT_QUESTIONS, MOST_HELD_OUT = 5_000, 0.05
-# In points, times the root of the number of questions: four standard errors of an accuracy near 50%.
-# Fewer would not do, since the best of many epochs is lucky, and questions about one image hang together.
-NOISE = 200
-MOST_EPOCHS = 60
-# How many questions a run should see, repeats included.
-SEEN, SEEN_BY_GUIDED = 100_000, 400_000
-GUIDED = "guided", "guided_exact"
-GROUNDED, MEMBERS = "grounded", 4
-_PLAIN_FEATURES = ("file", "siglip", "tiles", "detr", "grid")
-# Its members learn from the regions' features, as `glimpse` does, and want the same recipe.
-_WITH_MEMBERS = {"optim.batch_size": 128, "optim.label_smoothing": 0.1}
-_NEED_A_VOCABULARY = {"data.glove", "data.max_words", "data.dropped_relations"}
-_ALTERNATIVES: tuple[dict[str, float], ...] = (
-    {"members": 0},
-    {"members": 0, "lean": 0.5},
-    {"members": MEMBERS},
-)
-ABOUT_AS_GOOD = 0.5  # points
-TRIAL_HOLDOUT, LEAST_TRIAL_IMAGES = 0.25, 20
+HELD_OUT_QUESTIONS = 5_000
+MOST_HELD_OUT_SHARE = 0.05
+# An accuracy near 50% on n questions has a standard error of 50 / sqrt(n) points. An earlier epoch must lead
+# by four of those, since the best of many epochs is lucky, and questions about one image are not independent.
+MARGIN_TIMES_ROOT_N = 4 * 50
+ABOUT_AS_GOOD = 0.5  # points of accuracy between two alternatives
+TRIAL_HOLDOUT_SHARE = 0.25
+LEAST_TRIAL_IMAGES = 20
 
 
-class Facts(NamedTuple):
-    """Of the training data."""
-
-    questions: int  # with answers
+class _Counts(NamedTuple):
+    questions: int
     images: int
     answers: int
-    features: FeatureSetEntry
-    device: str
-    is_english: bool
-
-    @property
-    def has_graphs(self) -> bool:
-        return bool(self.features.relations or not self.features.recipe.width)
 
 
-def candidates(facts: Facts) -> Iterator[str]:
-    """The models that suit the data, the likeliest first."""
-    if facts.has_graphs:
-        yield "guided"
-    elif facts.features.recipe.extractor not in _PLAIN_FEATURES or not facts.is_english:
-        yield GROUNDED
-    if not facts.has_graphs and facts.questions < FEW_QUESTIONS:
-        yield "glimpse"
-    yield "dcgcn"
+# One command asks for these several times, and counting reads every question.
+_counted: WeakKeyDictionary[Cache, dict[str, _Counts]] = WeakKeyDictionary()
 
 
 def with_auto_settled(
     cache: Cache, overrides: Sequence[Override], preset: str | None = None
 ) -> tuple[list[Override], str]:
-    """Plain settings, under the user's, and a sentence on them. They build on `preset` if it is given."""
+    """Returns the settings that `auto` stands for followed by the user's own, and a sentence that lists them.
+
+    If `preset` is given, `auto` starts from that one.
+    """
     own = [each for each in overrides if each.key != "preset"]
-    facts = read_facts(cache, own)
-    model = _model(facts, own)
-    preset = preset or _preset(model, facts, own)
-    changes = _changes(cache, facts, model, preset, own)
+    data = summarize(cache, own)
+    model = _choose_model(data, own)
+    preset = preset or _choose_preset(model, data, own)
+    changes = _changes(cache, data, model, preset, own)
     sentence = (
-        f"auto: for {facts.questions:,} questions on {facts.images:,} "
-        f"{'scene graphs' if facts.has_graphs else 'images with features'}, on {facts.device}: "
+        f"auto: for {data.questions:,} questions on {data.images:,} "
+        f"{'scene graphs' if data.has_scene_graphs else 'images with features'}, on {data.device}: "
         f"--model {model} --preset {preset}"
         + "".join(f" --set {key.rpartition('.')[2]}={value}" for key, value in changes.items())
     )
@@ -88,130 +68,141 @@ def with_auto_settled(
     return [*(Override(key, value, f"--preset {AUTO}") for key, value in settled.items()), *own], sentence
 
 
-def _model(facts: Facts, own: Sequence[Override]) -> str:
-    suited = list(candidates(facts))
-    return last_value(own, "model.name", "model") or next(
-        (name for name in suited if _takes(name, own)), suited[0]
-    )
-
-
 def open_choices(cache: Cache, overrides: Sequence[Override]) -> tuple[list[list[Override]], list[Override]]:
-    """Alternatives that only validation can decide between, and settings that give a trial some.
-
-    Where the pretrained networks know the kind of photo, learning from its features only overfits.
-    On scans, it is most of what there is to learn.
+    """Returns the model's alternatives, and the settings that give their trials validation data if the run
+    has none. There are no alternatives if the user has chosen any setting that they vary.
     """
     if last_value(overrides, "preset") not in (None, AUTO) or last_value(overrides, "init"):
         return [], []
     own = [each for each in overrides if each.key != "preset"]
-    features = cache.features(last_value(own, "data.features", "features") or Config().data.features)
-    if not features.recipe.is_grounded:
+    data = summarize(cache, own)
+    model = _choose_model(data, own)
+    advised = _advice(model, data, own).alternatives
+    varied = {key for alternative in advised for key in alternative}
+    if not advised or data.images < LEAST_TRIAL_IMAGES or varied & resolved(own, model).keys():
         return [], []
-    facts = read_facts(cache, own)
-    if not _is(_model(facts, own), GROUNDED) or not facts.is_english or facts.images < LEAST_TRIAL_IMAGES:
-        return [], []
-    if resolved(own, _model(facts, own)).keys() & {"model.members", "model.lean"}:
-        return [], []
-    data, validation = new_config(with_auto_settled(cache, own)[0]).data, {}
-    if data.val in (None, NO_SPLIT) and not data.holdout:
-        validation = {
-            "data.val": NO_SPLIT,
-            "data.holdout": min(TRIAL_HOLDOUT, HELD_OUT_QUESTIONS / facts.questions),
-        }
-    alternatives = [
-        [Override(f"model.{key}", value, AUTO) for key, value in each.items()] for each in _ALTERNATIVES
-    ]
-    return alternatives, [Override(key, value, AUTO) for key, value in validation.items()]
+    alternatives = [[Override(key, value, AUTO) for key, value in each.items()] for each in advised]
+    splits = new_config(with_auto_settled(cache, own)[0]).data
+    if splits.val not in (None, NO_SPLIT) or splits.holdout:
+        return alternatives, []
+    share = min(TRIAL_HOLDOUT_SHARE, HELD_OUT_QUESTIONS / data.questions)
+    return alternatives, [Override("data.val", NO_SPLIT, AUTO), Override("data.holdout", share, AUTO)]
 
 
 def simplest_of_the_best(scores: Sequence[float]) -> int:
-    """The first alternative that is about as good as any. Members take five times as long to train."""
+    """The position of the first alternative that is about as good as any. Models list the simplest first."""
     return next(at for at, score in enumerate(scores) if score >= max(scores) - ABOUT_AS_GOOD)
 
 
-def read_facts(cache: Cache, own: Sequence[Override]) -> Facts:
-    usual, questions, images, answers = Config().data, 0, set(), set[str]()
-    features = cache.features(last_value(own, "data.features", "features") or usual.features).entry
-    train = (last_value(own, "data.train", "train") or usual.train).split("+")
-    for record in chain(*main_splits([cache.split(name) for name in train])):
+def summarize(cache: Cache, own: Sequence[Override]) -> DataSummary:
+    defaults = Config().data
+    features = cache.features(last_value(own, "data.features", "features") or defaults.features).entry
+    train = last_value(own, "data.train", "train") or defaults.train
+    counted = _counted.setdefault(cache, {})
+    if train not in counted:
+        counted[train] = _count(cache, train.split("+"))
+    return DataSummary(
+        *counted[train],
+        feature_width=features.recipe.width,
+        has_relations=bool(features.relations),
+        extractor=features.recipe.extractor,
+        has_grounding=features.recipe.is_grounded,
+        is_english=is_english(cache, train.split("+")),
+        device=choose_device(last_value(own, "system.device", "device") or "auto").type,
+    )
+
+
+def _count(cache: Cache, splits: Sequence[str]) -> _Counts:
+    questions = 0
+    images: set[str] = set()
+    answers: set[str] = set()
+    for record in chain(*main_splits([cache.split(name) for name in splits])):
         if record.answers:
             questions += 1
             images.add(record.image_id)
             answers.update(record.answers)
-    device = choose_device(last_value(own, "system.device", "device") or "auto").type
-    return Facts(questions, len(images), len(answers), features, device, is_english(cache, train))
+    return _Counts(questions, len(images), len(answers))
 
 
 def is_english(cache: Cache, splits: Sequence[str]) -> bool:
     return all(language_of(cache.split(name).entry.parser) == ENGLISH for name in splits)
 
 
-def _takes(model: str, own: Sequence[Override]) -> bool:
-    """Whether the model has a use for all that the user set."""
+def _advice(model: str, data: DataSummary, own: Sequence[Override]) -> Advice:
+    return model_class(model).advise_auto(data, resolved(own, model))
+
+
+def _choose_model(data: DataSummary, own: Sequence[Override]) -> str:
+    """The model that the user named, or else the best suited one that takes the user's settings."""
+    if named := last_value(own, "model.name", "model"):
+        return named
+    priorities = {name: _advice(name, data, []).priority for name in MODELS.names()}
+    suited = sorted(filter(priorities.get, priorities), key=lambda name: -priorities[name])
+    for name in suited:
+        if _has_the_settings(name, own) and _advice(name, data, own).priority:
+            return name
+    fallback = Config().model["name"]
+    if _has_the_settings(fallback, own) or not suited:
+        return fallback
+    return suited[0]  # No model has them all. The error should name the settings of the likeliest.
+
+
+def _has_the_settings(model: str, own: Sequence[Override]) -> bool:
     try:
         chosen = resolved(own, model)
     except InputError:
         return False
-    if "model.image_graph" in chosen and "image_graph" not in settings_of(model_class(model)):
-        return False
-    if _is(model, GROUNDED) and (
-        chosen.keys() & _NEED_A_VOCABULARY or chosen.get("data.text_encoder", True) is None
-    ):
-        return False
-    return not (
-        _is(model, "glimpse", GROUNDED) and chosen.get("optim.learned_mixin")
-    )  # They have no one last layer.
+    return "model.image_graph" not in chosen or "image_graph" in settings_of(model_class(model))
 
 
-def _is(model: str, *names: str) -> bool:
-    """A plug-in that derives from one of our models gets the same treatment."""
-    return issubclass(model_class(model), tuple(map(model_class, names)))
+def _is_large(data: DataSummary, advice: Advice) -> bool:
+    return data.device == "cuda" and data.questions >= advice.paper_from
 
 
-def _is_large(model: str, facts: Facts) -> bool:
-    return facts.device == "cuda" and facts.questions >= MANY_QUESTIONS * (5 if _is(model, *GUIDED) else 1)
-
-
-def _preset(model: str, facts: Facts, own: Sequence[Override]) -> str:
+def _choose_preset(model: str, data: DataSummary, own: Sequence[Override]) -> str:
+    advice = _advice(model, data, own)
+    if _is_large(data, advice):
+        return "paper"
     chosen = resolved(own, model)
-    has_words = (
-        _is(model, *GUIDED) or chosen.get("data.glove") or chosen.get("data.text_encoder", True) is None
-    )
-    return "paper" if _is_large(model, facts) else "small" if has_words else "plus"
+    declines_text_encoder = chosen.get("data.glove") or chosen.get("data.text_encoder", True) is None
+    return "small" if advice.preset == "plus" and declines_text_encoder else advice.preset
 
 
-def _changes(cache: Cache, facts: Facts, model: str, preset: str, own: Sequence[Override]) -> dict[str, Any]:
-    """To the preset, where the user has not chosen."""
+def _changes(
+    cache: Cache, data: DataSummary, model: str, preset: str, own: Sequence[Override]
+) -> dict[str, Any]:
+    """The settings in which `auto` departs from the preset, leaving out those that the user chose."""
     base = new_config([Override("model", model, AUTO), *own, Override("preset", preset, AUTO)])
-    chosen, data = resolved(own, model), base.data
+    chosen = resolved(own, model)
+    advice = _advice(model, data, own)
+
     changes: dict[str, Any] = {"data.max_words": Config().data.max_words}
-    if facts.questions < FEW_QUESTIONS:
-        changes["data.max_answers"] = max(facts.answers, data.max_answers)
-    members = chosen.get("model.members", MEMBERS)
-    if _is(model, GROUNDED) and members:
-        changes |= {"model.members": members} | _WITH_MEMBERS
-    # Without members it keeps the preset's epochs: on a small set, more only unlearn what BLIP knows.
-    if not _is_large(model, facts) and (members or not _is(model, GROUNDED)):
-        needed = math.ceil((SEEN_BY_GUIDED if _is(model, *GUIDED) else SEEN) / max(facts.questions, 1) - 0.5)
-        changes["optim.epochs"] = max(base.optim.epochs, min(needed, MOST_EPOCHS))
-    if facts.features.relations and base.model.get("image_graph") == DEFAULT_GRAPH:
+    if data.questions < FEW_QUESTIONS:
+        changes["data.max_answers"] = max(data.answers, base.data.max_answers)
+    changes |= advice.settings
+    if not _is_large(data, advice):
+        epochs = math.ceil(advice.questions_to_see / max(data.questions, 1) - 0.5)  # to the nearest
+        changes.setdefault("optim.epochs", max(base.optim.epochs, min(epochs, MOST_EPOCHS)))
+    if data.has_relations and base.model.get("image_graph") == DEFAULT_GRAPH:
         changes["model.image_graph"] = RELATIONS
-    val, holdout = data.val, data.holdout
+
+    val, holdout = base.data.val, base.data.holdout
     if not chosen.keys() & {"data.val", "data.holdout"}:
-        val, holdout = _validation(cache, data.train_splits, facts)
+        val, holdout = _validation(cache, base.data.train_splits, data)
         changes |= {"data.val": val, "data.holdout": holdout}
-    validated = holdout * facts.questions if val in (None, NO_SPLIT) else cache.split(val).entry.answered
+    validated = holdout * data.questions if val in (None, NO_SPLIT) else cache.split(val).entry.answered
     if validated:
-        changes["optim.margin"] = round(NOISE / math.sqrt(validated), 1)
+        changes["optim.margin"] = round(MARGIN_TIMES_ROOT_N / math.sqrt(validated), 1)
+
     before = flat_settings(base)
     return {key: value for key, value in changes.items() if key not in chosen and value != before.get(key)}
 
 
-def _validation(cache: Cache, train: Sequence[str], facts: Facts) -> tuple[str | None, float]:
-    """A split, which is never a test split, or a share to hold out."""
+def _validation(cache: Cache, train: Sequence[str], data: DataSummary) -> tuple[str | None, float]:
+    """The values of `data.val` and `data.holdout`. A test split is never chosen."""
     for name, split in cache.manifest.splits.items():
         if name.lower() in VALIDATION_NAMES and split.answered and name not in train:
             return name, 0.0
-    if facts.questions * MOST_HELD_OUT < HELD_OUT_QUESTIONS:
+    if data.questions * MOST_HELD_OUT_SHARE < HELD_OUT_QUESTIONS:
         return NO_SPLIT, 0.0
-    return None, round(HELD_OUT_QUESTIONS / facts.questions, 4)
+    return None, round(HELD_OUT_QUESTIONS / data.questions, 4)

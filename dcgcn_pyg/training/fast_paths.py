@@ -84,7 +84,7 @@ def verdicts(
     installed = versions(device)
     for path in paths:
         if path == KERNEL:  # The kernel is tried on single layers, so one verdict serves every model.
-            trial = Trial(path, _default_model(), ())
+            trial = Trial(path, default_model(), ())
         else:
             passed = [earlier for earlier, verdict in verdict_of_path.items() if verdict.is_taken]
             trial = Trial(path, model, tuple(sorted({*given, *passed})))
@@ -125,17 +125,20 @@ def chosen_paths(config: Config, can_replay: bool, device: torch.device, reporte
     return {path for path, verdict in verdict_of_path.items() if verdict.is_taken}
 
 
-def _model_to_try(name: str) -> str:
-    """The model itself, if it is built in and its class declares `_can_replay`. Otherwise the default model.
+def models_with_trials() -> list[str]:
+    """The default model, and the built-in ones whose classes declare `can_replay`.
 
-    A trial has only generated batches, and its process loads no plug-in. So it cannot build every model.
+    A trial has only generated batches, and its process loads no plug-in. So it cannot build every model, and
+    the default model's verdicts stand for the others.
     """
-    if name in MODELS.built_in and model_class(name)._can_replay:
-        return name
-    return _default_model()
+    return [name for name in MODELS.built_in if name == default_model() or model_class(name).can_replay]
 
 
-def _default_model() -> str:
+def _model_to_try(name: str) -> str:
+    return name if name in models_with_trials() else default_model()
+
+
+def default_model() -> str:
     return Config().model["name"]
 
 

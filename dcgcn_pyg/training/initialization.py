@@ -1,6 +1,7 @@
-"""What a new model starts from: pretrained words, the answer prior and the features' statistics."""
+"""What a new model starts from: its own set-up, pretrained words, the answer prior and feature statistics."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,55 +11,93 @@ from torch import Tensor, nn
 
 from dcgcn_preprocess.base.errors import InputError
 from dcgcn_preprocess.base.progress import Reporter
-from dcgcn_preprocess.encoders.text import load_text_encoder
+from dcgcn_preprocess.cache.memos import StoredGroundings
+from dcgcn_preprocess.graphs.parsing.language import ENGLISH, language_of
 from dcgcn_preprocess.graphs.spatial import SPATIAL_CLASSES
 from dcgcn_preprocess.readers.glove import read_glove
 from dcgcn_pyg.data.batch import DEFAULT_GRAPH, VQABatch
 from dcgcn_pyg.data.batching import Batcher, soft_targets
 from dcgcn_pyg.data.graphs import RELATIONS, SPATIAL
-from dcgcn_pyg.data.scenes import tally_scenes
-from dcgcn_pyg.models import MODELS
+from dcgcn_pyg.data.training_set import TrainingSet
+from dcgcn_pyg.data.vocabulary import Vocabulary
+from dcgcn_pyg.models import MODELS, model_class
 from dcgcn_pyg.models.base import VQAModel, build_model
-from dcgcn_pyg.models.guided import Guided
-from dcgcn_pyg.models.settings import settings_of
+from dcgcn_pyg.models.settings import settings_of, stored
+from dcgcn_pyg.runs.config import Config
 from dcgcn_pyg.runs.folder import Run
 from dcgcn_pyg.training.objective import LearnedMixin
+from dcgcn_pyg.training.settings import flat_settings
 from dcgcn_pyg.training.splits import TrainingData
 
-QUESTIONS_SAMPLED = 32
+QUESTIONS_SAMPLED = 32  # to measure the image graph's edges, and the sizes of lazy layers
 _ADD_EMBEDDING = "Give it a keyword word_width, and self.embedding = nn.Embedding(num_words, word_width)."
 _ADD_CLASSIFIER = "Make its last layer self.classifier = nn.Linear(width, num_answers)."
 
 
+def with_model_setup(config: Config, data: TrainingData, source: Run | None) -> TrainingData:
+    """Calls the model's `set_up`. Its settings go into `config`, and its vocabulary into the result."""
+    name = config.model["name"]
+    setup = model_class(name).set_up(_training_set(config, data, source))
+    for key in setup.settings.keys() - config.model.keys():
+        remedy = "Add that keyword to the constructor, so that the run can store it."
+        raise InputError(f"model {name!r}", f"set_up chose {key}, which is none of its settings", remedy)
+    config.model |= stored(dict(setup.settings))
+    old = data.vocabulary
+    words = list(dict.fromkeys([*old.words, *setup.words]))
+    answers = [answer for answer in setup.answers if old.answer_id(answer, data.train.form) < 0]
+    return replace(data, vocabulary=Vocabulary(words, old.answers + answers, old.relations))
+
+
+def _training_set(config: Config, data: TrainingData, source: Run | None) -> TrainingSet:
+    languages = {language_of(split.parser) for split in data.origin.splits.values()}
+    return TrainingSet(
+        settings=flat_settings(config),
+        vocabulary=data.vocabulary,
+        source=source.vocabulary if source else None,
+        is_english=languages == {ENGLISH},
+        _questions=data.train,
+        _images=data.images,
+    )
+
+
 def new_model(run: Run, data: TrainingData, more_words: int = 0, more_answers: int = 0) -> Any:
-    """With random weights from the run's seed."""
+    """Builds the run's model with random weights, which follow from its seed."""
     torch.default_generator.manual_seed(run.config.seed)
-    sizes = len(run.vocabulary.words) + more_words, len(run.vocabulary.answers) + more_answers
-    model: Any = build_model(run.config.model, *sizes, run.origin.features.width)
+    num_words = len(run.vocabulary.words) + more_words
+    num_answers = len(run.vocabulary.answers) + more_answers
+    config = run.config
+    model: Any = build_model(config.model, num_words, num_answers, run.origin.features.width, config.graph)
     if not more_answers:
         model.use_vocabulary(run.vocabulary)
     if any(map(nn.parameter.is_lazy, model.parameters())):  # Lazy layers learn their sizes from a batch.
         with torch.no_grad():
-            model.eval()(_sample_batch(run, data, model._image_graph))
-    if run.config.optim.learned_mixin:
-        if not _has_classifier(model, sizes[1]):
+            model.eval()(_sample_batch(run, data, model._image_graph, model))
+    if config.optim.learned_mixin:
+        if not _has_classifier(model, num_answers):
             raise _lacking(run, "optim.learned_mixin", _ADD_CLASSIFIER)
         model.mixin = LearnedMixin(model.classifier.weight.size(1), model.has_softmax)
     return model
 
 
-def first_model(run: Run, data: TrainingData, chosen: Collection[str], reporter: Reporter) -> VQAModel:
-    """The image graph settles the sizes of its edges, and pretrained vectors `model.word_width`."""
-    config, vectors, encoder = run.config, {}, None
+def first_model(
+    run: Run, data: TrainingData, source: Run | None, chosen: Collection[str], reporter: Reporter
+) -> VQAModel:
+    """The model of a new run, with its first weights. `chosen` names the settings that the user gave.
+
+    This also completes the run's settings with the sizes of the edges and the width of the word vectors.
+    """
+    config = run.config
     _measure_edges(run, data, reporter)
     model = new_model(run, data)
-
     _drop_unsupported(model, run, chosen, reporter)
+    training_set = _training_set(config, data, source)
+
+    vectors = {}
     if config.data.glove:
         vectors = _glove_vectors(Path(config.data.glove), data, reporter)
-    if config.data.text_encoder and not (model.reads_grounding or isinstance(model, Guided)):
-        encoder, words = load_text_encoder(config.data.text_encoder), data.vocabulary.words[1:]
-        vectors = dict(zip(words, encoder.vectors(words).numpy(), strict=True))
+    elif not model.encodes_words and training_set.text_encoder:
+        words = data.vocabulary.words[1:]
+        vectors = dict(zip(words, training_set.text_encoder.vectors(words).numpy(), strict=True))
     if vectors:
         width = len(next(iter(vectors.values())))
         if "word_width" in config.model:
@@ -67,21 +106,21 @@ def first_model(run: Run, data: TrainingData, chosen: Collection[str], reporter:
         if model.embedding.embedding_dim != width:
             raise _lacking(run, f"word vectors of width {width}", _ADD_EMBEDDING)
         _set_word_vectors(model, data, vectors)
-    for name, buffer in model.named_buffers():
-        if encoder and name.endswith("answer_vectors"):
-            buffer.copy_(encoder.vectors(data.vocabulary.answers))
-    if isinstance(model, Guided):
-        model.start(tally_scenes(data.images, data.train.image_ids())[0], has_vectors=bool(vectors))
+
     if config.optim.prior_bias:
         _set_answer_prior(model, data)
     if config.data.standardize and run.inputs:
         model.feature_mean.copy_(torch.from_numpy(run.inputs.mean))
         model.feature_scale.copy_(torch.from_numpy(run.inputs.scale()))
+    with torch.no_grad():
+        model.fill_weights(training_set)
     return model
 
 
 def _measure_edges(run: Run, data: TrainingData, reporter: Reporter) -> None:
-    settings, graph = run.config.model, run.config.model.get("image_graph", DEFAULT_GRAPH)
+    """Fills in `edge_attr_width` and `num_relations`, if the model has these settings."""
+    settings = run.config.model
+    graph = settings.get("image_graph", DEFAULT_GRAPH)
     if not settings.keys() & {"edge_attr_width", "num_relations"}:
         return
     batch = _sample_batch(run, data, graph)
@@ -97,12 +136,13 @@ def _measure_edges(run: Run, data: TrainingData, reporter: Reporter) -> None:
 
 
 def _drop_unsupported(model: VQAModel, run: Run, chosen: Collection[str], reporter: Reporter) -> None:
-    """What the model does not support is an error if the user chose it. A preset goes without."""
-    config, has_embedding = run.config, isinstance(getattr(model, "embedding", None), nn.Embedding)
+    """Turns off a preset's settings that the model does not support. The user's own are an error."""
+    config = run.config
+    has_embedding = isinstance(getattr(model, "embedding", None), nn.Embedding)
     can_resize = "word_width" in config.model or "data.text_encoder" in chosen
     for key, off, is_supported, remedy in (
         ("data.glove", None, has_embedding, _ADD_EMBEDDING),
-        ("data.text_encoder", None, (has_embedding and can_resize) or model.reads_grounding, _ADD_EMBEDDING),
+        ("data.text_encoder", None, (has_embedding and can_resize) or model.encodes_words, _ADD_EMBEDDING),
         ("optim.prior_bias", False, _has_classifier(model, len(run.vocabulary.answers)), _ADD_CLASSIFIER),
     ):
         section, name = key.split(".")
@@ -125,13 +165,21 @@ def _lacking(run: Run, what: str, remedy: str) -> InputError:
     return InputError(f"model {run.config.model['name']!r}", f"does not support {what}", remedy)
 
 
-def _sample_batch(run: Run, data: TrainingData, image_graph: str) -> VQABatch:
-    rows = np.unique(np.linspace(0, len(data.train) - 1, QUESTIONS_SAMPLED, dtype=int))
-    batcher, rows = (
-        Batcher(data.train.take(rows), run.vocabulary, image_graph=image_graph),
-        np.arange(len(rows)),
+def _sample_batch(run: Run, data: TrainingData, image_graph: str, model: VQAModel | None = None) -> VQABatch:
+    """Some evenly spaced training questions. With a `model`, they have the grounding that it reads."""
+    sample = data.train.take(np.unique(np.linspace(0, len(data.train) - 1, QUESTIONS_SAMPLED, dtype=int)))
+    batcher = Batcher(
+        sample,
+        run.vocabulary,
+        image_graph=image_graph,
+        graph_settings=run.config.graph,
+        grounding=bool(model and model.reads_grounding),
     )
-    return batcher.assemble(rows, data.images.read(batcher.image_ids(rows)))
+    rows = np.arange(len(sample))
+    groundings = None
+    if model is not None and run.needs_groundings(model):
+        groundings = StoredGroundings(data.images).read(batcher.asked(rows))
+    return batcher.assemble(rows, data.images.read(batcher.image_ids(rows)), groundings)
 
 
 def _glove_vectors(path: Path, data: TrainingData, reporter: Reporter) -> dict[str, np.ndarray]:
@@ -151,7 +199,7 @@ def _glove_vectors(path: Path, data: TrainingData, reporter: Reporter) -> dict[s
 
 @torch.no_grad()
 def _set_word_vectors(model: Any, data: TrainingData, vectors: dict[str, np.ndarray]) -> None:
-    """The other words keep their random vectors, at the same scale."""
+    """Words without a pretrained vector keep their random ones, which are scaled to the same size."""
     known = torch.from_numpy(np.stack(list(vectors.values())))
     model.embedding.weight.mul_(known.square().mean().sqrt())
     model.embedding.weight[[data.vocabulary.word_id(word) for word in vectors]] = known
@@ -159,8 +207,8 @@ def _set_word_vectors(model: Any, data: TrainingData, vectors: dict[str, np.ndar
 
 @torch.no_grad()
 def _set_answer_prior(model: Any, data: TrainingData) -> None:
-    """Each answer's bias gives its mean target, so that no epoch is spent on learning that most are rare."""
+    """Starts each answer at its mean target, so that no epoch is spent on learning that most are rare."""
     answers, scores = soft_targets(data.train, data.vocabulary)
     totals = np.bincount(answers.values, scores, len(data.vocabulary.answers))
-    prior = torch.from_numpy((totals + 0.5) / (len(data.train) + 1))
+    prior = torch.from_numpy((totals + 0.5) / (len(data.train) + 1))  # smoothed, so that none is 0 or 1
     model.classifier.bias.copy_(prior.log() if model.has_softmax else prior.logit())

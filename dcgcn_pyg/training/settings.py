@@ -13,7 +13,7 @@ from dcgcn_preprocess.base.errors import InputError
 from dcgcn_preprocess.graphs.parsing.symbols import SYMBOL
 from dcgcn_preprocess.readers.text import read_lines
 from dcgcn_pyg.models import model_class
-from dcgcn_pyg.models.settings import REQUIRED, Setting, settings_of, stored
+from dcgcn_pyg.models.settings import REQUIRED, Setting, setting_of, settings_of, stored
 from dcgcn_pyg.runs.config import LEFT_OUT, PATH_SETTINGS, Config, shareable, with_shareable_paths
 
 # The presets that every model has. A model's own `presets` add to them, and `plus` builds on `small`.
@@ -28,7 +28,8 @@ RECIPES: dict[str, dict[str, Any]] = {
     },
     "plus": {"data.text_encoder": "sentence-transformers/all-MiniLM-L6-v2"},
 }
-AUTO = "auto"  # It stands for one of the others, with changes.
+AUTO = "auto"  # The preset that chooses one of the others from the data, and adapts it.
+_GRAPH_SECTION = "graph."
 _AS_GUIDED = ("model", "guided"), ("model.name", "guided")
 _PARSERS: dict[str, Any] = {
     ".json": msgspec.json.decode,
@@ -50,6 +51,8 @@ def _common_settings(section: Any = Config, prefix: str = "") -> dict[str, Setti
         if field.name == "model":
             settings |= {"model.name": Setting(str), "model.image_graph": Setting(str)}
             settings["model.question_only"] = Setting(bool)
+        elif field.name == "graph":  # Its settings depend on the image graph.
+            continue
         elif hasattr(field.type, "__struct_fields__"):
             settings |= _common_settings(field.type, f"{field.name}.")
         else:
@@ -82,7 +85,7 @@ def from_file(path: Path) -> list[Override]:
 
 
 def last_value(overrides: Sequence[Override], *keys: str) -> Any:
-    """Of a setting that every model has, under any of its spellings. None if it is not given."""
+    """The last value given under any of `keys`, or None. The first key is a common setting's full name."""
     given = [override for override in overrides if override.key in keys]
     return COMMON_SETTINGS[keys[0]].convert(keys[0], *given[-1][1:]) if given else None
 
@@ -90,25 +93,29 @@ def last_value(overrides: Sequence[Override], *keys: str) -> Any:
 def new_config(overrides: Sequence[Override]) -> Config:
     """The model's defaults, then the preset, then the overrides, of which later ones win."""
     chosen = resolved(overrides)
-    name, preset = chosen["model.name"], chosen.get("preset", Config().preset)
-    own, flat = model_class(name).presets, _defaults(name)
-    if preset not in RECIPES | own:
-        raise InputError(
-            f"--preset {preset}", "there is no such preset", f"Choose {' or '.join([AUTO, *RECIPES | own])}."
-        )
+    name = chosen["model.name"]
+    preset = chosen.get("preset", Config().preset)
+    own_presets = model_class(name).presets
+    if preset not in RECIPES | own_presets:
+        remedy = f"Choose {' or '.join([AUTO, *RECIPES | own_presets])}."
+        raise InputError(f"--preset {preset}", "there is no such preset", remedy)
+    flat = _defaults(name)
     for each in ("small", "plus") if preset == "plus" else (preset,):
-        changes = _overrides(own.get(each, {}), f"preset {each!r} of {name}")
+        changes = _overrides(own_presets.get(each, {}), f"preset {each!r} of {name}")
         flat |= RECIPES.get(each, {}) | resolved(changes, name)
-    if chosen.get("data.glove") and preset != "plus":  # It takes the place of a model's usual encoder.
+    if chosen.get("data.glove") and preset != "plus":  # GloVe takes the place of a model's usual encoder.
         flat.pop("data.text_encoder", None)
-    return _assembled(flat | chosen)
+    flat |= chosen
+    return _assembled(flat | _graph_settings(flat))
 
 
 def resumed_config(config: Config, overrides: Sequence[Override], run: Path) -> Config:
     """A run continues with its own settings. Only its length and the system's settings may change."""
-    overrides = for_model_of(config, overrides)
-    before = resolved(_overrides(flat_settings(config), run / "config.json"))
-    before, chosen = _defaults(config.model["name"]) | before, resolved(overrides, config.model["name"])
+    name = config.model["name"]
+    before = _defaults(name) | resolved(_overrides(flat_settings(config), run / "config.json"))
+    before |= _graph_settings(before)
+    chosen = resolved(for_model_of(config, overrides), name)
+    chosen |= {key: value for key, value in _graph_settings(before | chosen).items() if key in chosen}
     if chosen.get("preset") == AUTO:
         del chosen["preset"]
     # These widths were measured, whatever the command asked for.
@@ -150,7 +157,7 @@ def method_of(config: Config) -> dict[str, Any]:
 
 
 def require_whole_paths(config: Config) -> None:
-    """Settings that come from a run lack the folders of their files."""
+    """Refuses a path that was copied from a run's config.json, which does not store its folder."""
     for key, value in flat_settings(config).items():
         if key in PATH_SETTINGS and value and value.startswith(LEFT_OUT):
             problem = "a run does not record the folder of this file, and a new run needs it"
@@ -158,12 +165,42 @@ def require_whole_paths(config: Config) -> None:
 
 
 def resolved(overrides: Sequence[Override], default_model: str = Config().model["name"]) -> dict[str, Any]:
-    """Checked values by their full keys. The model comes first, since it decides what the others mean."""
+    """Checked values by their full keys. The model is found first, since it decides what the others mean.
+
+    The image graph's settings are checked later, once it is known which graph the run has.
+    """
     model = last_value(overrides, "model.name", "model") or default_model
-    settings, values = COMMON_SETTINGS | _model_settings(model), {"model.name": model}
+    settings = COMMON_SETTINGS | _model_settings(model)
+    values = {"model.name": model}
     for name, value, place in overrides:
-        key = _full_key(name, settings, model, place)
-        values[key] = stored(settings[key].convert(key, value, place))
+        if name.startswith(_GRAPH_SECTION):
+            values[name] = value
+        else:
+            key = _full_key(name, settings, model, place)
+            values[key] = stored(settings[key].convert(key, value, place))
+    return values
+
+
+def _graph_settings(flat: Mapping[str, Any]) -> dict[str, Any]:
+    """Every setting of the image graph that `flat` names, checked, with defaults for those that it lacks."""
+    from dcgcn_pyg.data.graphs import graph_keywords  # It imports torch, which `--help` should not wait for.
+
+    graph = flat.get("model.image_graph", "pruned")
+    place = f"graph {graph!r}"
+    found = {_GRAPH_SECTION + each.name: setting_of(each) for each in graph_keywords(graph)}
+    settings = {key: setting for key, setting in found.items() if setting}
+    for key in flat:
+        if key.startswith(_GRAPH_SECTION) and key not in settings:
+            remedy = (
+                f"Choose from {', '.join(settings)}." if settings else "Leave it out, or set image_graph."
+            )
+            raise InputError(place, f"has no setting {key}", remedy)
+    values = {}
+    for key, setting in settings.items():
+        value = flat.get(key, setting.default)
+        if value is REQUIRED:
+            raise InputError(place, f"{key} has no default", f"Add --set {key}=VALUE.")
+        values[key] = stored(setting.convert(key, value, place))
     return values
 
 

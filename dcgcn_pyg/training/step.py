@@ -111,8 +111,8 @@ def questions_at_once(config: Config, world: World) -> int:
 
 
 def _model_can_replay(model: VQAModel, config: Config) -> bool:
-    """A plug-in may inherit `_can_replay` and then break its promise, so only built-in models count."""
-    return model._can_replay and config.model["name"] in MODELS.built_in
+    """A plug-in may inherit `can_replay` and then break its promise, so only built-in models count."""
+    return model.can_replay and config.model["name"] in MODELS.built_in
 
 
 def can_replay(model: VQAModel, config: Config, device: torch.device, world: World) -> bool:
@@ -166,7 +166,9 @@ class Stepper:
             if isinstance(layer, DCGCNConv):
                 layer.trusts_gpu_kernel = KERNEL in paths
 
-        self.has_static_shapes = GRAPHS in paths or bool(system.static_shapes and self.model._can_pad)
+        self.has_static_shapes = GRAPHS in paths or bool(
+            system.static_shapes and self.model.takes_static_shapes
+        )
         self._replay = Replayer() if GRAPHS in paths else None
         options = {"capturable": device.type == "cuda"} if self._replay else {}
         self.optimizer = _optimizer(self.model, config.optim, **options)

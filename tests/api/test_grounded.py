@@ -15,9 +15,9 @@ from dcgcn_preprocess.base.plugins import load_plugin
 from dcgcn_preprocess.encoders import blip
 from dcgcn_preprocess.encoders.owlvit import OwlDetector
 from dcgcn_preprocess.encoders.pretrained import model_name
-from dcgcn_preprocess.graphs.spatial import relation_name, spatial_features
 from dcgcn_pyg import InputError, Predictor, add_images, add_questions, evaluate, predict, train
-from dcgcn_pyg.explain.grounding import findings, verdict
+from dcgcn_pyg.models.grounded.figure import findings, relation_in_words, verdict
+from dcgcn_pyg.models.grounded.geometry import placement
 from dcgcn_pyg.training import auto
 from tests.tiny_encoders import square_photos, square_questions
 
@@ -280,9 +280,9 @@ def test_only_the_graph_tells_left_from_right(perfect_detector, tiny_encoders, t
 def test_how_two_boxes_lie():
     small, large = torch.tensor([0.1, 0.5, 0.3, 0.7]), torch.tensor([0.2, 0.4, 0.6, 0.8])
     expected = [np.tanh(-2.4), 0, 1, 0.5, 0.125, 0.02 / 0.18, -0.6, np.exp(-1), 1]
-    np.testing.assert_allclose(spatial_features(small, large), expected, atol=2e-4)
-    assert [relation_name(small, large), relation_name(large, small)] == ["left of", "right of"]
-    assert [relation_name(small + 0.1, large), relation_name(small + 0.1, large, axis=1)] == [
+    np.testing.assert_allclose(placement(small, large), expected, atol=2e-4)
+    assert [relation_in_words(small, large), relation_in_words(large, small)] == ["left of", "right of"]
+    assert [relation_in_words(small + 0.1, large), relation_in_words(small + 0.1, large, axis=1)] == [
         "within",
         "below",
     ]

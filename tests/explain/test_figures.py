@@ -11,8 +11,8 @@ from matplotlib.font_manager import fontManager
 from PIL import Image
 
 from dcgcn_preprocess.records.scene import Scene
+from dcgcn_pyg.data.example import Answer
 from dcgcn_pyg.explain import fonts
-from dcgcn_pyg.explain.example import Answer
 from dcgcn_pyg.explain.explanation import Explanation
 from dcgcn_pyg.explain.names import shown_names
 from dcgcn_pyg.explain.regions import strengths

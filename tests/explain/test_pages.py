@@ -10,7 +10,7 @@ from selenium.webdriver import ActionChains
 from selenium.webdriver.support.select import Select
 
 from dcgcn_pyg import Predictor
-from dcgcn_pyg.explain.example import Answer
+from dcgcn_pyg.data.example import Answer
 from dcgcn_pyg.explain.page import rendered
 from dcgcn_pyg.nn.recorder import Attention
 from tests.commands import scored, trained

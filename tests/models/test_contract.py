@@ -19,7 +19,7 @@ from dcgcn_pyg.data.batching import Batcher
 from dcgcn_pyg.data.graphs import with_image_graph
 from dcgcn_pyg.data.static_shapes import StaticShapes
 from dcgcn_pyg.data.table import QuestionTable
-from dcgcn_pyg.data.vocabulary import Vocabulary, relation_name
+from dcgcn_pyg.data.vocabulary import Vocabulary, relation_form
 from dcgcn_pyg.models import MODELS, model_class
 from dcgcn_pyg.models.base import build_model
 from dcgcn_pyg.training.settings import Override, new_config
@@ -138,7 +138,7 @@ def test_question_only_hides_the_whole_image(request, corpus, name, plugin_model
         model.use_vocabulary(vocabulary)
         logits = model(batch)
         assert bool((logits - logits[0]).abs().max() < 1e-12) == is_blind
-    if not model._can_pad:
+    if not model.takes_static_shapes:
         return
     padded = StaticShapes([batch], len(ids), 14).padded(model.prepare_batch(batch))
     assert padded.static or model.reads_pairs
@@ -156,7 +156,7 @@ def test_a_plug_in_trains_and_explains_without_the_image(tiny_cache, tmp_path, p
 
 def test_a_relation_has_one_name_in_every_unicode_form():
     composed, decomposed = (normalize(form, "près de") for form in ("NFC", "NFD"))
-    assert relation_name(normalize("NFD", "Près_\u200bde")) == composed
+    assert relation_form(normalize("NFD", "Près_\u200bde")) == composed
     for known in (composed, decomposed):
         vocabulary = Vocabulary([], [], ["on", known])
         assert list(map(vocabulary.relation_id, (composed, decomposed, "pres de"))) == [2, 2, 0]

@@ -14,7 +14,6 @@ RUN, CACHE = FIXTURES / "grounded" / "run", FIXTURES / "grounded" / "cache"
 SETTINGS = json.loads((RUN / "config.json").read_text())["model"]
 LOOKS, COLOURS = 3, 27  # The widths of the features' first two parts. The detector's keys follow.
 TOLERANCE = 1e-9
-PADDED_TOLERANCE = 1e-4  # The model counts a batch's padding as regions that match very badly.
 
 
 def batch_of(split):
@@ -69,7 +68,4 @@ def test_it_follows_its_equations(split, tmp_path, monkeypatch, forget_plugins):
         photo = photo_of(batch, number)
         question = question_of(batch, number, len(photo.boxes), word_vector)
         expected = dense_grounded(model.state_dict(), question, photo, SETTINGS)
-        is_padded = len(photo.boxes) < batch.regions.counts.max()
-        torch.testing.assert_close(
-            logits, expected, rtol=0, atol=PADDED_TOLERANCE if is_padded else TOLERANCE
-        )
+        torch.testing.assert_close(logits, expected, rtol=0, atol=TOLERANCE)

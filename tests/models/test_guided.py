@@ -22,8 +22,9 @@ from dcgcn_pyg.data.batching import Batcher
 from dcgcn_pyg.data.table import QuestionTable
 from dcgcn_pyg.data.vocabulary import UNKNOWN, Vocabulary
 from dcgcn_pyg.models.base import answers_of
-from dcgcn_pyg.models.guided_answers import _as_cued
-from dcgcn_pyg.models.guided_scene import ranks, sharing
+from dcgcn_pyg.models.guided.checks import with_cued_checks
+from dcgcn_pyg.models.guided.finding import sharing_a_label
+from dcgcn_pyg.models.guided.scenes import ranks
 from tests.commands import call, logged
 from tests.models.reference_guided import dense_guided
 
@@ -90,7 +91,9 @@ def tiny_model():
         num_relations=3,
     )
     model.use_vocabulary(VOCABULARY)
-    model.start(KNOWN[0], has_vectors=False)
+    data = SimpleNamespace(vocabulary=VOCABULARY, settings={"data.glove": None}, label_words=lambda: KNOWN[0])
+    with torch.no_grad():
+        model.fill_weights(data)
     for name, weight in model.named_parameters():
         if weight.requires_grad:  # Many start at zero, where a wrong formula would pass.
             weight.data += torch.randn_like(weight) * (0.05 if "match" in name else 0.2)
@@ -112,7 +115,7 @@ def test_answers_and_gradients_follow_the_equations():
     weights = dict(model.named_parameters()) | dict(model.named_buffers())
 
     def vector(word):
-        return model._vectors.encode([word])[0].double()
+        return model._word_vectors.encode([word])[0].double()
 
     found = chances(model, samples)
     true = [
@@ -171,8 +174,8 @@ def test_ranks_worked_by_hand():
 def test_the_same_colour_needs_no_edge():
     has = torch.tensor([[[1.0, 0, 1, 0], [1, 0, 0, 1], [0, 1, 1, 0]]])  # red, blue, cup, table
     first, is_colour = torch.tensor([[[1.0], [0], [0]]]), torch.tensor([[[1.0], [1], [0], [0]]])
-    assert sharing(first, has, is_colour).flatten().tolist() == [0, 1, 0]
-    assert sharing(first, has, 1 - is_colour).flatten().tolist() == [0, 0, 1]
+    assert sharing_a_label(first, has, is_colour).flatten().tolist() == [0, 1, 0]
+    assert sharing_a_label(first, has, 1 - is_colour).flatten().tolist() == [0, 0, 1]
 
 
 @pytest.mark.parametrize(
@@ -181,14 +184,15 @@ def test_the_same_colour_needs_no_edge():
 )
 def test_things_are_the_same_size_if_all_are_and_any_are_if_two_are(sizes, says_any, is_true):
     ones, no = torch.ones(1, len(sizes), 1), torch.zeros(1)
-    found = SimpleNamespace(bears=0 * ones, matches=ones)
-    scenes = SimpleNamespace(has=torch.eye(2)[None, sizes], no_object=0)
-    reading = SimpleNamespace(says=SimpleNamespace(all=no, any=no + says_any, same=no + 1))
-    assert (_as_cued(no, found, scenes, reading, torch.ones(1, 1, 10), torch.zeros(1, 2)) > 0) == is_true
+    conditions = SimpleNamespace(log_passes=0 * ones, matches=ones)
+    scenes = SimpleNamespace(has_label=torch.eye(2)[None, sizes], padding=0)
+    parse = SimpleNamespace(cues=SimpleNamespace(all=no, any=no + says_any, same=no + 1))
+    evidence = with_cued_checks(no, conditions, torch.ones(1, 1), scenes, parse, torch.zeros(1, 2))
+    assert (evidence > 0) == is_true
 
 
 def test_it_says_that_it_needs_a_run_s_words():
-    with pytest.raises(InputError, match="GuidedExact"):
+    with pytest.raises(InputError, match="use_vocabulary"):
         Guided(5, 5, WIDTH)(batch_of([drawn(0)]))
 
 

@@ -5,8 +5,9 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dcgcn_pyg.data.lexicon import lexicon_of
-from dcgcn_pyg.models.guided_wording import FILLERS, Asked, garbled, in_familiar_words
+from dcgcn_pyg.models.guided.lexicon import lexicon_of
+from dcgcn_pyg.models.guided.rewording import FILLERS, Noise, with_noise
+from dcgcn_pyg.models.guided.tokens import QuestionTokens, in_familiar_words
 from tests.models.test_guided import KNOWN, batch_of, drawn
 
 WIDTH = 512
@@ -20,10 +21,10 @@ def heard(seed, reworded):
     words = [*lexicon.words, "tell", "please"]
     vectors = torch.eye(len(words), WIDTH)
     labels, common = (vectors[list(map(words.index, own))] for own in (KNOWN[0], ["tell", "cup", "please"]))
-    asked = garbled(vectors, lexicon, batch.words, labels, common, 0, reworded)
+    asked = with_noise(vectors, lexicon, batch, labels, common, Noise(0, reworded))
     after = [
-        [words[token] for token in tokens[is_word] if token < lexicon.num_asked]
-        for tokens, is_word in zip(asked.tokens, asked.is_word, strict=True)
+        [words[token] for token in tokens[is_word] if token < lexicon.num_question_words]
+        for tokens, is_word in zip(asked.rows, asked.is_word, strict=True)
     ]
     fillers = {words[row] for row in (asked.vectors[-FILLERS:] == 1).nonzero()[:, 1]}
     return [question for question, _, _ in samples], after, fillers
@@ -49,6 +50,6 @@ def test_rewording_keeps_every_label(seed):
 def test_a_new_word_becomes_the_familiar_one_that_it_resembles():
     color, red = familiar = torch.eye(2, 3)
     colour, stranger = torch.tensor([[0.8, 0, 0.6], [0.28, 0, 0.96]])
-    asked = Asked(torch.stack([red, colour, stranger]), *[None] * 4)
+    asked = QuestionTokens(torch.stack([red, colour, stranger]), *[None] * 4)
     found = in_familiar_words(asked, familiar).vectors
     assert found.numpy() == pytest.approx(torch.stack([red, color, stranger]).numpy(), abs=1e-6)

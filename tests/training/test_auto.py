@@ -6,7 +6,7 @@ import torch
 from dcgcn_preprocess.cache.reader import Cache
 from dcgcn_pyg.cli import train
 from dcgcn_pyg.training import auto
-from dcgcn_pyg.training.auto import read_facts
+from dcgcn_pyg.training.auto import summarize
 from dcgcn_pyg.training.settings import flat_settings, from_assignment, new_config
 from tests.commands import call, logged, scored, trained, weights
 from tests.preprocessing.commands import run
@@ -23,7 +23,7 @@ def preset(*assignments):
 
 def sized(monkeypatch, questions, device="cpu"):
     sizes = {"questions": questions, "images": questions // 5, "answers": 5_000, "device": device}
-    monkeypatch.setattr(auto, "read_facts", lambda *given: read_facts(*given)._replace(**sizes))
+    monkeypatch.setattr(auto, "summarize", lambda *given: summarize(*given)._replace(**sizes))
 
 
 def stored(run):

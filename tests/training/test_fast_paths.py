@@ -91,7 +91,7 @@ def test_only_a_model_that_declares_replay_is_tried_itself(choose, model, tried)
 def test_a_model_that_may_turn_autocast_off_keeps_its_float32_weights(can_replay):
     stepper = trials._stepper("dcgcn", [PRECISION], 4, CPU)
     stepper._device = GPU
-    stepper.model._can_replay = can_replay
+    stepper.model.can_replay = can_replay
     assert stepper._rounds_weights_together() == can_replay
 
 

@@ -16,6 +16,7 @@ from xxhash import xxh3_64_hexdigest
 from dcgcn_preprocess.base.errors import InputError
 
 ENTRY_POINTS = "dcgcn_pyg.plugins"
+_PACKAGE_FILE = "__init__.py"
 Part = TypeVar("Part", bound=Callable[..., Any])
 _plugin_modules: set[str] = set()
 
@@ -48,6 +49,10 @@ class Registry:
 
         return decorate
 
+    def names(self) -> list[str]:
+        """Ours, and then those that have been registered so far."""
+        return list(dict.fromkeys([*self.built_in, *self._parts]))
+
     def __contains__(self, name: str) -> bool:
         if name not in self._parts:
             _load_installed()
@@ -58,7 +63,7 @@ class Registry:
             raise InputError(
                 f"{self.kind} {name!r}",
                 f"there is no such {self.kind}",
-                f"Choose {' or '.join(dict.fromkeys([*self.built_in, *self._parts]))}, or give the file that "
+                f"Choose {' or '.join(self.names())}, or give the file that "
                 "registers it with --plugin (in Python, import it first).",
             )
         return self._parts[name]
@@ -69,8 +74,10 @@ def _origin(part: object) -> tuple[str, str]:
 
 
 def load_plugin(plugin: str) -> None:
-    """Import a `.py` file, or a module by its name. Either may import the files beside it."""
+    """Import a `.py` file, a package's folder, or a module by its name. It may import files beside it."""
     place, path = f"--plugin {plugin}", Path(plugin)
+    if (path / _PACKAGE_FILE).is_file():
+        return _import_file(path.resolve() / _PACKAGE_FILE)
     if path.suffix != ".py" and all(map(str.isidentifier, plugin.split("."))):
         sys.path.append(str(Path.cwd()))
         _plugin_modules.add(plugin)
@@ -80,16 +87,18 @@ def load_plugin(plugin: str) -> None:
             if not f"{plugin}.".startswith(f"{error.name}."):
                 raise
             raise InputError(place, "there is no such module", "Install it, or name a .py file.") from None
-        return
+        return None
     if path.suffix != ".py" or not path.is_file():
-        raise InputError(place, "there is no such Python file", "Name a .py file or an installed module.")
-    _import_file(path.resolve())
+        remedy = f"Name a .py file, a folder with {_PACKAGE_FILE}, or an installed module."
+        raise InputError(place, "there is no such Python file", remedy)
+    return _import_file(path.resolve())
 
 
 def _import_file(path: Path) -> None:
     """Under its own name where that is free, so that it runs once even if another plug-in imports it."""
-    sys.path.append(str(path.parent))
-    name = path.stem if path.stem.isidentifier() else ""
+    module_path = path.parent if path.name == _PACKAGE_FILE else path.with_suffix("")
+    sys.path.append(str(module_path.parent))
+    name = module_path.name if module_path.name.isidentifier() else ""
     found = util.find_spec(name) if name and name != "__main__" else None
     if not (found and found.origin and Path(found.origin).resolve() == path):
         name = f"plugin_file_{xxh3_64_hexdigest(bytes(path))}"
@@ -113,6 +122,5 @@ def any_plugin() -> bool:
 
 
 def raised_in_plugin(error: BaseException) -> bool:
-    return any(
-        frame.f_globals.get("__name__") in _plugin_modules for frame, _ in walk_tb(error.__traceback__)
-    )
+    names = (frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error.__traceback__))
+    return any(f"{name}.".startswith(f"{plugin}.") for name in names for plugin in _plugin_modules)

@@ -34,15 +34,25 @@ decode_scene = msgspec.msgpack.Decoder(SceneRecord).decode
 
 
 class PackedScenes(NamedTuple):
-    """Scenes laid end to end, with regions numbered across them. Texts are positions in `texts`."""
+    """The scenes of a batch's `R` regions, in NumPy arrays. It is `batch.scenes`.
+
+    Attributes:
+        texts: The distinct names, attributes and relations. A region without a name has an empty one.
+        labels: `[A]`: each region's name and then its attributes, as places in `texts`.
+        label_counts: `[R]`: how many of those each region has.
+        scores: `[R]`: the detector's scores, or NaN where there is none.
+        edge_index: `[2, E]`: each relation's subject and object, in the order of the files.
+        relations: `[E]`: places in `texts`.
+        edge_attr: `[E, k]`.
+    """
 
     texts: list[str]
-    labels: np.ndarray  # [A]: each region's name, then its attributes
-    label_counts: np.ndarray  # [R]
-    scores: np.ndarray  # [R] float32
-    edge_index: np.ndarray  # [2, E], in the files' order
-    relations: np.ndarray  # [E]
-    edge_attr: np.ndarray  # [E, k] float32
+    labels: np.ndarray
+    label_counts: np.ndarray
+    scores: np.ndarray
+    edge_index: np.ndarray
+    relations: np.ndarray
+    edge_attr: np.ndarray
 
     @classmethod
     def of(cls, scene: Scene) -> "PackedScenes":

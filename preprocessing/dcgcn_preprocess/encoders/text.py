@@ -31,6 +31,10 @@ class TextEncoder:
         """Return a vector for each text, as `[texts, width]`."""
         raise NotImplementedError
 
+    def common_words(self, count: int) -> list[str]:
+        """Optionally, return up to `count` of the language's commonest words."""
+        return []
+
     @torch.no_grad()
     def vectors(self, texts: Sequence[str], mean: Tensor | None = None) -> Tensor:
         """Return `encode(texts)` with unit variance, after subtracting `mean` or else their own mean."""
@@ -99,5 +103,6 @@ def word_states(tokenizer: Any, network: Any, questions: Sequence[Sequence[str]]
 
 
 def load_text_encoder(name: str, revision: str = "") -> TextEncoder:
+    """Return the `TextEncoder` of a hub id, a folder or a plug-in's name. Its network loads on first use."""
     pretrained = Pretrained(precision="fp32", revisions={name: revision} if revision else {})
     return TEXT_ENCODERS[name](pretrained) if name in TEXT_ENCODERS else HubTextEncoder(pretrained, name)

@@ -1,0 +1,58 @@
+"""What `auto` tells a model about the data, and what the model advises in return."""
+
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+
+class DataSummary(NamedTuple):
+    """What `auto` knows about the training data.
+
+    Attributes:
+        questions, images, answers: The number of answered questions, of their images, and of distinct
+            answers.
+        feature_width: The width of the regions' features. It is 0 for scene graphs alone.
+        has_relations: Whether the images come with relations between their objects.
+        extractor: What made the features, such as `owlvit`. It is `file` for features that were read.
+        has_grounding: Whether a detector or a joint encoder has read the questions. See `GroundedWords`.
+        is_english: Whether the questions are in English.
+        device: `cpu`, `cuda` or `mps`.
+    """
+
+    questions: int
+    images: int
+    answers: int
+    feature_width: int
+    has_relations: bool
+    extractor: str
+    has_grounding: bool
+    is_english: bool
+    device: str
+
+    @property
+    def has_scene_graphs(self) -> bool:
+        """Whether the images have relations, or nothing but labels."""
+        return self.has_relations or not self.feature_width
+
+
+class Advice(NamedTuple):
+    """How `auto` should treat a model on some data. The user's own settings always win.
+
+    Attributes:
+        priority: Without `--model`, the model with the highest priority is trained. Ours have 1 or 2 where
+            they suit the data, and win a tie. With 0, the model is trained only if it is named.
+        preset: The preset to start from.
+        paper_from: From this many questions on, a run on a GPU takes the `paper` preset instead.
+        questions_to_see: Small data sets get more epochs, up to 60, until a run sees this many questions.
+            With 0, the preset's epochs stay.
+        settings: Changes to the preset, by full names such as `optim.batch_size`.
+        alternatives: Sets of such changes that only validation can decide between, simplest first. Each is
+            trained, and the first that is about as good as the best is used.
+    """
+
+    priority: int = 0
+    preset: str = "plus"
+    paper_from: int = 200_000
+    questions_to_see: int = 100_000
+    settings: Mapping[str, Any] = MappingProxyType({})
+    alternatives: Sequence[Mapping[str, Any]] = ()
