@@ -126,8 +126,21 @@ def assert_holds(found, released, path=""):
         assert found == released, path
 
 
+def dropout_with_the_released_draws(dropout, x):
+    """The release drew a 16-bit number for each value. The recorded losses depend on those draws."""
+    levels = 2**16
+    dropped_levels = round(dropout.p * levels)
+    if not (dropout.training and dropped_levels):
+        return x
+    random_words = torch.empty((x.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
+    draws = random_words.view(torch.int16)[: x.numel()].view(x.shape)
+    is_kept = draws >= dropped_levels - levels // 2
+    return x * is_kept * (levels / (levels - dropped_levels))
+
+
 @pytest.mark.parametrize("name", OBSERVED)
-def test_it_is_as_released(name, tmp_path):
+def test_it_is_as_released(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.nn.Dropout, "forward", dropout_with_the_released_draws)
     released = json.loads((FIXTURES / "released.json").read_text())
     for encoder in ("Encode", "Encode.fit"):  # The one changed default: they cut questions at 14 words.
         defaults = released["signatures"][encoder]

@@ -112,7 +112,7 @@ class VQABatch:
         if "token" not in words:
             raise ValueError("the samples have no token ids: give VQADataset a transform from Encode.fit")
         region_counts, word_counts = (
-            store.ptr.diff().cpu().numpy() if "ptr" in store else np.array([store.num_nodes])
+            np.array(store.ptr.diff().tolist() if "ptr" in store else [store.num_nodes])
             for store in (regions, words)
         )
         # Samples made by hand may lack labels and sizes, and a transform may have added or reordered edges.

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch_geometric
 from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn import functional
@@ -86,7 +87,8 @@ class Objective(nn.Module):
         return {
             f"{layer_name}.{weight_name}": weight
             for layer_name, layer in self.model.named_modules()
-            if type(layer) is nn.Linear  # A subclass may do more with its weights than multiply by them.
+            # A subclass may do more with its weights than multiply by them.
+            if type(layer) in (nn.Linear, torch_geometric.nn.Linear)
             for weight_name, weight in layer.named_parameters()
         }
 
