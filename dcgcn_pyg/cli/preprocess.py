@@ -60,8 +60,8 @@ def build_parser() -> argparse.ArgumentParser:
         nargs="+",
         type=Path,
         metavar="SOURCE",
-        help="photos, feature files or scene graphs: files, folders, zip or tar archives, or tables with a "
-        "column of images",
+        help="photos, feature files, scene graphs, or boxes as COCO, YOLO, Pascal VOC or VRD: files, "
+        "folders, zip or tar archives, or tables with a column of images",
     )
 
     add_images.add_argument(

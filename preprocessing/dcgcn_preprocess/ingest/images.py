@@ -1,6 +1,6 @@
 """Photos, feature files or scene graphs, into a feature set."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -18,7 +18,8 @@ from dcgcn_preprocess.encoders import ExtractorOptions
 from dcgcn_preprocess.ingest import Job
 from dcgcn_preprocess.ingest.feature_set import FeatureSetUpdate, ImageCounts
 from dcgcn_preprocess.ingest.joining import joined
-from dcgcn_preprocess.readers.files import open_binary, size_on_disk
+from dcgcn_preprocess.readers.files import is_archive, is_folder, open_binary, size_on_disk
+from dcgcn_preprocess.readers.label_files import LabelFormat, label_format, labels_by_format, with_their_names
 from dcgcn_preprocess.readers.regions import files_of_one_image, holds_scene_graphs, read_regions
 from dcgcn_preprocess.readers.sources import find_sources, is_feature_file
 from dcgcn_preprocess.readers.values import paths_in
@@ -65,19 +66,41 @@ def _from_files(
         raise InputError(graphs[0], "holds scene graphs, and the other sources do not", remedy)
     if photos and (options.photos.asks_for_photos or not files):
         _check_fit(options, photos[0], are_photos=True)
+        _mention_labels(paths, job)
         from dcgcn_preprocess.ingest.photos import add_photo_files  # Imports torch.
 
         return add_photo_files(update, photos, options.photos, job)
     _check_fit(options, files[0], are_photos=False)
     if photos:
         job.note(f"reading the feature files, not the {len(photos):,} photos; --extractor takes the photos")
-    ids, advance = (
-        _ids_by_place(files, update),
-        job.task("reading regions", sum(map(size_on_disk, files)), "bytes"),
+    names_for = with_their_names(files)
+    for path in set(files) - names_for.keys():
+        job.note(f"taking only names from {path}")
+    files = list(names_for)
+    ids = _ids_by_place(files, update)
+    advance = job.task("reading regions", _bytes_to_read(files), "bytes")
+    rows = job.accepted(
+        row for path, names in names_for.items() for row in read_regions(path, advance, options.boxes, names)
     )
-    rows = job.accepted(row for path in files for row in read_regions(path, advance, options.boxes))
     named = (replace(row, image_id=ids[row.place]) if row.place in ids else row for row in rows)
     return _add_regions(named, files, update, options, job)
+
+
+def _mention_labels(paths: Sequence[Path], job: Job) -> None:
+    for folder in (path for path in paths if is_folder(path) or is_archive(path)):
+        for kind, sources in labels_by_format(folder).items():
+            instead = {
+                LabelFormat.YOLO: "their data.yaml or classes.txt",
+                LabelFormat.VOC: "the .xml files, or a folder with only those",
+            }.get(kind, sources[0])
+            job.note(f"reading the photos of {folder}, not its {kind}; for scenes, name {instead}")
+
+
+def _bytes_to_read(files: Sequence[Path]) -> int | None:
+    """Not known where a path stands for other files."""
+    if any(is_folder(path) or label_format(path) is LabelFormat.YOLO_CLASSES for path in files):
+        return None
+    return sum(map(size_on_disk, files))
 
 
 def _from_values(values: Any, update: FeatureSetUpdate, options: ImageOptions, job: Job) -> ImageCounts:
@@ -118,7 +141,7 @@ def _add_regions(
     options: ImageOptions,
     job: Job,
 ) -> ImageCounts:
-    images, detected = job.accepted(_sound(rows, update)), None
+    images, detected = _with_warnings(job.accepted(_sound(rows, update)), job), None
     first = list(islice(images, _VOTING_IMAGES))
     if options.join:
         detected = update.cache.features(options.join)
@@ -145,6 +168,18 @@ def _add_regions(
             else:
                 update.add(draft, regions.image_id, encode_image(regions), regions.place)
         return update.publish(draft, sources)
+
+
+def _with_warnings(images: Iterable[Regions], job: Job) -> Iterator[Regions]:
+    """Gives each of the readers' cautions once, after the last image."""
+    ids = defaultdict[str, list[str]](list)
+    for regions in images:
+        for caution in regions.cautions:
+            ids[caution].append(regions.image_id)
+        yield regions
+    for caution, (first, *others) in ids.items():
+        more = f" (and {len(others):,} more)" if others else ""
+        job.warn(f"image {first}{more}: {caution}")
 
 
 def _with_features(described: Regions, detected: FeatureSet) -> Regions:
@@ -175,6 +210,8 @@ def _sound(rows: Iterable[Regions], update: FeatureSetUpdate) -> Iterator[Region
     inverted, all_fit_xywh = None, True
     for regions in rows:
         image_id = update.names.of_record(regions.name) if regions.name else regions.image_id
+        if regions.alias:
+            update.names.add_alias(image_id, regions.alias)
         regions = replace(regions, image_id=image_id, place=(place := f"{regions.place}, image {image_id}"))
         if all_fit_xywh := all_fit_xywh and not regions.box_format and could_be_xywh(regions):
             inverted = inverted or ((regions.boxes[:, 2:] < regions.boxes[:, :2]).any() and place)

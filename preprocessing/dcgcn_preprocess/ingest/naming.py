@@ -1,7 +1,7 @@
 """Which id a new image gets: the one that the cache already has for it, or else one of its own."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property
 
@@ -9,8 +9,12 @@ from dcgcn_preprocess.base.errors import InputError
 from dcgcn_preprocess.cache.reader import Cache
 from dcgcn_preprocess.cache.revision import Revision
 from dcgcn_preprocess.ingest import Job
-from dcgcn_preprocess.records.image_ids import canonical_image_id, has_folders, name_parts
+from dcgcn_preprocess.records.image_ids import canonical_image_id, has_folders, is_alias, name_parts
 from dcgcn_preprocess.records.image_index import ImageIndex, ids_apart, is_embedded
+
+
+def _without_aliases(files: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
+    return [(image_id, file) for image_id, file in files if not is_alias(file)]
 
 
 class Names:
@@ -24,7 +28,7 @@ class Names:
         for other in self._cache.manifest.features.keys() - {self._name}:
             with suppress(InputError):  # A damaged set must not keep this one from being repaired.
                 pairs += self._cache.features(other).files()
-        return pairs
+        return _without_aliases(pairs)
 
     @cached_property
     def _index(self) -> ImageIndex:
@@ -38,6 +42,11 @@ class Names:
         self.files[image_id][name] = None
         return image_id
 
+    def add_alias(self, image_id: str, alias: str) -> None:
+        if not self.files[image_id]:
+            self.files[image_id][image_id] = None  # The id stands in for a file, as it does without an alias.
+        self.files[image_id][alias] = None
+
     def of_files(
         self, contents: Mapping[str, Hashable], *, are_photos: bool, copies: Mapping[str, str] = {}
     ) -> dict[str, str]:
@@ -46,7 +55,7 @@ class Names:
         A photo that differs from its namesake in another folder is a new image. A feature file is more likely
         a new version, as is anything under --replace. `copies` maps further names to those of `contents`.
         """
-        stored, awaited = list(self._own.files()), list(self._cache.awaited())
+        stored, awaited = _without_aliases(self._own.files()), list(self._cache.awaited())
         index, offered = ImageIndex(stored), ImageIndex((name, name) for name in contents if awaited)
         expected = [(image_id, file) for image_id, asked in awaited if (file := offered.find(asked))]
         by_path = {

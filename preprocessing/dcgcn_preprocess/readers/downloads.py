@@ -14,7 +14,8 @@ from dcgcn_preprocess.readers.files import (
     is_archive,
     plain_name,
 )
-from dcgcn_preprocess.readers.sources import is_feature_file, is_photo, is_tar, walk
+from dcgcn_preprocess.readers.folders import walk
+from dcgcn_preprocess.readers.sources import is_feature_file, is_photo, is_tar
 from dcgcn_preprocess.records.image_ids import canonical_image_id
 
 

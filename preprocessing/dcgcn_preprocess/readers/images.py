@@ -1,6 +1,6 @@
 """From whatever a user has of an image to its record: `Regions`, or a `PhotoFile` to extract them from."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -9,17 +9,20 @@ from pathlib import Path
 from typing import Any
 
 from dcgcn_preprocess.base.errors import InputError
+from dcgcn_preprocess.readers.files import is_archive, is_folder
+from dcgcn_preprocess.readers.label_files import label_format, labels_in
 from dcgcn_preprocess.readers.photo_files import PhotoFile, photo_files, photo_in_row
 from dcgcn_preprocess.readers.questions.cells import image_in
 from dcgcn_preprocess.readers.regions import read_regions
+from dcgcn_preprocess.readers.regions.detections import NOT_LISTED
 from dcgcn_preprocess.readers.regions.numpy_files import array_regions
 from dcgcn_preprocess.readers.regions.scene_graphs import read_scene
 from dcgcn_preprocess.readers.sources import find_sources
 from dcgcn_preprocess.readers.values import numbered, plain_value
 from dcgcn_preprocess.records import Regions
 from dcgcn_preprocess.records.boxes import in_pixels
-from dcgcn_preprocess.records.image_ids import canonical_image_id, checked_image_id, identifier
-from dcgcn_preprocess.records.image_index import could_be_one
+from dcgcn_preprocess.records.image_ids import canonical_image_id, checked_image_id, identifier, is_photo_name
+from dcgcn_preprocess.records.image_index import ImageIndex, could_be_one, fits_alias
 
 _KINDS = "Give a PIL image, a path, a scene with `objects`, or dict(features=, boxes=, width=, height=)."
 
@@ -48,21 +51,29 @@ def image_record(
 
 
 def _in_file(path: Path, image_id: int | str | None, boxes: str | None) -> Regions | PhotoFile:
-    if path.is_dir():
+    rows: Iterator[Any]
+    if not path.is_dir():
+        rows = photo_files([path]) if find_sources([path]).photos else read_regions(path, boxes=boxes)
+    elif labels := labels_in(path):
+        rows = (row for source in labels for row in read_regions(source, boxes=boxes))
+    else:
         raise InputError(path, "is a folder", "Name one photo or feature file.")
-    rows: Iterator[Any] = (
-        photo_files([path]) if find_sources([path]).photos else read_regions(path, boxes=boxes)
-    )
     found, bad_row = [], None
     for row in islice(rows, 2 if image_id is None else None):
         if isinstance(row, InputError):
             bad_row = bad_row or row
-        elif image_id is None or could_be_one(image_id, row.name or row.image_id):
+        elif image_id is None:
+            if not (found and isinstance(row, Regions) and NOT_LISTED in row.cautions):
+                found.append(row)
+        elif isinstance(row, Regions) and row.alias and not is_photo_name(image_id):
+            # The rest is read too, since one image's id may be another's file name.
+            if fits_alias(image_id, row.alias) or could_be_one(image_id, row.name):
+                found.append(row)
+        elif could_be_one(image_id, row.name or row.image_id):
             found.append(row)
             if canonical_image_id(image_id) == canonical_image_id(row.name) != row.name:
                 continue  # A namesake in another folder may follow.
-            if image_id is not None:
-                break
+            break
     if bad_row and image_id is None:
         raise bad_row
     if found[1:]:
@@ -72,6 +83,43 @@ def _in_file(path: Path, image_id: int | str | None, boxes: str | None) -> Regio
         remedy = f"Check the id. It may be in a bad row, such as {bad_row}" if bad_row else "Check the id."
         raise InputError(path, f"holds no image {image_id or ''}".strip(), remedy)
     return found[0]
+
+
+def label_sources(path: Path) -> list[Path]:
+    """What to read of a detector's labels, even if their photos are beside them. Empty for other input."""
+    if is_folder(path) or is_archive(path):
+        return labels_in(path)
+    return [path] if label_format(path) else []
+
+
+def labelled_scenes(
+    sources: Sequence[Path], wanted: Collection[str], asked_in: Path, ignore_folders: bool, boxes: str | None
+) -> Iterator[tuple[str, Regions]]:
+    """Each of the `wanted` names with its scene. Only the scenes that a name could mean are kept."""
+    stems = set(map(canonical_image_id, wanted))
+    scenes: dict[str, Regions] = {}  # by place
+    files = []
+    for row in (row for source in sources for row in read_regions(source, boxes=boxes)):
+        if isinstance(row, InputError):
+            raise row
+        names = [name for name in (row.name, row.alias) if name]
+        if not stems.isdisjoint(map(canonical_image_id, names)):
+            scenes[row.place] = row
+            files += [(row.place, name) for name in names]
+    index = ImageIndex(files)
+    matched = index.join(wanted, [asked_in.parent, Path()])
+    for name in matched.ambiguous:
+        raise matched.ambiguity(name, asked_in)
+    places = {name: matched.ids[name] for name in wanted}
+    if ignore_folders:
+        places |= {name: index.find_anywhere(name) or "" for name in wanted if places[name] not in scenes}
+    if missing := [name for name in wanted if places[name] not in scenes]:
+        problem = f"lacks {len(missing):,} of the images of {asked_in}, such as {', '.join(missing[:5])}"
+        remedy = "Give their labels with --images."
+        if any(map(index.find_anywhere, missing)):
+            remedy += " If the ones in other folders are the same images, add --ignore-folders."
+        raise InputError(sources[0], problem, remedy)
+    return ((name, scenes[place]) for name, place in places.items())
 
 
 def image_records(source: Any, boxes: str | None) -> Iterator[Regions | PhotoFile | InputError]:

@@ -12,7 +12,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from dcgcn_preprocess.base.errors import InputError
 from dcgcn_preprocess.limits import MAX_PHOTO_BYTES, MAX_PIXELS
 from dcgcn_preprocess.readers.faults import as_damage
-from dcgcn_preprocess.readers.files import read_whole, refuse_failed_download
+from dcgcn_preprocess.readers.files import open_binary, read_whole, refuse_failed_download
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP")
 _NAMED = "JPEG, PNG, WebP, TIFF or BMP"
@@ -26,12 +26,25 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_SIDEWAYS = (5, 6, 7, 8)  # the orientations that swap width and height
 _DEEP_COLOUR = re.compile(r"RGB[AX]?;16[BLN]")
 
 
 def read_photo(path: Path) -> Image.Image:
     """The photo upright and in RGB, with white behind anything transparent."""
     return decode_photo(read_whole(path, MAX_PHOTO_BYTES), path)
+
+
+def photo_size(path: Path) -> tuple[int, int]:
+    """The width and height of the upright photo, from its header alone."""
+    with open_binary(path) as stream, as_damage(path, Exception):
+        photo = Image.open(stream, formats=_FORMATS)
+        # To find a PNG's late EXIF, Pillow would decode all of it.
+        has_exif = photo.format != "PNG" or "exif" in photo.info
+        is_sideways = has_exif and photo.getexif().get(ExifTags.Base.Orientation) in _SIDEWAYS
+        if is_sideways and photo.format != "TIFF":  # Pillow reports a TIFF's size upright already.
+            return photo.height, photo.width
+        return photo.size
 
 
 def decode_photo(content: bytes | bytearray, place: object) -> Image.Image:

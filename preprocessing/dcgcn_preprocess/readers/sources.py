@@ -1,8 +1,7 @@
 """Finds the photos and feature files among the files and folders that a user names."""
 
-import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,10 +11,11 @@ from dcgcn_preprocess.readers.files import (
     file_exists,
     is_archive,
     is_folder,
-    is_hidden,
     plain_name,
     read_head,
 )
+from dcgcn_preprocess.readers.folders import walk
+from dcgcn_preprocess.readers.label_files import label_format, labels_in
 from dcgcn_preprocess.readers.parquet import image_columns
 from dcgcn_preprocess.records.image_ids import PHOTO_SUFFIXES
 
@@ -32,7 +32,7 @@ _PHOTO_MAGIC = (b"\xff\xd8\xff", b"\x89PNG", b"RIFF", b"II*\0", b"MM\0*")
 @dataclass(frozen=True)
 class Sources:
     photos: list[Path]  # one in a zip archive is `archive.zip/member`; a tar archive or a table is one
-    feature_files: list[Path]  # scene graphs too; an archive of feature files is listed as a whole
+    feature_files: list[Path]  # scenes and labels too; an archive, or a folder of labels, is listed whole
 
 
 def find_sources(paths: Sequence[Path]) -> Sources:
@@ -79,26 +79,6 @@ def is_scene_file(path: Path) -> bool:
     return bool(_SCENE_NAME.search(plain_name(path)))
 
 
-def walk(root: Path) -> Iterator[Path]:
-    """Every visible file under `root`. Links to folders are followed, each folder once."""
-    seen: set[Path] = set()
-    for name, subfolders, files in os.walk(root, followlinks=True, onerror=_refuse_folder):
-        folder = Path(name)
-        if folder.resolve() in seen:
-            subfolders.clear()
-            continue
-        seen.add(folder.resolve())
-        subfolders[:] = sorted(subfolder for subfolder in subfolders if not is_hidden(subfolder))
-        yield from (folder / file for file in sorted(files) if not is_hidden(file))
-
-
-def _refuse_folder(error: OSError) -> None:
-    if Path(error.filename).name != "lost+found":
-        raise InputError(
-            error.filename, f"cannot be listed ({error.strerror})", "Check the path and its permissions."
-        )
-
-
 def _sources_in(path: Path) -> Sources:
     if not is_folder(path) and not is_archive(path):
         return _named_file(path)
@@ -122,6 +102,8 @@ def _sources_in(path: Path) -> Sources:
             return Sources([], scene_files)
         if packed := [file for file in packed if not _is_parquet(file) or image_columns(file)]:
             return Sources(packed, [])
+        if labels := labels_in(path):
+            return Sources([], labels)
         raise InputError(
             path,
             "holds no photos and no feature files",
@@ -139,5 +121,7 @@ def _named_file(path: Path) -> Sources:
         return Sources([path], [])
     if _SIDE_FILE_NAME.search(plain_name(path)):
         return Sources([], [])
+    if label_format(path):
+        return Sources([], [path])
     is_odd_photo = not is_feature_file(path) and read_head(path, 1024).startswith(_PHOTO_MAGIC)
     return Sources([path], []) if is_odd_photo else Sources([], [path])

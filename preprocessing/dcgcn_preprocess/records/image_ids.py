@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from itertools import takewhile
+from pathlib import Path
 
 from dcgcn_preprocess.base.errors import InputError
 from dcgcn_preprocess.limits import MAX_IMAGE_ID_BYTES
@@ -16,6 +17,7 @@ _SPREADSHEET_DAMAGE = re.compile(
     r"[0-9]([.,][0-9]+)?E\+[0-9]+|[0-9]{1,3}([,'\u2019\s][0-9]{3})+(\.0+)?|[0-9]+,0+|#[A-Z/0]+[!?]|#?N/A",
     re.IGNORECASE,
 )
+_ALIAS_MARK = "#id/"
 _LONGEST_NAME = 1_000
 _UNREADABLE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff\ufffd]")
 
@@ -44,6 +46,20 @@ def has_folders(name: object) -> bool:
 
 def is_photo_name(name: object) -> bool:
     return str(name).lower().endswith(PHOTO_SUFFIXES)
+
+
+def says_more_than_its_id(name: object) -> bool:
+    """Folders tell namesakes apart, and `7.jpg` is a file where `7` may be an alias."""
+    return has_folders(name) or (is_photo_name(name) and canonical_image_id(name).isdigit())
+
+
+def alias_of(image_id: str, file: Path) -> str:
+    """An id that holds only within one file, such as COCO's, as a path: `/data/boxes.json#id/7`."""
+    return f"{file.absolute()}{_ALIAS_MARK}{image_id}"
+
+
+def is_alias(name: str) -> bool:
+    return _ALIAS_MARK in name
 
 
 def inside(folder: str, name: str) -> str:

@@ -1,7 +1,8 @@
 """Which image a name means, where several files have one stem.
 
 An image's id is its stem, after as many of its folders as it takes to tell it from the others. An image that
-is embedded in a table lies in a folder named after its content.
+is embedded in a table lies in a folder named after its content. An image may also have an alias: the id
+that a file of annotations gives it. Questions may use that, but no image is ever named after it.
 """
 
 import filecmp
@@ -17,7 +18,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dcgcn_preprocess.base.errors import InputError
-from dcgcn_preprocess.records.image_ids import name_parts
+from dcgcn_preprocess.records.image_ids import is_alias, is_photo_name, name_parts
 
 _EMBEDDED = re.compile("#[0-9a-f]{16}")
 Parts = tuple[str, ...]  # as from `name_parts`
@@ -41,6 +42,9 @@ class Joined(NamedTuple):
             f"as with --images-in {shlex.quote(str(Path(first).parent))}."
         )
         remedy = "Rename or remove one of them." if Path(first).parent == Path(second).parent else remedy
+        if alias := next(filter(is_alias, (first, second)), None):
+            folder = shlex.quote(str(Path(alias).parent))
+            remedy = f"Give its file name with the extension. If it is an id, add --images-in {folder}."
         return InputError(place, f"image {name} could be {first} or {second}", remedy)
 
 
@@ -56,6 +60,11 @@ def is_embedded(name: object) -> bool:
 def could_be_one(first: object, second: object) -> bool:
     """Whether two names have one stem, and the same folders as far as both give them."""
     return _agree(name_parts(first), name_parts(second))
+
+
+def fits_alias(name: object, alias: str) -> bool:
+    """`7` may be the id 7, but `7.jpg` is a file."""
+    return not is_photo_name(name) and could_be_one(name, alias)
 
 
 def first_copies(names: Iterable[str]) -> dict[str, str]:
@@ -95,8 +104,13 @@ class ImageIndex:
         self._by_ending: dict[Parts, list[_Entry]] = {}
         self.ids: set[str] = set()
         self._by_content: dict[str, str] = {}  # of embedded images
+        self._aliases = defaultdict[str, list[_Entry]](list)  # by stem
         for image_id, path in dict.fromkeys(images):
-            self._add(image_id, path)
+            if is_alias(path):
+                parts = name_parts(path)
+                self._aliases[parts[0]].append(_Entry(image_id, 1, parts, path))
+            else:
+                self._add(image_id, path)
 
     def _add(self, image_id: str, path: str) -> None:
         parts, own = name_parts(path), name_parts(image_id)
@@ -121,7 +135,12 @@ class ImageIndex:
         """As `find`, with as few of the outer folders left out as it takes."""
         parts = name_parts(name)
         endings = ("/".join(reversed(parts[:depth])) for depth in range(len(parts), 0, -1))
-        return next(filter(None, map(self.find, endings)), None)
+        return next(filter(None, map(self.find, endings)), None) or next(iter(self._aliased(name)), None)
+
+    def _aliased(self, name: str) -> dict[str, _Entry]:
+        """The images whose alias the name fits, by id."""
+        entries = self._aliases.get(name_parts(name)[0], []) if self._aliases else []
+        return {entry.image_id: entry for entry in entries if fits_alias(name, entry.path)}
 
     def claim(self, name: str) -> str:
         """The id of the image that the name fits, or else a new one with as few folders as tell it apart."""
@@ -147,7 +166,8 @@ class ImageIndex:
         joined, in_folders = Joined({}, {}), dict[str, _Entry]()
         for name in names:
             parts = name_parts(name)
-            best = list(self._best(parts).values())
+            named = {} if is_alias(name) else self._best(parts)
+            best = list((named | self._aliased(name)).values())
             if not best:
                 continue
             first, *rivals = best

@@ -20,5 +20,5 @@ class Question(Struct, frozen=True, gc=False):
     choices: tuple[str, ...] = ()
     extra_fields: dict[str, str] | None = None  # the file's other fields, for `dcgcn-eval --by`
     scores: tuple[float, ...] = ()  # what each of the answers earns, where the file says so
-    image_name: str | None = None  # as the file spells it, if that has folders
+    image_name: str | None = None  # as the file spells it, if that says more than the id
     metric: str | None = None

@@ -25,6 +25,8 @@ class Regions:
     is_sized: bool = True  # If not, `size` is only the extent of the boxes.
     name: str | None = None  # as a file of several images spells it, folders and all
     box_format: str | None = None  # what the boxes came as, where the user or the format says so
+    alias: str | None = None  # from `alias_of`, where the file has an id for the image besides its name
+    cautions: tuple[str, ...] = ()  # what the reader had to assume, for the user to be told
 
 
 _LARGEST_FLOAT16 = float(np.finfo(np.float16).max)

@@ -18,7 +18,7 @@ from dcgcn_preprocess.readers.json_files import JSON_ERRORS
 from dcgcn_preprocess.readers.paths import folded, is_blank
 from dcgcn_preprocess.readers.questions.columns import FIELDS, ONE_IMAGE
 from dcgcn_preprocess.records import RIGHT_CHOICE, SOFT, VIZWIZ, VQA, Question
-from dcgcn_preprocess.records.image_ids import checked_image_id, has_folders, identifier, inside
+from dcgcn_preprocess.records.image_ids import checked_image_id, identifier, inside, says_more_than_its_id
 
 _KNOWN = frozenset(FIELDS) - {RIGHT_CHOICE}
 _UNCUT = "entailed"  # GQA's consistency needs all of it.
@@ -61,7 +61,7 @@ def question_from_fields(
         choices=tuple(fields.get("multiple_choices", ())),
         extra_fields=None if fields.keys() <= _KNOWN else _extra_fields(fields),
         scores=scores,
-        image_name=str(name) if has_folders(name) else None,
+        image_name=str(name) if says_more_than_its_id(name) else None,
         metric=metric,
     )
 
