@@ -44,7 +44,8 @@ class Names:
 
     def add_alias(self, image_id: str, alias: str) -> None:
         if not self.files[image_id]:
-            self.files[image_id][image_id] = None  # The id stands in for a file, as it does without an alias.
+            # The image needs a file too. The cache would ignore a bare id once the alias is there.
+            self.files[image_id][f"./{image_id}"] = None
         self.files[image_id][alias] = None
 
     def of_files(

@@ -10,6 +10,7 @@ from typing import Any
 
 from dcgcn_preprocess.base.errors import InputError
 from dcgcn_preprocess.readers.files import is_archive, is_folder
+from dcgcn_preprocess.readers.folders import files_under
 from dcgcn_preprocess.readers.label_files import label_format, labels_in
 from dcgcn_preprocess.readers.photo_files import PhotoFile, photo_files, photo_in_row
 from dcgcn_preprocess.readers.questions.cells import image_in
@@ -17,7 +18,7 @@ from dcgcn_preprocess.readers.regions import read_regions
 from dcgcn_preprocess.readers.regions.detections import NOT_LISTED
 from dcgcn_preprocess.readers.regions.numpy_files import array_regions
 from dcgcn_preprocess.readers.regions.scene_graphs import read_scene
-from dcgcn_preprocess.readers.sources import find_sources
+from dcgcn_preprocess.readers.sources import find_sources, is_scene_file
 from dcgcn_preprocess.readers.values import numbered, plain_value
 from dcgcn_preprocess.records import Regions
 from dcgcn_preprocess.records.boxes import in_pixels
@@ -58,18 +59,20 @@ def _in_file(path: Path, image_id: int | str | None, boxes: str | None) -> Regio
         rows = (row for source in labels for row in read_regions(source, boxes=boxes))
     else:
         raise InputError(path, "is a folder", "Name one photo or feature file.")
-    found, bad_row = [], None
+    found: list[Any] = []
+    bad_row = None
     for row in islice(rows, 2 if image_id is None else None):
         if isinstance(row, InputError):
             bad_row = bad_row or row
         elif image_id is None:
+            # The labels of one image need no id, even if they imply empty scenes for others.
             if not (found and isinstance(row, Regions) and NOT_LISTED in row.cautions):
                 found.append(row)
         elif isinstance(row, Regions) and row.alias and not is_photo_name(image_id):
             # The rest is read too, since one image's id may be another's file name.
             if fits_alias(image_id, row.alias) or could_be_one(image_id, row.name):
                 found.append(row)
-        elif could_be_one(image_id, row.name or row.image_id):
+        elif could_be_one(image_id, row.name if isinstance(row, PhotoFile) else row.name or row.image_id):
             found.append(row)
             if canonical_image_id(image_id) == canonical_image_id(row.name) != row.name:
                 continue  # A namesake in another folder may follow.
@@ -86,9 +89,9 @@ def _in_file(path: Path, image_id: int | str | None, boxes: str | None) -> Regio
 
 
 def label_sources(path: Path) -> list[Path]:
-    """What to read of a detector's labels, even if their photos are beside them. Empty for other input."""
+    """What to read of a detector's labels. In a folder, they come before photos and after scene graphs."""
     if is_folder(path) or is_archive(path):
-        return labels_in(path)
+        return [] if any(map(is_scene_file, files_under(path))) else labels_in(path)
     return [path] if label_format(path) else []
 
 

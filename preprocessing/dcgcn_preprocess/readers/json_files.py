@@ -69,8 +69,9 @@ def json_error(error: Exception, place: str, remedy: str) -> InputError:
     return InputError(place, f"is not valid JSON ({cause:.200})", remedy + hint)
 
 
-def converted(record: Any, layout: type[Layout], place: str) -> Layout:
+def converted(record: Any, layout: type[Layout], place: str, *, strict: bool = True) -> Layout:
+    """Unless `strict`, a number may be written as text, and a whole one as `7.0`."""
     try:
-        return msgspec.convert(record, layout)
+        return msgspec.convert(record, layout, strict=strict)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise json_error(error, place, "Fix or remove this record.") from error

@@ -71,7 +71,10 @@ def fault(path):
 
 
 def test_coco_gives_corners_and_an_empty_scene(tmp_path):
-    marked = {"iscrowd": 1, "attributes": {"colour": "red", "occluded": False, "open": True, "rotation": 0.0}}
+    marked = {
+        "iscrowd": 1.0,
+        "attributes": {"colour": "red", "occluded": False, "open": True, "rotation": 0.0},
+    }
     first, second = scenes(coco(tmp_path / "boxes.json", [JAR, TIN | marked]))
     assert objects(first) == [("jar", [10, 20, 50, 80]), ("tin", [100, 30, 135, 75])]
     assert first.scene.attributes == [[], ["red", "open", "crowd"]]
@@ -217,6 +220,7 @@ def test_doubtful_classes_are_refused_and_yaml_runs_nothing(tmp_path):
     assert "classes.txt, line 2: is blank" in fault(path)
     write(tmp_path / "classes.txt", "jar\ntin")
     assert "lists other classes than classes.txt" in fault(path)
+    assert "class 0 has an empty name" in fault(yolo(tmp_path / "unnamed", classes="names:\n  0:"))
 
 
 @pytest.mark.parametrize(
@@ -303,7 +307,7 @@ def test_vrd_has_each_object_once(tmp_path):
     mug = {"category": 0, "bbox": [40, 100, 120, 160]}
     desk = {"category": 1, "bbox": [100, 190, 10, 290]}
     on = {"predicate": 0, "object": desk, "subject": mug}
-    under = {"predicate": 1, "object": mug, "subject": desk}
+    under = {"predicate": 1.0, "object": mug, "subject": desk}
     path = write(tmp_path / "annotations.json", json.dumps({"empty.jpg": [], "a.jpg": [on, under, on]}))
     assert "objects.json is not beside it" in fault(path)
     write(tmp_path / "objects.json", '["mug", "desk"]')

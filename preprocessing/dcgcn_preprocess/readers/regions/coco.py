@@ -66,7 +66,7 @@ class _Annotation(Struct):
     category_id: Id
     bbox: tuple[float, float, float, float]
     score: float | None = None
-    iscrowd: bool | None = None
+    iscrowd: bool | float | None = None
     attributes: Any = None
 
 
@@ -155,10 +155,11 @@ def _scenes(
             yield key
         else:
             positions[key].append(position)
+    bytes_per_image = size_on_disk(path) // max(len(catalogue.images), 1)
     for key in [*positions, *(key for key in catalogue.images if key not in positions)]:
         own = {f"{path}, annotation {position + 1}": records[position] for position in positions.get(key, ())}
         yield attempt(_scene, path, catalogue.images[key], own, catalogue, boxes)
-        advance(size_on_disk(path) // len(catalogue.images))
+        advance(bytes_per_image)
 
 
 def _scene(

@@ -39,6 +39,8 @@ def class_name(number: object, names: Mapping[str, str], listed_in: Path, place:
     if str(number) not in names:
         problem = f"class {number!s:.60} is not among the {len(names):,} of {listed_in}"
         raise InputError(place, problem, "Use the classes that the boxes were made with.")
+    if not names[str(number)].strip():
+        raise InputError(place, f"class {number!s:.60} has an empty name in {listed_in}", "Name it there.")
     return names[str(number)]
 
 

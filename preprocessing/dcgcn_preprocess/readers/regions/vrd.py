@@ -34,8 +34,9 @@ def read(path: Path, advance: Advance) -> Iterator[Regions | InputError]:
 
     def scene(name: str, record: Any, place: str) -> Regions:
         positions: dict[_Object, int] = {}  # An object is written out in each of its triples.
-        detections, triples = [], []
-        for number, triple in enumerate(converted(record, list[_Triple], place), 1):
+        detections: list[Detection] = []
+        triples = []
+        for number, triple in enumerate(converted(record, list[_Triple], place, strict=False), 1):
             at = f"{place}, triple {number}"
             for each in (triple.subject, triple.object):
                 if each not in positions:

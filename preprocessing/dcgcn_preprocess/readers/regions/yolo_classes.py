@@ -87,7 +87,7 @@ def _from_yaml(path: Path) -> Classes:
         raise InputError(place, f"is not valid YAML ({getattr(error, 'problem', error)})", _LAYOUT) from error
     pairs = given.names.items() if isinstance(given.names, dict) else enumerate(given.names)
     points, values_per_point = given.kpt_shape or (0, 0)
-    splits = []
+    splits: list[str] = []
     for split in (given.train, given.val, given.test):
         splits += filter(None, [split] if isinstance(split, str) else split)
     names = {str(number): name for number, name in pairs}
