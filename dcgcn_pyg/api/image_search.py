@@ -8,6 +8,7 @@ from pathlib import Path
 
 from dcgcn_preprocess.base.errors import InputError
 from dcgcn_preprocess.readers.files import plain_name
+from dcgcn_preprocess.readers.images import label_sources, labelled_scenes
 from dcgcn_preprocess.readers.photo_files import PhotoFile, photo_files
 from dcgcn_preprocess.readers.regions import read_regions
 from dcgcn_preprocess.readers.sources import find_sources
@@ -33,6 +34,9 @@ class ImageSearch:
 
         An image is a photo, the path of its own feature file, or its row in a file of many images.
         """
+        if not self.recipe.width and (labels := label_sources(self.source)):  # such as COCO's or YOLO's
+            scenes = labelled_scenes(labels, names, self.questions_file, self.ignore_folders, self.box_format)
+            return (([name], scene) for name, scene in scenes)
         sources = find_sources([self.source])
         if self.recipe.extractor == "file":
             return self._in_feature_files(sources.feature_files, names)

@@ -21,6 +21,7 @@ from dcgcn_preprocess.records.grounding import Grounding
 from dcgcn_preprocess.records.tree import Tree
 from dcgcn_pyg.api.image_search import ImageSearch
 from dcgcn_pyg.api.photos import PhotoEncoder
+from dcgcn_pyg.api.warner import Warner
 from dcgcn_pyg.data.graphs import RELATIONS
 from dcgcn_pyg.runs.folder import Run
 
@@ -43,8 +44,9 @@ class ImageLoader:
     It remembers the last photo or file, so that further questions about it cost no extraction.
     """
 
-    def __init__(self, run: Run, device: str, box_format: str | None) -> None:
+    def __init__(self, run: Run, device: str, box_format: str | None, warner: Warner) -> None:
         check_box_format(box_format)
+        self._warner = warner
         self._run = run
         self._recipe = run.origin.features
         self._box_format = box_format
@@ -139,6 +141,8 @@ class ImageLoader:
     def _from_regions(self, regions: Regions, photo: Image.Image | None, name: str) -> ImageInput:
         """Every image passes through here, to be checked and rounded."""
         check_regions(regions, regions.place)
+        for caution in regions.cautions:
+            self._warner.warn(f"{name or 'the image'}: {caution}")
         self._require_feature_width(regions)
         if not photo and (oddity := odd_boxes(regions)):
             remedy = "To take them as they are, add --boxes xyxy (boxes= in Python)."

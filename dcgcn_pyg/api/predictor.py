@@ -46,7 +46,7 @@ class Predictor:
         self._run = run
         self._model = model.to(torch_device)
         self._warner = Warner()
-        self._images = ImageLoader(run, device, boxes)
+        self._images = ImageLoader(run, device, boxes, self._warner)
         self._questions = QuestionReader(run, parser, self._warner)
 
     @classmethod
