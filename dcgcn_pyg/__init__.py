@@ -64,6 +64,8 @@ if TYPE_CHECKING:
     from dcgcn_pyg.models.losses import record_loss as record_loss
     from dcgcn_pyg.models.mcan import MCAN as MCAN
     from dcgcn_pyg.models.regat import ReGAT as ReGAT
+    from dcgcn_pyg.models.remarks import is_asking as is_asking
+    from dcgcn_pyg.models.remarks import record_remark as record_remark
     from dcgcn_pyg.models.settings import NonNegativeInt as NonNegativeInt
     from dcgcn_pyg.models.settings import PositiveInt as PositiveInt
     from dcgcn_pyg.models.settings import Probability as Probability
@@ -108,6 +110,7 @@ _EXPORTS = {
     "dcgcn_pyg.models.guided_exact": ["GuidedExact"],
     "dcgcn_pyg.models.hiecoatt": ["HieCoAtt"],
     "dcgcn_pyg.models.losses": ["collect_losses", "record_loss"],
+    "dcgcn_pyg.models.remarks": ["is_asking", "record_remark"],
     "dcgcn_pyg.models.mcan": ["MCAN"],
     "dcgcn_pyg.models.regat": ["ReGAT"],
     "dcgcn_pyg.models.settings": ["NonNegativeInt", "PositiveInt", "Probability"],

@@ -101,7 +101,7 @@ def is_unfamiliar(run: Run, image: PackedImages) -> bool | None:
     """Whether its features are unlike training's, or most of its objects' names are new. None if unknown."""
     settings = run.config.model
     is_joined = settings.get("image_graph") == RELATIONS and model_class(settings["name"]).reads_labels
-    if image.scenes and (is_joined or not run.origin.features.width):
+    if image.scenes and (is_joined or not run.origin.features.width) and not run.knows_every_word:
         names = list(filter(None, map(run.vocabulary.label_ids, image.scenes.unpacked().names)))
         if 2 * sum(map(any, names)) < len(names):
             return True
@@ -165,7 +165,7 @@ def _unknown(run: Run, table: QuestionTable) -> Iterator[str]:
     is_unknown = np.fromiter(map(set(unknown).__contains__, table.texts), bool, len(table.texts))
     count = len(np.unique(table.words.row_of_value()[is_unknown[table.words.flat()]]))
     model = model_class(run.config.model["name"])
-    tells_them_apart = model.knows_every_word or (model.encodes_words and run.config.data.text_encoder)
+    tells_them_apart = run.knows_every_word or (model.encodes_words and run.config.data.text_encoder)
     if count > MANY_UNKNOWN * len(table) and not tells_them_apart:
         yield (
             f"{count:,} of {len(table):,} questions have unknown words, such as {', '.join(unknown[:5])}, "

@@ -293,8 +293,10 @@ class VQABatch:
         if scenes := self.scenes:
             label_counts = np.zeros(rows, np.int64)
             label_counts[places] = scenes.label_counts
+            scores = np.full(rows, np.nan, np.float32)
+            scores[places] = scenes.scores
             changes["scenes"] = scenes._replace(
-                label_counts=label_counts, edge_index=places[scenes.edge_index]
+                label_counts=label_counts, scores=scores, edge_index=places[scenes.edge_index]
             )
         return replace(self, region_counts=self.region_counts + is_empty, **changes)
 

@@ -15,6 +15,7 @@ and in `folds.json` the settings as they were given.
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, TypeVar
@@ -33,7 +34,6 @@ from dcgcn_pyg.data.batching import Batcher
 from dcgcn_pyg.data.table import QuestionTable
 from dcgcn_pyg.data.vocabulary import Vocabulary
 from dcgcn_pyg.evaluation.calibration import Calibration
-from dcgcn_pyg.models import model_class
 from dcgcn_pyg.models.base import VQAModel, build_model
 from dcgcn_pyg.runs.checkpoint import FORMAT, RESTORE, Checkpoint, EpochMetrics, Position
 from dcgcn_pyg.runs.config import Config, with_shareable_paths
@@ -151,10 +151,10 @@ class Run:
         """Whether the joint encoder and the detector must read each question for this model."""
         return model.reads_grounding and model.needs_photo and self.origin.features.is_grounded
 
-    @property
+    @cached_property
     def knows_every_word(self) -> bool:
-        """A text encoder gives any word a vector."""
-        return bool(model_class(self.config.model["name"]).knows_every_word)
+        """Whether a text encoder gives any word a vector. That may depend on the model's settings."""
+        return bool(self._new_model().knows_every_word)
 
     def best_checkpoint(self) -> Checkpoint:
         path = self.folder / (WEIGHTS if (self.folder / WEIGHTS).exists() else STATE)
@@ -165,13 +165,17 @@ class Run:
 
     def best_model(self) -> tuple[VQAModel, Position]:
         """In evaluation mode, with how far the run had come when it was saved."""
-        sizes = len(self.vocabulary.words), len(self.vocabulary.answers), self.origin.features.width
-        with torch.random.fork_rng(devices=[]):
-            model = build_model(self.config.model, *sizes, self.config.graph)
+        model = self._new_model()
         checkpoint = self.best_checkpoint()
         checkpoint.restore_model(model, self.folder)
         model.use_vocabulary(self.vocabulary)
+        self.knows_every_word = bool(model.knows_every_word)  # This saves building it again.
         return model.eval(), checkpoint.position
+
+    def _new_model(self) -> VQAModel:
+        sizes = len(self.vocabulary.words), len(self.vocabulary.answers), self.origin.features.width
+        with torch.random.fork_rng(devices=[]):
+            return build_model(self.config.model, *sizes, self.config.graph)
 
     def require_its_features(self, images: FeatureSet) -> None:
         if not images.recipe.matches(self.origin.features):

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from .scenes import NEVER, Scenes
+
 CATEGORY_WIDTH = 16
 SCALE = 0.5  # of a product of a key and a query
 THRESHOLD = 1  # A label is of a category if its score is above this.
@@ -23,9 +25,13 @@ class Categories(NamedTuple):
         """`[Q, V, L]`: each label's score for each word's category."""
         return SCALE * self.label_keys @ self.queries.mT
 
-    def query_of(self, word: Tensor) -> Tensor:
-        """`[Q, CATEGORY_WIDTH, 1]`, to multiply keys with. `word` `[Q, L]` weights the words."""
-        return SCALE * (word[..., None] * self.queries).sum(dim=1)[..., None]
+    def scores_for(self, word: Tensor, scenes: Scenes) -> tuple[Tensor, Tensor]:
+        """The labels' scores `[Q, V]` and the relations' `[Q, K]`. `word` `[Q, L]` weights the words'
+        queries.
+        """
+        query = SCALE * (word[..., None] * self.queries).sum(dim=1)[..., None]
+        label_scores = (self.label_keys @ query)[..., 0].masked_fill(scenes.labels == 0, NEVER)
+        return label_scores, (self.relation_keys @ query)[..., 0]
 
 
 def is_of_category(scores: Tensor) -> Tensor:

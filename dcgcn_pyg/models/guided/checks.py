@@ -40,8 +40,12 @@ class Counts(NamedTuple):
 
     objects: Tensor  # in the union of `either` and `other`
     distinct_labels: Tensor  # of the asked category, among those objects: "how many colours"
-    difference: Tensor  # between the sizes of `more` and `fewer`
+    surplus: Tensor  # the size of `more` less that of `fewer`
     commonest_label: Tensor  # how many of those objects have their commonest label of the category
+
+    def choices(self) -> tuple[Tensor, ...]:
+        """What "how many" can ask for."""
+        return self._replace(surplus=self.surplus.abs())
 
 
 class Checks(NamedTuple, Generic[Value]):
@@ -85,14 +89,19 @@ ROLES_OF_CHECK = [
 NUM_CHECKS = len(ROLES_OF_CHECK)
 
 
-def count(picked: Picked[Tensor], scenes: Scenes, category_scores: Tensor) -> Counts:
-    """`category_scores` `[Q, V]` say how far each label is of the asked category."""
+def count(
+    picked: Picked[Tensor], scenes: Scenes, category_scores: Tensor, spelled_surplus: Tensor | float = 0
+) -> Counts:
+    """`category_scores` `[Q, V]` say how far each label is of the asked category.
+
+    `spelled_surplus` `[Q]` comes from a number that stands in place of `more` or `fewer`.
+    """
     union = picked.either + picked.other - picked.either * picked.other
     per_label = label_totals(union, scenes)
     return Counts(
         objects=union.sum(dim=1),
         distinct_labels=(per_label.clamp(max=1) * is_of_best_category(category_scores)).sum(dim=1),
-        difference=(picked.more - picked.fewer).sum(dim=1).abs(),
+        surplus=(picked.more - picked.fewer).sum(dim=1) + spelled_surplus,
         commonest_label=(per_label * is_of_category(category_scores)).amax(dim=1),
     )
 
@@ -103,15 +112,15 @@ def check(
     """`[Q, NUM_CHECKS]`. `predicate_holds` `[Q]` is the share of its phrase's objects that the predicate
     fits.
     """
-    surplus = (picked.more - picked.fewer).sum(dim=1)
+    surplus = counts.surplus
     checks = Checks(
-        any_object=_signed(counts.objects),
-        both_sets=_signed(torch.minimum(picked.either.sum(dim=1), picked.other.sum(dim=1))),
-        more=_signed(surplus),
-        fewer=_signed(-surplus),
-        unequal=_signed(counts.difference),
-        same_label=_signed(_share_a_label(picked.first, picked.second, scenes, category_scores)),
-        predicate=_signed(predicate_holds),
+        any_object=signed(counts.objects),
+        both_sets=signed(torch.minimum(picked.either.sum(dim=1), picked.other.sum(dim=1))),
+        more=signed(surplus),
+        fewer=signed(-surplus),
+        unequal=signed(surplus.abs()),
+        same_label=signed(_share_a_label(picked.first, picked.second, scenes, category_scores)),
+        predicate=signed(predicate_holds),
         several=_at_least_two(counts.objects),
         several_alike=_at_least_two(counts.commonest_label),
         several_kinds=_at_least_two(counts.distinct_labels),
@@ -163,7 +172,7 @@ def _share_a_label(first: Tensor, second: Tensor, scenes: Scenes, category_score
     return (both_have * is_of_category(category_scores)).sum(dim=1) / (SURELY_TWO - same_object.sum(dim=1))
 
 
-def _signed(amount: Tensor) -> Tensor:
+def signed(amount: Tensor) -> Tensor:
     """Rises from -1 at an amount of 0, to 1 at an amount of 1."""
     return 2 * amount.clamp(0, 1) - 1
 

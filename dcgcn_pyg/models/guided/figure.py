@@ -43,8 +43,9 @@ def record_steps(steps: Steps, parse: Parse, answers: Answers, pairs: Tensor) ->
 
 def _deciding_roles(answers: Answers) -> tuple[str, ...]:
     """The roles that the likeliest way of answering used. For yes or no, those of the strongest check."""
+    check = int(answers.weighted_checks[0].abs().argmax())  # Past the usual checks come those of two sets.
     roles_of_way = Ways[tuple[str, ...]](
-        listed=ROLES_OF_CHECK[int(answers.weighted_checks[0].abs().argmax())],
+        listed=ROLES_OF_CHECK[check] if check < len(ROLES_OF_CHECK) else ("either", "other"),
         counted=("either", "other"),
         label=("subject",),
         relation=("first", "second"),

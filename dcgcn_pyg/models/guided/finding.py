@@ -4,6 +4,7 @@ A *fit* `[Q, N, L]` is the log of the chance that an object meets all the condit
 0 for a perfect fit, and falls by about 7 for each condition that fails.
 """
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -12,19 +13,27 @@ from torch.nn import functional
 
 from dcgcn_pyg import GuidedConv, VQABatch
 
+from . import geometry
 from .gates import Links
+from .operations import Distances, Operations
 from .parse import Parse
 from .scenes import NEVER, Scenes
 
-FAILED = (
-    1e-3  # The chance that an object keeps when it fails a condition. With 0, no gradient could rescue it.
-)
+# The chance that an object keeps when it fails a condition. With 0, no gradient could rescue it.
+FAILED = 1e-3
 RIVAL_FIT = 1.5  # Objects whose fit is within this of the best compete for a superlative.
-SUPERLATIVE_PENALTY = (
-    7  # The most that a superlative takes from an object's fit: as much as a failed condition.
-)
+SUPERLATIVE_PENALTY = 7  # The most that a superlative takes from a fit: as much as a failed condition.
 ORDER_MARGIN = 3  # An object must lead by this much on an order's axis, so that none is larger than itself.
-EDGE_BONUS = 4  # What an edge's logit gains if the word means its relation, times the word's `edge_strength`.
+
+# These are for a `contextual` model, whose phrases stand for sets of objects.
+LEAST_MEMBER = 0.35  # An object belongs to a set if its chance is above this.
+MEMBER_STEEPNESS = 16
+DOUBTFUL_SCORE = 0.25  # A detection with this score is real with a chance of a half.
+SCORE_STEEPNESS = 25
+# Ranks in a large scene run into hundreds, so a weight on them that is nearly 0 must be made exactly 0.
+LEAST_RANK_WEIGHT = 1
+LEAST_NEARNESS_WEIGHT = 0.1
+NEARNESS_SCALE = 8  # With this, an object that is 10% further away is not the nearest.
 
 
 class Conditions(NamedTuple):
@@ -37,29 +46,39 @@ class Conditions(NamedTuple):
 
 class Steps(NamedTuple):
     fit: Tensor  # after the last step
+    leads: Tensor  # those of `Conditions`, and of any "nearest" or "farthest"
     sent: list[Tensor]  # [R, L] for each step: the object that each word sent, over the batch's `R` objects
     edge_weights: Tensor  # [P, L]: how far each word opens each of `batch.region_pairs`
 
 
-def check_conditions(
-    label_logits: Tensor, feature_logits: Tensor | None, scenes: Scenes, parse: Parse
-) -> Conditions:
-    """An object matches a word if any of its labels does, or its features do.
-
-    `label_logits` `[Q, V, L]` say that a word means a label, and `feature_logits` `[Q, N, L]` that an
-    object's features show the word.
-    """
-    log_no_match = scenes.has_label @ functional.logsigmoid(-label_logits)
-    if feature_logits is not None:
-        log_no_match = log_no_match + functional.logsigmoid(-feature_logits)
+def check_conditions(log_no_match: Tensor, scenes: Scenes, parse: Parse) -> Conditions:
+    """`log_no_match` `[Q, N, L]` is the log of the chance that a word does not fit an object."""
     no_match = log_no_match.exp()
+    rank_weights = parse.superlatives.mT @ parse.describes
+    if operations := parse.operations:
+        no_match = no_match * operations.area[:, None, :, 0]
+        no_match = no_match + (1 - geometry.areas(scenes)[..., 1:]) @ operations.area[..., 1:].mT
+        rank_weights = functional.softshrink(rank_weights, LEAST_RANK_WEIGHT)
+        is_alternative = (operations.is_alternative * parse.is_condition)[:, None]
+        fails_all = (1 - is_alternative * (1 - no_match)).prod(dim=2, keepdim=True)
+        no_match = no_match.lerp(fails_all, is_alternative)
     matches = (1 - no_match).lerp(no_match, parse.is_negated[:, None])
     fails = parse.is_condition[:, None] * (1 - matches)
     return Conditions(
         matches=matches,
         log_passes=(1 - (1 - FAILED) * fails).log(),
-        leads=scenes.ranks @ parse.superlatives.mT @ parse.describes,
+        leads=scenes.ranks @ rank_weights,
     )
+
+
+class BoxLinks(NamedTuple):
+    """The relations between boxes that each word asks for."""
+
+    pairs: geometry.BoxPairs
+    by_subjects: (
+        Tensor  # [Q, BoxRelations, L]: how far the word sends from a relation's subjects to its objects
+    )
+    by_objects: Tensor
 
 
 class Follower(NamedTuple):
@@ -74,70 +93,122 @@ class Follower(NamedTuple):
         self,
         conditions: Conditions,
         is_of_category: Tensor,
-        relation_logits: Tensor,
+        edge_weights: Tensor,
+        box_links: BoxLinks | None,
         batch: VQABatch,
         scenes: Scenes,
         parse: Parse,
     ) -> Steps:
-        """At each step, every word sends the object of its phrase along its link. Receiving that message is
+        """At each step, every word sends the objects of its phrase along its link. Receiving that message is
         one more condition on the phrase that the word attaches to. So each step resolves one link of a chain.
 
-        `is_of_category` `[Q, V, L]` says that a label is of the kind that a word names, and `relation_logits`
-        `[Q, K, L]` that a word means a relation.
+        `is_of_category` `[Q, V, L]` says that a label is of the kind that a word names. `edge_weights` `[P,
+        L]` is how far a word opens each of `batch.region_pairs`.
         """
-        edge_weights = self._edge_weights(relation_logits, batch, scenes, parse)
         order_leads = scenes.ranks @ parse.gates.order_axes.mT
         links = Links(*(each[:, None] for each in parse.links))
+        operations = parse.operations
         fit_by_labels = conditions.log_passes @ parse.describes
+        if operations:
+            fit_by_labels = fit_by_labels + _log_is_real(scenes)
         fit = fit_by_labels
+        leads = conditions.leads
         sent = []
         for _ in range(self.steps):
-            scores = with_superlative(fit + scenes.padding, conditions.leads)
-            chosen = (
-                scores - torch.logaddexp(scores.logsumexp(dim=1, keepdim=True), self.no_object_fit)
-            ).exp()
+            scores = with_superlative(fit + scenes.padding, leads)
+            chosen = members(scores) if operations else self._one_object(scores)
             sent.append(batch.regions.pack(chosen))
-            over_edges = self.conv.propagate(batch.region_pairs, x=sent[-1], alpha=edge_weights)
+            related = batch.regions.pad(
+                self.conv.propagate(batch.region_pairs, x=sent[-1], alpha=edge_weights)
+            )[0]
+            if box_links:
+                by_boxes = box_links.pairs.received(chosen, box_links.by_subjects, box_links.by_objects)
+                related = torch.maximum(related, by_boxes).clamp(max=1)
             received = (
                 links.none  # A word that is no link sets no condition, as if every object had received.
-                + links.edge * batch.regions.pad(over_edges)[0]
+                + links.edge * related
                 + links.shared_label * sharing_a_label(chosen, scenes.has_label, is_of_category)
                 + links.order * further_along(chosen, order_leads)
                 + links.near * near(chosen, scenes.centres, self.falloff)
             )
+            if operations and box_links:
+                received = _with_link_operations(received, chosen, links.none, operations)
+                leads = conditions.leads + box_links.pairs.log_nearness(chosen) @ _nearness_weights(
+                    parse, operations
+                )
             fit = fit_by_labels + (received + FAILED).clamp(max=1 + FAILED).log() @ parse.attaches
-        return Steps(fit, sent, edge_weights)
+        return Steps(fit, leads, sent, edge_weights)
 
-    def _edge_weights(self, relation_logits: Tensor, batch: VQABatch, scenes: Scenes, parse: Parse) -> Tensor:
-        """`[P, L]`. A word opens an edge by the relation's meaning, and by `conv`'s weights for its type."""
+    def _one_object(self, scores: Tensor) -> Tensor:
+        """A softmax over the objects, in which "no object" takes part too."""
+        return (scores - torch.logaddexp(scores.logsumexp(dim=1, keepdim=True), self.no_object_fit)).exp()
+
+    def edge_weights(self, bonus: Tensor | None, batch: VQABatch, parse: Parse) -> Tensor:
+        """`[P, L]`, from `conv`'s weights for each edge's type and features. `bonus` adds to its logits."""
         labels = batch.pair_labels(self.conv.num_relations // 2, self.conv.edge_dim // 2)
-        no_values = parse.states.new_zeros(
-            len(batch.boxes), parse.states.size(1), 0
-        )  # Only weights are needed.
+        # The layer is given nothing to send, since only its weights are needed.
+        no_values = parse.states.new_zeros(len(batch.boxes), parse.states.size(1), 0)
         _, (_, weights) = self.conv(
             no_values,
             batch.region_pairs,
             parse.states,
             batch.region_batch,
-            edge_bias=_bonus_by_meaning(relation_logits, batch, scenes, parse),
+            edge_bias=bonus,
             return_attention_weights=True,
             **labels,
         )
         return weights
 
 
-def _bonus_by_meaning(relation_logits: Tensor, batch: VQABatch, scenes: Scenes, parse: Parse) -> Tensor:
-    """`[P, L]`: logits for the pairs whose relation a word means, in the direction that the word chooses."""
+def members(fit: Tensor) -> Tensor:
+    """Whether each object belongs to a phrase's set. It is nearly 0 or 1, so that a large count stays exact.
+
+    Such a step has no useful gradient, so it passes on that of the plain chance.
+    """
+    chance = fit.clamp(max=0).exp()
+    return chance + ((MEMBER_STEEPNESS * (fit - math.log(LEAST_MEMBER))).sigmoid() - chance).detach()
+
+
+def _log_is_real(scenes: Scenes) -> Tensor:
+    """`[Q, N, 1]`: the log of the chance that a detection is an object at all, by its score."""
+    return functional.logsigmoid(SCORE_STEEPNESS * (scenes.detector_scores - DOUBTFUL_SCORE))[..., None]
+
+
+def _nearness_weights(parse: Parse, operations: Operations[Tensor]) -> Tensor:
+    """`[Q, L, L]`: above 0 if the column's phrase is nearest to the row's, and below 0 if it is farthest."""
+    distances = Distances(*operations.distance.unbind(dim=2))
+    weights = (parse.links.near * (distances.nearest - distances.farthest))[..., None] * parse.attaches
+    return NEARNESS_SCALE * functional.softshrink(weights, LEAST_NEARNESS_WEIGHT)
+
+
+def _with_link_operations(
+    received: Tensor, chosen: Tensor, is_no_link: Tensor, operations: Operations[Tensor]
+) -> Tensor:
+    """Lets a link to an absent place hold for every object, and turns a negated link around."""
+    is_absent = 1 - chosen.amax(dim=1, keepdim=True)
+    received = received.lerp(torch.ones_like(received), is_absent * operations.may_be_scene[:, None])
+    # One with a weak link is linked, so it must not pass as unlinked too.
+    is_unlinked = 1 - members((received + FAILED).log())
+    return received.lerp(is_unlinked, operations.is_negated[:, None] * (1 - is_no_link))
+
+
+def per_pair(by_subjects: Tensor, by_objects: Tensor, reduce: str, batch: VQABatch, scenes: Scenes) -> Tensor:
+    """`[P, L]`: for each of `batch.region_pairs`, the "sum" or the "amax" of a value of its relations.
+
+    `by_subjects` `[Q, K, L]` is the value for a pair that runs from a relation's subject to its object, and
+    `by_objects` for the other direction.
+    """
     assert batch.region_pairs is not None
     assert batch.pair_of_edge is not None
-    bonus = EDGE_BONUS * relation_logits.sigmoid() * parse.gates.edge_strength.mT
-    forwards = parse.gates.edge_direction.sigmoid().mT
-    table = torch.stack([bonus * forwards, bonus * (1 - forwards)]).flatten(0, 2)  # [2 * Q * K, L]
+    table = torch.stack([by_subjects, by_objects]).flatten(0, 2)  # [2 * Q * K, L]
     # Like `pair_of_edge`, these list every edge forwards and then every edge backwards.
     rows = torch.cat([scenes.edge_relations, scenes.edge_relations + scenes.relations.numel()])
     pairs = batch.pair_of_edge[: len(rows)]  # There are no rows if the graph is not the scenes' own.
+    values = table.index_select(0, rows)
     by_pair = table.new_zeros(batch.region_pairs.size(1), table.size(1))
-    return by_pair.index_add(0, pairs, table.index_select(0, rows))
+    if reduce == "sum":
+        return by_pair.index_add(0, pairs, values)
+    return by_pair.scatter_reduce(0, pairs[:, None].expand_as(values), values, reduce)
 
 
 def with_superlative(

@@ -1,7 +1,7 @@
 """The model itself: its weights, how it starts from the data, and the order of its stages."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Literal
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -17,37 +17,65 @@ from dcgcn_pyg import (
     PositiveInt,
     Probability,
     Setup,
+    TextStates,
     TrainingSet,
     Vocabulary,
     VocabularyAxis,
     VQABatch,
     VQAModel,
+    is_asking,
     is_explaining,
     record_loss,
+    record_remark,
     register_model,
 )
 
 from . import recipe
 from .categories import CATEGORY_WIDTH, Categories, is_of_category
+from .contextual_readout import ContextualReadout
+from .doubt import remarks, with_doubt
 from .figure import record_steps
-from .finding import Follower, check_conditions
+from .finding import BoxLinks, Follower, check_conditions, per_pair
+from .fixed_answers import FixedWords, fixed_texts, possible_numbers
 from .gates import CUE_WORDS
+from .geometry import YIELDS_TO_LISTED, box_pairs
 from .lexicon import Lexicon, lexicon_of
 from .matching import FeatureMatcher, Matcher, Terms
+from .meanings import Meanings, TermMatcher
+from .numbers import number_value
 from .parse import Parse, Reader
 from .readout import NO_NUMBER, Answers, Found, Readout
 from .rewording import Noise, with_noise
 from .scenes import NEVER, Scenes, scenes_of
+from .terms import label_text, question_terms, term_vectors
 from .tokens import QuestionTokens, as_written, in_familiar_words
 from .word_vectors import WordVectors
 
 COMPLEXITY_COST = 0.01  # The loss for each cut of a parse, so that of two parses that work the simpler wins.
 CLOSED_EDGE = -3  # An edge's first logit. Only a word that means its relation opens it.
+SHUT_EDGE = -10  # The same for a contextual model, where many slightly open edges would add to a count.
+EDGE_BONUS = 4  # What an edge's logit gains if the word means its relation, times the word's `edge_strength`.
+SURE = 5.0  # a logit
+STAND_INS = ("where", "has")  # the terms of `LinkTerms`
 # The optimiser moves all weights at about one speed, so these two are stored in units of their first values.
 NO_OBJECT_UNIT = 5
 FALLOFF_UNIT = 15
 MOST_DIGITS = 4  # A longer answer is a code or a date, and no count.
 LEAST_LISTED_CHANCE = 1e-9  # It keeps the loss finite.
+
+
+class _Read(NamedTuple):
+    """A batch's parsed questions, and what their words mean in their scenes."""
+
+    tokens: QuestionTokens
+    parse: Parse
+    means_label: Tensor  # [Q, V, L]: the chance that the word means the label
+    log_no_match: Tensor  # [Q, N, L]: the log of the chance that it means none of the object's labels
+    edge_weights: Tensor  # [P, L]: how far the word opens each of `batch.region_pairs`
+    # Only a contextual model has these.
+    box_links: BoxLinks | None = None
+    numbers: Tensor | None = None  # [Q, L]: the value of the word's term, or 0
+    meanings: Meanings | None = None
 
 
 @register_model("guided")
@@ -68,6 +96,8 @@ class Guided(VQAModel):
         dropout: The dropout on the words' states.
         label_dropout: The share of words whose vectors are blurred in training, as a plural or a synonym is.
         rewording: The share of training questions that lose some of their words or have them reordered.
+        contextual: Read the question with the text encoder, and reason over sets of objects. This needs
+            weights that were taught to parse, so it comes with `--init builtin:scenes`.
         encoder: The text encoder that reads new words. It is copied from `data.text_encoder`.
         encoder_revision: That encoder's version. It is recorded when training starts.
     """
@@ -97,6 +127,7 @@ class Guided(VQAModel):
         dropout: Probability = 0.1,
         label_dropout: Probability = 0.15,
         rewording: Probability = 0.3,
+        contextual: bool = False,
         encoder: str = "",
         encoder_revision: str = "",
     ) -> None:
@@ -110,9 +141,17 @@ class Guided(VQAModel):
         self.register_buffer("centre", torch.zeros(word_width))
         self.register_buffer("known_as", torch.zeros(2, num_words, dtype=torch.bool))
 
-        self.match_labels = Matcher(word_width)
-        self.match_relations = Matcher(word_width)
-        self.reader = Reader(word_width, hidden, dropout)
+        self.contextual = contextual
+        if contextual:
+            self.knows_every_word = True
+            self.text = TextStates(encoder)
+            self.match_terms = TermMatcher(word_width)
+            # The logit that a relation between boxes gives way to the scene's own, if it lists that relation.
+            self.yields = nn.Parameter(torch.where(torch.tensor(YIELDS_TO_LISTED), SURE, -SURE))
+        else:
+            self.match_labels = Matcher(word_width)
+            self.match_relations = Matcher(word_width)
+        self.reader = Reader(word_width, hidden, dropout, self.text.width if contextual else 0)
         self.looks = FeatureMatcher(feature_width, word_width, hidden) if feature_width else None
 
         # The keys and queries of `Categories`. `name_key` is added to the key of a label that is a name.
@@ -125,17 +164,22 @@ class Guided(VQAModel):
         self.conv = GuidedConv(
             2 * hidden, num_relations=2 * num_relations, edge_dim=2 * edge_attr_width, weighting=weighting
         )
-        self.nothing = nn.Parameter(torch.tensor(-1.0))
-        self.falloff = nn.Parameter(torch.tensor(1.0))
+        self.nothing = nn.Parameter(torch.tensor(-1.0), requires_grad=not contextual)
+        # A contextual model's `near` link reaches every other object, and "nearest" then chooses among them.
+        self.falloff = nn.Parameter(torch.tensor(0.0 if contextual else 1.0), requires_grad=not contextual)
 
-        self.readout = Readout(hidden, feature_width, num_answers, dropout, counts=weighting == "sigmoid")
+        self.readout = (
+            ContextualReadout(hidden, feature_width, num_answers, dropout)
+            if contextual
+            else Readout(hidden, feature_width, num_answers, dropout, counts=weighting == "sigmoid")
+        )
         self.classifier = nn.Linear(2 * hidden, num_answers)
 
         nn.init.normal_(self.term_key.weight, std=0.3)
         nn.init.normal_(self.word_category.weight, std=0.1)
         nn.init.zeros_(self.conv.lin_steer.weight)
         nn.init.zeros_(self.conv.lin_steer.bias)
-        nn.init.constant_(self.conv.lin_steer.bias[0], CLOSED_EDGE)
+        nn.init.constant_(self.conv.lin_steer.bias[0], SHUT_EDGE if contextual else CLOSED_EDGE)
 
     # Starting from the data.
 
@@ -171,7 +215,8 @@ class Guided(VQAModel):
         # Pretrained vectors share a large mean, which would make all cosines high. Random ones do not.
         if has_glove or self._word_vectors.is_pretrained:
             self.centre.copy_(table[1:].mean(dim=0))
-        self.reader.cues.copy_(self._unit_vectors(CUE_WORDS))
+        if not self.contextual:  # That one has learned its operations, and needs no cue words.
+            self.reader.cues.copy_(self.unit_vectors(CUE_WORDS))
 
         for is_known, terms in zip(self.known_as, (data.label_words(), vocabulary.relations), strict=True):
             rows = {vocabulary.word_id(word) for term in terms for word in Vocabulary.label_words(term)}
@@ -199,31 +244,44 @@ class Guided(VQAModel):
         return self._vocabulary
 
     def more_answers(self, batch: VQABatch) -> list[str]:
-        """The labels and relations of the batch's scenes that the run's list lacks."""
+        """The answers that the batch's scenes allow and the run's list lacks."""
         texts = filter(Vocabulary.label_words, batch.scenes.texts if batch.scenes else ())
         by_form = {
-            Vocabulary.answer_form(text): text for text in texts if self.vocabulary.answer_id(text) < 0
+            Vocabulary.answer_form(text): text
+            for text in (*self._fixed_texts(batch), *texts)
+            if self.vocabulary.answer_id(text) < 0
         }
         return list(by_form.values())
+
+    def _fixed_texts(self, batch: VQABatch) -> list[str]:
+        return fixed_texts(int(batch.regions.counts.max())) if self.contextual else []
 
     def forward(self, batch: VQABatch) -> Tensor:
         """Log probabilities, of the run's answers and then of `more_answers`."""
         # Its products of probabilities need float32, and its matrices are too small to gain from less.
         with torch.autocast(batch.tokens.device.type, enabled=False):
             lexicon = lexicon_of(batch)
-            return self._log_probabilities(self._answer(batch, lexicon), batch, lexicon)
+            scenes = scenes_of(batch, lexicon, common_by_name=self.contextual)
+            terms = Terms(
+                self.unit_vectors(lexicon.words), batch.to_tensor(lexicon.term_words), len(lexicon.terms)
+            )
+            read = self._read_in_context if self.contextual else self._read_by_cosines
+            reading = read(batch, lexicon, scenes, terms)
+            answers = self._answer(reading, batch, scenes, terms)
 
-    def _answer(self, batch: VQABatch, lexicon: Lexicon) -> Answers:
-        scenes = scenes_of(batch, lexicon)
-        vectors = self._unit_vectors(lexicon.words)
-        terms = Terms(vectors, batch.to_tensor(lexicon.term_words), len(lexicon.terms))
+            chances, is_possible = self._by_column(answers, batch, lexicon, scenes)
+            if reading.meanings:
+                chances = with_doubt(chances, is_possible, reading.parse, reading.meanings, answers, scenes)
+            return chances.clamp(min=1e-12).log().masked_fill(~is_possible, NEVER)
+
+    def _read_by_cosines(self, batch: VQABatch, lexicon: Lexicon, scenes: Scenes, terms: Terms) -> _Read:
         table = self.embedding.weight
         known_labels, known_relations = (self._to_unit(table[is_known]) for is_known in self.known_as)
         if self.training:
             common = self._to_unit(self._word_vectors.common.to(table))
-            tokens = with_noise(vectors, lexicon, batch, known_labels, common, self._noise)
+            tokens = with_noise(terms.word_vectors, lexicon, batch, known_labels, common, self._noise)
         else:
-            tokens = as_written(vectors, lexicon, batch)
+            tokens = as_written(terms.word_vectors, lexicon, batch)
 
         labels = self.match_labels(tokens, terms, scenes.labels, known_labels)
         relations = self.match_relations(tokens, terms, scenes.relations, known_relations)
@@ -231,21 +289,87 @@ class Guided(VQAModel):
             tokens = in_familiar_words(tokens, self._to_unit(table[1:]))
         parse = self.reader(tokens, labels.means_any, relations.means_any)
 
-        by_features = self.looks(scenes.features, tokens) if self.looks else None
-        conditions = check_conditions(labels.logits, by_features, scenes, parse)
-        categories = self._categories(terms, scenes, tokens, parse)
-        follower = Follower(self.conv, self.steps, NO_OBJECT_UNIT * self.nothing, FALLOFF_UNIT * self.falloff)
-        of_category = is_of_category(categories.label_scores())
-        steps = follower.follow(conditions, of_category, relations.logits, batch, scenes, parse)
+        bonus = EDGE_BONUS * relations.logits.sigmoid() * parse.gates.edge_strength.mT
+        forwards = parse.gates.edge_direction.sigmoid().mT
+        bonus = per_pair(bonus * forwards, bonus * (1 - forwards), "sum", batch, scenes)
+        return _Read(
+            tokens=tokens,
+            parse=parse,
+            means_label=labels.logits.sigmoid(),
+            log_no_match=scenes.has_label @ functional.logsigmoid(-labels.logits),
+            edge_weights=self._follower.edge_weights(bonus, batch, parse),
+        )
 
-        found = Found(steps.fit, conditions, labels.logits.sigmoid(), categories)
+    def _read_in_context(self, batch: VQABatch, lexicon: Lexicon, scenes: Scenes, terms: Terms) -> _Read:
+        tokens = as_written(terms.word_vectors, lexicon, batch)
+        unmarked = terms.word_vectors.new_zeros(tokens.rows.shape)  # The parse must not depend on the scene.
+        parse = self.reader(tokens, unmarked, unmarked, self.text(batch))
+        assert parse.operations is not None
+
+        asked = question_terms(batch, parse.operations.joins)
+        texts = list(dict.fromkeys([*STAND_INS, *map(label_text, lexicon.terms), *asked]))
+        vectors = term_vectors(texts, self.unit_vectors)
+        row_of = {text: row for row, text in enumerate(texts)}
+
+        def rows(some: Iterable[str]) -> Tensor:
+            return batch.to_tensor(np.array([row_of[text] for text in some]))
+
+        meanings = self.match_terms(
+            asked=vectors.take(batch.words.pad(rows(asked)[:, None])[0][..., 0]),
+            stand_ins=vectors.take(rows(STAND_INS).expand(batch.num_questions, -1)),
+            listed=vectors.take(rows(map(label_text, lexicon.terms))),
+            is_name=parse.operations.is_name,
+            link_term=parse.operations.link_term,
+            scenes=scenes,
+        )
+        if is_asking():
+            for question, remark in remarks(asked, parse, meanings, lexicon):
+                record_remark(question, remark)
+
+        forwards = parse.gates.edge_direction.sigmoid().mT
+        by_meaning = per_pair(*meanings.relations.directed(forwards), "amax", batch, scenes)
+        by_type = self._follower.edge_weights(None, batch, parse)
+        is_listed = torch.maximum(*meanings.relations).amax(dim=1, keepdim=True)
+        holds_by_boxes = 1 - self.yields.sigmoid()[:, None] * is_listed
+        by_boxes = (holds_by_boxes * each for each in meanings.box_relations.directed(forwards))
+        numbers = batch.to_tensor(np.array([number_value(term) or 0 for term in asked], np.float32))
+        return _Read(
+            tokens=tokens,
+            parse=parse,
+            means_label=meanings.labels,
+            log_no_match=meanings.log_no_match(scenes),
+            edge_weights=by_meaning + by_type - by_meaning * by_type,
+            box_links=BoxLinks(box_pairs(scenes), *by_boxes),
+            numbers=batch.words.pad(numbers[:, None].to(forwards))[0][..., 0],
+            meanings=meanings,
+        )
+
+    def _answer(self, reading: _Read, batch: VQABatch, scenes: Scenes, terms: Terms) -> Answers:
+        tokens, parse = reading.tokens, reading.parse
+        log_no_match = reading.log_no_match
+        if self.looks:
+            log_no_match = log_no_match + functional.logsigmoid(-self.looks(scenes.features, tokens))
+        conditions = check_conditions(log_no_match, scenes, parse)
+        categories = self._categories(terms, scenes, tokens, parse)
+        of_category = is_of_category(categories.label_scores())
+        steps = self._follower.follow(
+            conditions, of_category, reading.edge_weights, reading.box_links, batch, scenes, parse
+        )
+
+        conditions = conditions._replace(leads=steps.leads)
+        found = Found(steps.fit, conditions, reading.means_label, categories, reading.numbers)
         answers = self.readout(found, scenes, tokens, parse, self.classifier)
-        record_loss("complexity", COMPLEXITY_COST * (parse.complexity + answers.complexity))
+        if not self.contextual:  # A taught parse needs no push towards simplicity.
+            record_loss("complexity", COMPLEXITY_COST * (parse.complexity + answers.complexity))
         if is_explaining() and batch.region_pairs is not None:
             record_steps(steps, parse, answers, batch.region_pairs)
         return answers
 
-    def _unit_vectors(self, words: Sequence[str]) -> Tensor:
+    @property
+    def _follower(self) -> Follower:
+        return Follower(self.conv, self.steps, NO_OBJECT_UNIT * self.nothing, FALLOFF_UNIT * self.falloff)
+
+    def unit_vectors(self, words: Sequence[str]) -> Tensor:
         """`[words, word_width]`, for any words."""
         return self._to_unit(self._word_vectors.look_up(words, self.vocabulary, self.embedding.weight))
 
@@ -258,29 +382,47 @@ class Guided(VQAModel):
         return Categories(
             label_keys=functional.embedding(scenes.labels, keys) + scenes.is_name[..., None] * self.name_key,
             relation_keys=functional.embedding(scenes.relations, keys),
-            queries=tokens.per_word(self.word_category(tokens.vectors)) + self.state_category(parse.states),
+            queries=self.category_queries(tokens, parse),
         )
 
-    def _log_probabilities(self, answers: Answers, batch: VQABatch, lexicon: Lexicon) -> Tensor:
-        """Adds the chances of each scene's labels and relations to those of the answers that spell them."""
+    def category_queries(self, tokens: QuestionTokens, parse: Parse) -> Tensor:
+        """`[Q, L, CATEGORY_WIDTH]`."""
+        return tokens.per_word(self.word_category(tokens.vectors)) + self.state_category(parse.states)
+
+    def _by_column(
+        self, answers: Answers, batch: VQABatch, lexicon: Lexicon, scenes: Scenes
+    ) -> tuple[Tensor, Tensor]:
+        """Each answer's chance `[Q, answers + more]`, and whether it is an answer for that question's scene.
+
+        The chances of a scene's labels and relations go to the answers that spell them.
+        """
         more = Vocabulary([], self.more_answers(batch))
-        column_of_term = np.zeros(len(lexicon.terms), np.int64)
-        for term, text in enumerate(lexicon.terms[1:], 1):
-            column = self.vocabulary.answer_id(text)
-            column_of_term[term] = column if column >= 0 else answers.listed.size(1) + more.answer_id(text)
-        scene_terms = np.concatenate([lexicon.labels, lexicon.relations], axis=1)
-        columns = batch.to_tensor(column_of_term[scene_terms])
+
+        def columns_of(texts: Iterable[str]) -> np.ndarray:
+            pairs = ((self.vocabulary.answer_id(text), more.answer_id(text)) for text in texts)
+            return np.array(
+                [own if own >= 0 else answers.listed.size(1) + other for own, other in pairs], np.int64
+            )
 
         def widened(of_listed: Tensor) -> Tensor:
             return functional.pad(of_listed, (0, len(more.answers)))
 
+        scene_terms = np.concatenate([lexicon.labels, lexicon.relations], axis=1)
+        columns = batch.to_tensor(np.append(0, columns_of(lexicon.terms[1:]))[scene_terms])
         listed = widened(answers.listed)
+        is_term = (
+            torch.zeros_like(listed).scatter_add_(1, columns, batch.to_tensor(scene_terms > 0).to(listed)) > 0
+        )
         if self.training:
             # The list may not give the scene's own terms. Otherwise the model would learn to guess them from
             # the list on hard questions, and never learn to find them.
-            is_term = batch.to_tensor(scene_terms > 0).to(listed)
-            listed = listed * (torch.zeros_like(listed).scatter_add_(1, columns, is_term) == 0)
+            listed = listed * ~is_term
         listed = listed + widened(torch.full_like(answers.listed, LEAST_LISTED_CHANCE))
         chances = listed.scatter_add(1, columns, torch.cat([answers.labels, answers.relations], dim=1))
-        is_of_another_scene = chances == 0
-        return chances.clamp(min=1e-12).log().masked_fill(is_of_another_scene, NEVER)
+        if answers.fixed is None:
+            return chances, chances > 0
+
+        fixed_columns = batch.to_tensor(columns_of(self._fixed_texts(batch)))
+        is_fixed = functional.pad(possible_numbers(scenes), (len(FixedWords._fields), 0), value=True)
+        is_possible = (listed.index_add(1, fixed_columns, is_fixed.to(listed)) > 0) | is_term
+        return chances.index_add(1, fixed_columns, answers.fixed), is_possible

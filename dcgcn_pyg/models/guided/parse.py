@@ -12,11 +12,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from dcgcn_pyg import Layout
+
 from .gates import CUE_WORDS, GATE_RANGES, Cues, Gates, Links
+from .operations import OPERATION_SIZES, Operations, operations_from
 from .scenes import NEVER
 from .tokens import QuestionTokens, likeness
 
 KEY_WIDTH = 16  # of the queries and keys by which two words find each other
+# A model that reads in context is taught its parses, and can use more capacity and surer gates.
+CONTEXT_KEY_WIDTH = 48
+CONTEXT_GATE_RANGE = 3  # multiplies the bounds of the gates
 LABEL_BONUS = 3  # What the logit of being a condition gains for a word that means a label.
 HEED_START = 4  # The logit that a cue word counts, at the start of training.
 CUT_BY_OR = 0.99  # The chance that "or" starts a new phrase.
@@ -34,6 +40,7 @@ DISTANCE_SCALE = 4  # They are stored divided by this, so that the optimiser mov
 class Parse(NamedTuple):
     """Unless it says otherwise, each value is a chance from 0 to 1."""
 
+    is_word: Tensor  # [Q, L]: false for padding
     states: Tensor  # [Q, L, 2 * hidden]: from the LSTMs
     gates: Gates[Tensor]  # logits
     is_condition: Tensor  # [Q, L]
@@ -44,6 +51,7 @@ class Parse(NamedTuple):
     superlatives: Tensor  # [Q, L, AXES]: weights of any size and sign, such as -3 on x for "leftmost"
     cues: Cues[Tensor]  # [Q] each: the question uses this operation
     complexity: Tensor  # [Q]: about the number of cuts, superlatives and ignored cue words
+    operations: Operations[Tensor] | None  # only where the words were read in context
 
 
 class Reader(nn.Module):
@@ -53,8 +61,10 @@ class Reader(nn.Module):
     bounds: Tensor
     cues: Tensor  # [cues, width]: the vectors of CUE_WORDS
 
-    def __init__(self, width: int, hidden: int, dropout: float) -> None:
+    def __init__(self, width: int, hidden: int, dropout: float, context_width: int = 0) -> None:
+        """With a `context_width`, it also reads a text encoder's states, and gives `Operations`."""
         super().__init__()
+        self.key_width = CONTEXT_KEY_WIDTH if context_width else KEY_WIDTH
         self.project = nn.Linear(width, hidden, bias=False)
         # Their two further inputs say whether a word means a label, and whether it means a relation.
         self.ahead = nn.LSTM(hidden + 2, hidden)
@@ -63,14 +73,15 @@ class Reader(nn.Module):
         self.dropout = nn.Dropout(dropout)
 
         starts, bounds = torch.tensor([each for gate in GATE_RANGES for each in gate]).T.contiguous()
+        bounds = CONTEXT_GATE_RANGE * bounds if context_width else bounds
         self.register_buffer("starts", starts, persistent=False)
         self.register_buffer("bounds", bounds, persistent=False)
         self.register_buffer("cues", torch.zeros(len(CUE_WORDS), width))
         self.gates = nn.Linear(2 * hidden, len(starts))
         self.heeds = nn.Linear(2 * hidden, len(CUE_WORDS))  # whether a cue word counts in its context
         # Each of these two gives a query, a key and a bias.
-        self.far = nn.Linear(2 * hidden, 2 * KEY_WIDTH + 1)
-        self.attach = nn.Linear(2 * hidden, 2 * KEY_WIDTH + 1)
+        self.far = nn.Linear(2 * hidden, 2 * self.key_width + 1)
+        self.attach = nn.Linear(2 * hidden, 2 * self.key_width + 1)
 
         distances = torch.arange(-FARTHEST_WORD, FARTHEST_WORD + 1)
         logits = PER_WORD_OF_DISTANCE * (distances + 1).abs() + FOR_A_LATER_WORD * (distances >= 0)
@@ -82,10 +93,20 @@ class Reader(nn.Module):
         nn.init.zeros_(self.heeds.weight)
         nn.init.constant_(self.heeds.bias, HEED_START)
 
-    def forward(self, tokens: QuestionTokens, means_label: Tensor, means_relation: Tensor) -> Parse:
-        """`means_label` and `means_relation` are `[Q, L]`, from -1 to 1."""
+        self.context = _ContextLayer(context_width, hidden, dropout) if context_width else None
+        self.operations = nn.Linear(2 * hidden, sum(OPERATION_SIZES)) if context_width else None
+
+    def forward(
+        self,
+        tokens: QuestionTokens,
+        means_label: Tensor,
+        means_relation: Tensor,
+        context: Tensor | None = None,
+    ) -> Parse:
+        """`means_label` and `means_relation` are `[Q, L]`, from -1 to 1. `context` is `[W, width]`."""
         is_word = tokens.is_word[..., None]
-        states = self._states(tokens, torch.stack([means_label, means_relation], dim=2).detach())
+        states = self._states(tokens, torch.stack([means_label, means_relation], dim=2).detach(), context)
+        operations = operations_from(self.operations(states), tokens.is_word) if self.operations else None
         logits = self.starts + self.bounds * (self.gates(states) / self.bounds).tanh()
         gates = Gates(*logits.split([len(gate) for gate in GATE_RANGES], dim=2))
 
@@ -113,26 +134,33 @@ class Reader(nn.Module):
             - (is_cue_word * functional.logsigmoid(heed_logits)).sum(dim=(1, 2))
         )
         cues = cues._replace(same=cues.same * _follows_one_phrase(is_condition.detach(), describes.detach()))
+        is_negated = _until_next_condition(cues.negation, is_condition.detach())
         return Parse(
+            is_word=tokens.is_word,
             states=states,
             gates=gates,
             is_condition=is_condition,
-            is_negated=_until_next_condition(cues.negation, is_condition.detach()),
+            is_negated=operations.is_negated if operations else is_negated,
             links=links,
             describes=describes,
             attaches=self._heads(states, is_word) @ describes * is_word,
             superlatives=superlatives,
             cues=Cues(*(each.amax(dim=1) for each in cues)),
             complexity=complexity,
+            operations=operations,
         )
 
-    def _states(self, tokens: QuestionTokens, marks: Tensor) -> Tensor:
+    def _states(self, tokens: QuestionTokens, marks: Tensor, context: Tensor | None) -> Tensor:
         """`[Q, L, 2 * hidden]`. `marks` `[Q, L, 2]` are the LSTMs' further inputs."""
         layout = tokens.layout
-        words = layout.pack(torch.cat([tokens.per_word(self.project(tokens.vectors)), marks], dim=2))
-        forwards = layout.recur(self.ahead, words)
-        backwards = layout.reverse(layout.recur(self.back, layout.reverse(words)))
-        return layout.pad(self.dropout(self.norm(torch.cat([forwards, backwards], dim=1))))[0]
+        words = layout.pack(tokens.per_word(self.project(tokens.vectors)))
+        in_context = self.context(context, words, layout) if self.context else None
+        if in_context is not None:
+            words = torch.stack(in_context.chunk(2, dim=1)).sum(dim=0)
+        states = _both_ways(self.ahead, self.back, torch.cat([words, layout.pack(marks)], dim=1), layout)
+        if in_context is not None:
+            states = states + in_context
+        return layout.pad(self.dropout(self.norm(states)))[0]
 
     def _describes_from_afar(self, states: Tensor, is_word: Tensor) -> Tensor:
         """`[Q, L, L]`: the row's word is in the phrase of the column's word, although a cut lies between
@@ -140,17 +168,44 @@ class Reader(nn.Module):
 
         In "Is the cup on the table red?", "red" describes "cup" in this way.
         """
-        query, key, bias = self.far(states).split(KEY_WIDTH, dim=2)
+        query, key, bias = self.far(states).split(self.key_width, dim=2)
         padding = NEVER * ~is_word
-        return (key @ query.mT / KEY_WIDTH**0.5 + bias + DISTANT_START + padding + padding.mT).sigmoid()
+        return (key @ query.mT / self.key_width**0.5 + bias + DISTANT_START + padding + padding.mT).sigmoid()
 
     def _heads(self, states: Tensor, is_word: Tensor) -> Tensor:
         """`[Q, L, L]`: each row is a distribution over the word that the row's word attaches to as a link."""
-        query, key, bias = self.attach(states).split(KEY_WIDTH, dim=2)
+        query, key, bias = self.attach(states).split(self.key_width, dim=2)
         places = torch.arange(states.size(1), device=states.device)
         distances = (places - places[:, None]).clamp(-FARTHEST_WORD, FARTHEST_WORD)
         by_distance = DISTANCE_SCALE * self.by_distance[distances + FARTHEST_WORD]
-        return (query @ key.mT / KEY_WIDTH**0.5 + by_distance + (bias + NEVER * ~is_word).mT).softmax(dim=2)
+        return (query @ key.mT / self.key_width**0.5 + by_distance + (bias + NEVER * ~is_word).mT).softmax(
+            dim=2
+        )
+
+
+class _ContextLayer(nn.Module):
+    """A first pair of LSTMs, over each word's vector and its state in the text encoder."""
+
+    def __init__(self, context_width: int, hidden: int, dropout: float) -> None:
+        super().__init__()
+        self.project = nn.Sequential(
+            nn.LayerNorm(context_width), nn.Dropout(dropout), nn.Linear(context_width, hidden)
+        )
+        self.ahead = nn.LSTM(2 * hidden, hidden)
+        self.back = nn.LSTM(2 * hidden, hidden)
+        self.norm = nn.LayerNorm(2 * hidden)
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(self, context: Tensor, words: Tensor, layout: Layout) -> Tensor:
+        """From `context` `[W, context_width]` and `words` `[W, hidden]` to `[W, 2 * hidden]`."""
+        inputs = self.dropout(torch.cat([self.project(context), words], dim=1))
+        return self.dropout(self.norm(_both_ways(self.ahead, self.back, inputs, layout))) / 2
+
+
+def _both_ways(ahead: nn.LSTM, back: nn.LSTM, words: Tensor, layout: Layout) -> Tensor:
+    """`[W, C]` to `[W, 2 * hidden]`."""
+    backwards = layout.reverse(layout.recur(back, layout.reverse(words)))
+    return torch.cat([layout.recur(ahead, words), backwards], dim=1)
 
 
 def _with_no_cut_between(continues: Tensor) -> Tensor:

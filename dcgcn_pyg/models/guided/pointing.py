@@ -1,5 +1,6 @@
 """Answers that point at a label or a relation of the scene. Each is a distribution over those."""
 
+import torch
 from torch import Tensor
 
 from .checks import Picked, label_totals
@@ -33,12 +34,24 @@ def label_of_subject(
 
 
 def relation_between(
-    picked: Picked[Tensor], forwards: Tensor, category_scores: Tensor, scenes: Scenes
+    picked: Picked[Tensor], forwards: Tensor, category_scores: Tensor | float, scenes: Scenes
 ) -> Tensor:
     """`[Q, K]`: the relation between `first` and `second`. "What is the man doing with the horse?"
 
     `forwards` `[Q, 1]` is the chance that `first` is its subject. `category_scores` are `[Q, K]`.
     """
+    from_first, from_second = _relations_of_pair(picked, scenes)
+    scores = SHARPNESS * (from_second.lerp(from_first, forwards) + 1e-4).log() + category_scores
+    return scores.masked_fill(scenes.relations == 0, NEVER).softmax(dim=1)
+
+
+def are_related(picked: Picked[Tensor], scenes: Scenes) -> Tensor:
+    """`[Q, 1]`: the chance that the scene lists any relation between `first` and `second`."""
+    return torch.cat(_relations_of_pair(picked, scenes), dim=1).sum(dim=1, keepdim=True).clamp(max=1)
+
+
+def _relations_of_pair(picked: Picked[Tensor], scenes: Scenes) -> tuple[Tensor, Tensor]:
+    """`[Q, K]` each: the chance that a relation runs from `first` to `second`, and that it runs back."""
     first = picked.first.flatten()
     second = picked.second.flatten()
     subjects, objects = scenes.edges
@@ -47,10 +60,7 @@ def relation_between(
         totals = edge_weights.new_zeros(scenes.relations.numel())
         return totals.index_add(0, scenes.edge_relations, edge_weights).view_as(scenes.relations)
 
-    from_first = per_relation(first[subjects] * second[objects])
-    from_second = per_relation(second[subjects] * first[objects])
-    scores = SHARPNESS * (from_second.lerp(from_first, forwards) + 1e-4).log() + category_scores
-    return scores.masked_fill(scenes.relations == 0, NEVER).softmax(dim=1)
+    return per_relation(first[subjects] * second[objects]), per_relation(second[subjects] * first[objects])
 
 
 def offered_label(

@@ -63,6 +63,7 @@ class Found(NamedTuple):
     conditions: Conditions
     means_label: Tensor  # [Q, V, L]: the chance that the word means the label
     categories: Categories
+    numbers: Tensor | None = None  # [Q, L]: the value of each word's term, in a `contextual` model
 
 
 class Answers(NamedTuple):
@@ -75,7 +76,11 @@ class Answers(NamedTuple):
     ways: Ways[Tensor]  # [Q, 1] each
     roles: Roles[Tensor]  # [Q, L] each: a distribution over the words
     picked: Picked[Tensor]
-    weighted_checks: Tensor  # [Q, NUM_CHECKS]
+    weighted_checks: Tensor  # [Q, checks]
+    # Only a `contextual` model has these. What its chances lack of 1 is the chance that it cannot answer.
+    fixed: Tensor | None = None  # [Q, n]: the chances of `fixed_answers.fixed_texts`
+    support: Tensor | None = None  # [Q]: from 0 to 1, how far the scene bears the answer out
+    used_phrases: Tensor | None = None  # [Q, L]: how far the answer came from each word's phrase
 
 
 class Readout(nn.Module):
@@ -112,16 +117,12 @@ class Readout(nn.Module):
         self, found: Found, scenes: Scenes, tokens: QuestionTokens, parse: Parse, classifier: nn.Module
     ) -> Answers:
         """`classifier` turns a vector `[Q, 2 * hidden]` into logits for the listed answers."""
-        roles = self._choose_words(tokens, parse)
-        question = self.question((roles.summary[..., None] * parse.states).sum(dim=1))
-        logits = DECISION_BOUND * (self.decide(question) / DECISION_BOUND).tanh()
-        decisions = Decisions(*logits.split(_DECISION_SIZES, dim=1))
-        picked = self._pick_objects(found, roles, scenes)
+        roles, question, decisions = self._decide(tokens, parse)
+        in_set = self.set_slope * found.fit + SPEED_UP * self.set_bias + scenes.padding
+        in_set = in_set.sigmoid() if self.counts else in_set.softmax(dim=1)
+        picked = self._objects_of_roles(self._one_object(found.fit, found, scenes), in_set, roles)
 
-        category = found.categories.query_of(roles.category)
-        label_scores = (found.categories.label_keys @ category)[..., 0].masked_fill(scenes.labels == 0, NEVER)
-        relation_scores = (found.categories.relation_keys @ category)[..., 0]
-
+        label_scores, relation_scores = found.categories.scores_for(roles.category, scenes)
         counts = checks.count(picked, scenes, label_scores)
         predicate_holds = self._predicate_holds(found, roles.predicate, scenes, parse)
         weighted = decisions.check_weights * checks.check(
@@ -157,6 +158,15 @@ class Readout(nn.Module):
             weighted_checks=weighted,
         )
 
+    def _decide(
+        self, tokens: QuestionTokens, parse: Parse
+    ) -> tuple[Roles[Tensor], Tensor, Decisions[Tensor]]:
+        """The roles' words, a vector `[Q, 2 * hidden]` for the whole question, and what follows from that."""
+        roles = self._choose_words(tokens, parse)
+        question = self.question((roles.summary[..., None] * parse.states).sum(dim=1))
+        logits = DECISION_BOUND * (self.decide(question) / DECISION_BOUND).tanh()
+        return roles, question, Decisions(*logits.split(_DECISION_SIZES, dim=1))
+
     def _choose_words(self, tokens: QuestionTokens, parse: Parse) -> Roles[Tensor]:
         """For each role, a distribution `[Q, L]` over the words."""
         is_word = tokens.is_word[..., None]
@@ -169,10 +179,8 @@ class Readout(nn.Module):
         logits = logits._replace(predicate=logits.predicate + (parse.is_condition.detach() + 1e-3).log())
         return Roles(*torch.stack(logits).softmax(dim=2))
 
-    def _pick_objects(self, found: Found, roles: Roles[Tensor], scenes: Scenes) -> Picked[Tensor]:
-        single = self._one_object(found.fit, found, scenes)
-        in_set = self.set_slope * found.fit + SPEED_UP * self.set_bias + scenes.padding
-        in_set = in_set.sigmoid() if self.counts else in_set.softmax(dim=1)
+    def _objects_of_roles(self, single: Tensor, in_set: Tensor, roles: Roles[Tensor]) -> Picked[Tensor]:
+        """Each word's phrase stands for a `single` object or for those `in_set`. Both are `[Q, N, L]`."""
         objects = single @ torch.stack([roles.subject, roles.first, roles.second], dim=2)
         sets = in_set @ torch.stack([roles.either, roles.other, roles.more, roles.fewer], dim=2)
         return Picked(*objects.unbind(dim=2), *sets.unbind(dim=2))
@@ -205,7 +213,7 @@ class Readout(nn.Module):
         choice = choice._replace(distinct_labels=choice.distinct_labels + parse.cues.different)
 
         (columns,) = (self.numbers != NO_NUMBER).nonzero(as_tuple=True)
-        gaps = torch.stack(counts, dim=1)[..., None] - self.numbers[columns]
+        gaps = torch.stack(counts.choices(), dim=1)[..., None] - self.numbers[columns]
         errors = functional.smooth_l1_loss(gaps, torch.zeros_like(gaps), reduction="none")
         by_count = (-(SPEED_UP * self.count_sharpness).exp() * errors).softmax(dim=2)
         chances = (torch.stack(choice, dim=1)[:, None] @ by_count)[:, 0]

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -24,6 +25,9 @@ class Scenes(NamedTuple):
     edges: Tensor  # [2, E]: each relation's subject and object, as places in [Q * N]
     edge_relations: Tensor  # [E]: places in `relations.flatten()`
     boxes: Tensor  # [Q, N, 4]: x1, y1, x2, y2 as shares of the image
+    has_box: Tensor  # [Q, N]
+    proportions: Tensor  # [Q, 2]: the image's width and height, as shares of the longer
+    detector_scores: Tensor  # [Q, N]: 1 where there is none
     ranks: Tensor  # [Q, N, AXES]: see `ranks`
     features: Tensor  # [Q, N, feature_width]
 
@@ -33,26 +37,35 @@ class Scenes(NamedTuple):
         return (self.boxes[..., :2] + self.boxes[..., 2:]) / 2
 
 
-def scenes_of(batch: VQABatch, lexicon: Lexicon) -> Scenes:
-    sizes = batch.image_sizes.clamp(min=1).repeat(1, 2)[batch.region_batch]
-    boxes, is_object = batch.regions.pad(batch.boxes.to(batch.features.dtype) / sizes)
+def scenes_of(batch: VQABatch, lexicon: Lexicon, common_by_name: bool = False) -> Scenes:
+    """With `common_by_name`, only its name says how common an object is, and not its attributes too."""
+    sizes = batch.image_sizes.clamp(min=1)
+    boxes = batch.boxes.to(batch.features.dtype) / sizes.repeat(1, 2)[batch.region_batch]
+    boxes, is_object = batch.regions.pad(boxes)
+    scores = (
+        np.nan_to_num(batch.scenes.scores, nan=1) if batch.scenes else np.ones(len(batch.boxes), np.float32)
+    )
 
     labels = batch.to_tensor(lexicon.labels)
     has_label = boxes.new_zeros(*is_object.shape, labels.size(1))
     has_label.index_put_(tuple(batch.to_tensor(lexicon.label_owners)), boxes.new_ones(()))
     has_label *= (labels > 0)[:, None]
 
+    is_name = batch.to_tensor(lexicon.is_name)
     places = batch.region_batch * is_object.size(1) + batch.regions.positions
     return Scenes(
         padding=boxes.new_zeros(is_object.shape).masked_fill_(~is_object, NEVER)[..., None],
         has_label=has_label,
         labels=labels,
-        is_name=batch.to_tensor(lexicon.is_name),
+        is_name=is_name,
         relations=batch.to_tensor(lexicon.relations),
         edges=places[batch.region_edges] if len(lexicon.edge_relations) else places.new_zeros(2, 0),
         edge_relations=batch.to_tensor(lexicon.edge_relations),
         boxes=boxes,
-        ranks=ranks(boxes, has_label, is_object),
+        has_box=boxes.any(dim=2),
+        proportions=(sizes / sizes.amax(dim=1, keepdim=True)).to(boxes),
+        detector_scores=batch.regions.pad(batch.to_tensor(scores)[:, None].to(boxes))[0][..., 0],
+        ranks=ranks(boxes, has_label * is_name[:, None] if common_by_name else has_label, is_object),
         features=batch.regions.pad(batch.features)[0],
     )
 
