@@ -13,7 +13,7 @@ from dcgcn_pyg.data.batch import DEFAULT_GRAPH
 from dcgcn_pyg.data.graphs import RELATIONS, SPATIAL
 from dcgcn_pyg.runs.config import NO_SPLIT, Config
 from dcgcn_pyg.runs.folder import CONFIG, Run, has_progress, read_config
-from dcgcn_pyg.training.auto import is_english, with_auto_settled
+from dcgcn_pyg.training.auto import advised_fine_tuning, advised_source, is_english, with_auto_settled
 from dcgcn_pyg.training.fine_tuning import inherited_settings
 from dcgcn_pyg.training.settings import (
     AUTO,
@@ -42,10 +42,16 @@ def settle(
         ), None
     if resume and (out / CONFIG).exists():
         return resumed_config(read_config(out), overrides, out), None
+    is_auto = last_value(overrides, "preset") in (None, AUTO)
+    if is_auto:
+        overrides = [*advised_source(cache, overrides), *overrides]
+    names_graph = any(each.key in ("model.image_graph", "image_graph") for each in overrides)
     source = Run.open(init) if (init := last_value(overrides, "init")) else None
     if source:
-        overrides = [*inherited_settings(source, overrides), *for_model_of(source.config, overrides)]
-    if last_value(overrides, "preset") in (None, AUTO):
+        inherited = inherited_settings(source, overrides)
+        own = for_model_of(source.config, overrides)
+        overrides = [*inherited, *advised_fine_tuning(cache, [*inherited, *own]), *own]
+    if is_auto:
         overrides, sentence = with_auto_settled(cache, overrides, source.config.preset if source else None)
         reporter.note(sentence)
     config = new_config(overrides)
@@ -62,7 +68,8 @@ def settle(
         and not is_english(cache, config.data.train_splits)
     ):
         config.data.text_encoder = MULTILINGUAL_MODEL
-    _settle_graph(config, cache, "model.image_graph" in chosen, reporter)
+    if names_graph or not source:  # A source's weights were made for its own graph.
+        _settle_graph(config, cache, "model.image_graph" in chosen, reporter)
     return config, None
 
 

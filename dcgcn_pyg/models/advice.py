@@ -13,6 +13,7 @@ class DataSummary(NamedTuple):
             answers.
         feature_width: The width of the regions' features. It is 0 for scene graphs alone.
         has_relations: Whether the images come with relations between their objects.
+        edge_attr_width: The width of those relations' features.
         extractor: What made the features, such as `owlvit`. It is `file` for features that were read.
         has_grounding: Whether a detector or a joint encoder has read the questions. See `GroundedWords`.
         is_english: Whether the questions are in English.
@@ -24,6 +25,7 @@ class DataSummary(NamedTuple):
     answers: int
     feature_width: int
     has_relations: bool
+    edge_attr_width: int
     extractor: str
     has_grounding: bool
     is_english: bool
@@ -48,6 +50,8 @@ class Advice(NamedTuple):
         settings: Changes to the preset, by full names such as `optim.batch_size`.
         alternatives: Sets of such changes that only validation can decide between, simplest first. Each is
             trained, and the first that is about as good as the best is used.
+        init: A run to start from, as if the user had given it to `--init`.
+        fine_tuning: With `--init`, changes to `VQAModel.fine_tuning`. `chosen` then has that run's settings too.
     """
 
     priority: int = 0
@@ -56,3 +60,5 @@ class Advice(NamedTuple):
     questions_to_see: int = 100_000
     settings: Mapping[str, Any] = MappingProxyType({})
     alternatives: Sequence[Mapping[str, Any]] = ()
+    init: str | None = None
+    fine_tuning: Mapping[str, Any] = MappingProxyType({})

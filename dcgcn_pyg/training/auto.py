@@ -68,6 +68,23 @@ def with_auto_settled(
     return [*(Override(key, value, f"--preset {AUTO}") for key, value in settled.items()), *own], sentence
 
 
+def advised_source(cache: Cache, overrides: Sequence[Override]) -> list[Override]:
+    """The `init` that the model advises, if the user has given none. `init=null` declines it."""
+    if any(each.key == "init" for each in overrides):
+        return []
+    own = [each for each in overrides if each.key != "preset"]
+    data = summarize(cache, own)
+    init = _advice(_choose_model(data, own), data, own).init
+    return [Override("init", init, f"--preset {AUTO}")] if init else []
+
+
+def advised_fine_tuning(cache: Cache, overrides: Sequence[Override]) -> list[Override]:
+    """`overrides` has the settings that are inherited from the source, and so names the model."""
+    own = [each for each in overrides if each.key != "preset"]
+    advice = _advice(last_value(own, "model.name", "model"), summarize(cache, own), own)
+    return [Override(key, value, "--init") for key, value in advice.fine_tuning.items()]
+
+
 def open_choices(cache: Cache, overrides: Sequence[Override]) -> tuple[list[list[Override]], list[Override]]:
     """Returns the model's alternatives, and the settings that give their trials validation data if the run
     has none. There are no alternatives if the user has chosen any setting that they vary.
@@ -105,6 +122,7 @@ def summarize(cache: Cache, own: Sequence[Override]) -> DataSummary:
         *counted[train],
         feature_width=features.recipe.width,
         has_relations=bool(features.relations),
+        edge_attr_width=features.edge_attr_width,
         extractor=features.recipe.extractor,
         has_grounding=features.recipe.is_grounded,
         is_english=is_english(cache, train.split("+")),

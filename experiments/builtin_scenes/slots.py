@@ -26,7 +26,7 @@ PLACES = """
     beach harbour harbor port airport gym lab laboratory hospital ward factory workshop garage station cafe restaurant
     bar house bedroom bathroom living_room playground pitch court stadium zoo forest savanna desert ocean reef market
     city town village library studio hall area group herd team crowd camp campsite dock marina facility plant bay
-    intersection junction neighborhood building space place setting display collection layout fleet
+    intersection junction neighborhood building space place setting display collection layout fleet band board
 """
 COMMON_VERBS = """
     hold wear carry ride pull push drive eat use watch read cover contain sit_on stand_on lie_on hang_on look_at

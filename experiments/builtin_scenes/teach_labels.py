@@ -2,8 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from random import Random
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -15,9 +17,11 @@ from experiments.builtin_scenes.lexicon import Concept, Lexicon
 from experiments.builtin_scenes.optimizing import optimize
 from experiments.builtin_scenes.relations import LOOSELY, NEARLY, all_relations
 
-TERMS_A_STEP = 96
-NEIGHBOURS = 24  # The labels with the nearest vectors are the hardest to reject.
-STRANGER_WEIGHT = 0.03  # of a pair that was not drawn together, of which a step has many
+GROUPS_A_STEP = 16
+TERMS_A_GROUP = 10  # Each term meets its own labels, and those of the others in its group.
+PLURAL_PENALTY = 0.2
+NEIGHBOURS = 48  # The labels with the nearest vectors are the hardest to reject.
+STRANGER_WEIGHT = 0.2  # of a pair that was not drawn together, of which a step has many
 LEARNING_RATE = 3e-3
 COMPOUNDS = 2_500
 ANYONE = (
@@ -32,9 +36,10 @@ ANYONE = (
     "who",
     "whom",
 )
+WHAT_ONE_CAN = {"eat": "food", "drink": "drink", "wear": "clothing", "read": "publication"}  # "something to eat"
 ADULTS = ("man", "woman")  # A scene may call them only "person", or by their work.
 SAME, SYNONYM, KIND = range(len(LabelFits._fields))
-Fits = defaultdict[str, dict[tuple[str, int], float]]  # by term, and then by label and kind of fit
+Fits = defaultdict[str, dict[str, list[float]]]  # by term and then by label, a chance for each of `LabelFits`
 
 
 def _texts(concept: Concept) -> list[str]:
@@ -47,7 +52,9 @@ def label_fits(lexicon: Lexicon, rng: Random) -> Fits:
 
     def add(terms: Sequence[str], labels: Sequence[str], fit: int, chance: float = 1.0) -> None:
         for term in terms:
-            fits[term].update({(label, fit): chance for label in labels if (label, fit) not in fits[term]})
+            for label in labels:
+                chances = fits[term].setdefault(label, [0.0] * len(LabelFits._fields))
+                chances[fit] = max(chances[fit], chance)
 
     for concept in (*lexicon.nouns.values(), *lexicon.attributes.values()):
         for spelling in concept.spellings:
@@ -60,6 +67,8 @@ def label_fits(lexicon: Lexicon, rng: Random) -> Fits:
             if concept.name.endswith(f" {kind.name}"):
                 add(_texts(concept), _texts(kind)[:2], SYNONYM, NEARLY)
 
+    for verb, kind in WHAT_ONE_CAN.items():
+        add([verb], [text for each in lexicon.of_kind(kind) for text in _texts(each)], KIND)
     person = lexicon.nouns["person"]
     add(ANYONE, [text for each in lexicon.of_kind("person") for text in _texts(each)], KIND)
     add(["who", "whom"], [each.name for each in lexicon.of_kind("animal")], KIND, LOOSELY)
@@ -95,87 +104,76 @@ def label_fits(lexicon: Lexicon, rng: Random) -> Fits:
     return fits
 
 
-def _rivals(lexicon: Lexicon) -> dict[str, list[str]]:
-    """For each term, labels that are close to it in the lexicon: its kinds, their other examples, opposites."""
+def _rivals(lexicon: Lexicon) -> dict[str, list[list[Concept]]]:
+    """For each term, groups of concepts that are close to it in the lexicon, such as its opposites."""
     rivals = {}
-    for concept in (*lexicon.nouns.values(), *lexicon.attributes.values()):
+    attributes = list(lexicon.attributes.values())
+    for concept in (*lexicon.nouns.values(), *attributes):
         siblings = [each for parent in concept.parents for each in parent.children]
-        close = [*concept.parents, *siblings, *concept.opposites * 4]
-        cousins = [each for kind in concept.kinds for each in kind.examples] if concept.children else []
-        rivals |= dict.fromkeys(_texts(concept), [each.name for each in (*close, *cousins[:300])])
+        cousins = [each for kind in concept.kinds[:3] for each in kind.examples] if concept.children else []
+        peers = [each for each in attributes if each.category == concept.category]
+        opposites = [each for one in concept.opposites for each in (one, one, one, *one.examples)]
+        groups = [[*concept.parents, *siblings], cousins, peers, opposites]
+        for text in _texts(concept):
+            rivals[text] = [group for group in groups if group]
     return rivals
 
 
-def as_one_question(vectors: TermVectors) -> TermVectors:
-    """With a first axis of length 1, as for a batch of one question."""
-    return TermVectors(*(each[None] for each in vectors))
+def _grouped_by_fit(chances: dict[str, list[float]]) -> list[list[str]]:
+    groups = ([label for label, own in chances.items() if own[fit]] for fit in (SAME, SYNONYM, KIND))
+    return [group for group in groups if group]
 
 
 def teach_labels(model: Guided, lexicon: Lexicon, pieces: set[str], steps: int, seed: int) -> None:
     """`pieces` are the words that the encoder's tokenizer keeps whole, which are the common ones."""
     rng = Random(seed)
     fits = label_fits(lexicon, rng)
-    texts = list(dict.fromkeys([*fits, *(label for own in fits.values() for label, _ in own)]))
+    texts = list(dict.fromkeys([*fits, *(label for own in fits.values() for label in own)]))
     row_of = {text: row for row, text in enumerate(texts)}
     with torch.no_grad():
         vectors = term_vectors(texts, model.unit_vectors)
-        nearest = torch.cat(
-            [(part @ vectors.whole.T).topk(NEIGHBOURS).indices for part in vectors.whole.split(999)]
-        )
+        # Scenes mostly list their labels in the singular.
+        plurals = {many for each in lexicon.nouns.values() for one, many in each.spellings if many != one}
+        penalty = torch.tensor([text in plurals for text in texts])
+        cosines = (part @ vectors.whole.T - PLURAL_PENALTY * penalty for part in vectors.whole.split(1_000))
+        nearest = torch.cat([each.topk(NEIGHBOURS).indices for each in cosines]).tolist()
     rivals = _rivals(lexicon)
-    by_fit = {
-        term: [
-            labels for fit in (SAME, SYNONYM, KIND) if (labels := [text for text, own in pairs if own == fit])
-        ]
-        for term, pairs in fits.items()
-    }
+    by_fit = {term: _grouped_by_fit(own) for term, own in fits.items()}
     terms = [term for term in fits if by_fit[term]]
-    weights = torch.tensor(
-        [(3 if term in pieces else 1) * min(len(fits[term]), 200) ** 0.6 for term in terms]
-    )
+    totals = list(accumulate((4 if term in pieces else 1) * min(len(fits[term]), 200) ** 0.5 for term in terms))
+
+    def labels_for(term: str) -> list[str]:
+        """Two that fit, and four that are hard to reject."""
+        neighbours = nearest[row_of[term]]
+        close = [texts[rng.choice(neighbours[:count])] for count in (NEIGHBOURS // 4, NEIGHBOURS)]
+        groups = rivals.get(term)
+        related = [rng.choice(rng.choice(rng.choice(groups)).spellings)[0] if groups else rng.choice(texts) for _ in "12"]
+        return [rng.choice(by_fit[term][-1]), rng.choice(rng.choice(by_fit[term])), *close, *related]
 
     def losses() -> Iterator[dict[str, Tensor]]:
         for _ in range(steps):
-            asked = [terms[at] for at in torch.multinomial(weights, TERMS_A_STEP).tolist()]
-            listed = []
-            for term in asked:
-                neighbour = texts[rng.choice(nearest[row_of[term]].tolist())]
-                listed += [rng.choice(by_fit[term][-1]), rng.choice(rng.choice(by_fit[term])), neighbour]
-                listed.append(rng.choice(rivals.get(term) or texts))
-            yield {"labels": _loss(model, asked, listed, fits, vectors, row_of)}
+            asked = [rng.choices(terms, cum_weights=totals, k=TERMS_A_GROUP) for _ in range(GROUPS_A_STEP)]
+            listed = [[label for term in group for label in labels_for(term)] for group in asked]
+            sides = (torch.tensor([[row_of[text] for text in group] for group in each]) for each in (asked, listed))
+            logits = model.match_terms.labels(*map(vectors.take, sides))
+            yield {"labels": _loss(logits, _targets(asked, listed, fits))}
 
     optimize("labels", list(model.match_terms.labels.parameters()), losses(), steps, LEARNING_RATE)
 
 
-def _loss(
-    model: Guided,
-    asked: list[str],
-    listed: list[str],
-    fits: Fits,
-    vectors: TermVectors,
-    row_of: dict[str, int],
-) -> Tensor:
-    """`listed` has as many labels for each of the `asked` terms, in their order."""
-    columns = defaultdict(list)
-    for column, label in enumerate(listed):
-        columns[label].append(column)
-    keys = {(label, fit) for label in columns for fit in (SAME, SYNONYM, KIND)}
-    found = [
-        (column, at, fit, fits[term][label, fit])
-        for at, term in enumerate(asked)
-        for label, fit in fits[term].keys() & keys
-        for column in columns[label]
-    ]
-    *places, chances = zip(*found, strict=True)
-    targets = torch.zeros(len(listed), len(asked), len(LabelFits._fields))
-    targets[tuple(places)] = torch.tensor(chances)
-    is_own = torch.eye(len(asked)).repeat_interleave(len(listed) // len(asked), dim=0)
+def _targets(asked: list[list[str]], listed: list[list[str]], fits: Fits) -> Tensor:
+    """`[groups, labels, terms, LabelFits]`."""
+    targets = np.zeros((len(asked), len(listed[0]), len(asked[0]), len(LabelFits._fields)), np.float32)
+    for group, (terms, labels) in enumerate(zip(asked, listed, strict=True)):
+        for column, term in enumerate(terms):
+            for row, label in enumerate(labels):
+                if chances := fits[term].get(label):
+                    targets[group, row, column] = chances
+    return torch.from_numpy(targets)
 
-    sides = (
-        as_one_question(vectors.take(torch.tensor([row_of[text] for text in each])))
-        for each in (asked, listed)
-    )
-    losses = functional.binary_cross_entropy_with_logits(
-        model.match_terms.labels(*sides)[0], targets, reduction="none"
-    )
-    return (losses.sum(dim=2) * is_own.clamp(min=STRANGER_WEIGHT)).sum() / len(listed)
+
+def _loss(logits: Tensor, targets: Tensor) -> Tensor:
+    groups, labels, terms, _ = logits.shape
+    is_own = torch.eye(terms).repeat_interleave(labels // terms, dim=0)
+    losses = functional.binary_cross_entropy_with_logits(logits, targets, reduction="none").sum(dim=3)
+    return (losses * is_own.clamp(min=STRANGER_WEIGHT)).sum() / (groups * labels)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import islice, pairwise
 from random import Random
 from typing import Any, NamedTuple
 
@@ -43,6 +43,9 @@ FILLERS = """
 """
 HIDDEN_WORD_CHANCE = 0.06  # of a word's own vector, so that its context must do for one that is new
 NO_ARTICLES_CHANCE = 0.04
+NO_APOSTROPHE_CHANCE = 0.15
+SLIP_CHANCE = 0.015
+SLIPS = {"are": "r", "you": "u", "the": "teh", "is": "are", "does": "do", "n't": "nt", "there": "their"}
 
 
 class Lesson(NamedTuple):
@@ -69,9 +72,14 @@ def _made_sloppy(question: ParsedQuestion, rng: Random) -> ParsedQuestion:
     words = question.words
     if rng.random() < NO_ARTICLES_CHANCE:
         words[:] = [word for word in words if word.text not in ("a", "the") or word.joins or word.link]
-    for article, following in zip(words, words[1:], strict=False):
+    for article, following in pairwise(words):
         if article.text in ("a", "an"):
             article.text = "an" if following.text[0] in "aeiou" else "a"
+    for word in words:
+        if word.text in SLIPS and rng.random() < SLIP_CHANCE:
+            word.text = SLIPS[word.text]
+        elif word.text[1:].endswith("'s") and rng.random() < NO_APOSTROPHE_CHANCE:
+            word.text = word.text.replace("'", "")
     at = rng.randint(0, len(words))
     if rng.random() < FILLER_CHANCE and not (at < len(words) and (words[at].joins or "'" in words[at].text)):
         words.insert(at, Word(rng.choice(FILLERS.split()), None))
@@ -154,12 +162,9 @@ def _losses(model: Guided, lesson: Lesson, table: Tensor, labels: Labels) -> dic
     words: Any = WordTargets(*targets.words.unbind(dim=2))
     operations = parse.operations
     form, way, count = targets.choices.unbind(dim=1)
-    superlatives = functional.one_hot(words.axis.nan_to_num().abs().long(), 1 + len(AXES))[..., 1:]
-    superlatives = (
-        SUPERLATIVE_WEIGHT
-        * superlatives
-        * words.axis.sign()[..., None].where(~words.axis.isnan()[..., None], torch.nan)
-    )
+    is_superlative = words.axis.abs().clamp(max=1)
+    axes = functional.one_hot(words.axis.nan_to_num().abs().long(), 1 + len(AXES))[..., 1:]
+    axes = axes * (SUPERLATIVE_WEIGHT * words.axis / words.axis.abs())[..., None]  # NaN without a superlative
     check_weights = torch.cat([plan.decisions.check_weights, plan.set_check_weights], dim=1)
     flags = ("joins", "is_name", "is_negated", "is_alternative", "is_required", "is_number", "may_be_scene")
     losses = {
@@ -177,10 +182,11 @@ def _losses(model: Guided, lesson: Lesson, table: Tensor, labels: Labels) -> dic
         "kind": _choice(plan.form_logits.softmax(dim=1), form)
         + _choice(plan.decisions.ways.softmax(dim=1), way)
         + _choice(plan.decisions.counts.softmax(dim=1), count),
-        "checks": _distance(check_weights, targets.check_weights) / 3,
-        "values": _distance(parse.superlatives, superlatives) / 10
-        + _distance(parse.gates.mention[..., 0], words.mention) / 10
-        + (plan.decisions.forwards.sigmoid() - FORWARDS).square().sum(),
+        "checks": _distance(check_weights, targets.check_weights) / 6,
+        "superlatives": _binary(parse.gates.extreme[..., 0].sigmoid(), is_superlative)
+        + _distance(parse.gates.extreme_axes, axes) / 5,
+        "mention": _distance(parse.gates.mention[..., 0], words.mention) / 20,
+        "forwards": (plan.decisions.forwards.sigmoid() - FORWARDS).square().sum(),
         "categories": _category_loss(model, model.category_queries(tokens, parse), words.category, labels),
     }
     return {name: loss / len(is_word) for name, loss in losses.items()}
@@ -200,7 +206,7 @@ def _choice(chances: Tensor, classes: Tensor) -> Tensor:
 
 def _distance(values: Tensor, targets: Tensor) -> Tensor:
     is_taught = ~targets.isnan()
-    return functional.smooth_l1_loss(values[is_taught], targets[is_taught], reduction="sum", beta=0.3)
+    return functional.mse_loss(values[is_taught], targets[is_taught], reduction="sum")
 
 
 def _category_loss(model: Guided, queries: Tensor, categories: Tensor, labels: Labels) -> Tensor:

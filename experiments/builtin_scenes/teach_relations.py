@@ -20,10 +20,10 @@ from experiments.builtin_scenes.relations import (
     fitting_meanings,
     spellings,
 )
-from experiments.builtin_scenes.teach_labels import STRANGER_WEIGHT, as_one_question
 
 TERMS_A_STEP = 64
 NEIGHBOURS = 32
+STRANGER_WEIGHT = 0.03  # of a pair that was not drawn together, of which a step has many
 LEARNING_RATE = 3e-3
 PREPOSITION_WEIGHT = 8  # They are few, and most questions use them.
 FIRST_SPELLING_WEIGHT = 4
@@ -44,7 +44,7 @@ def _table(rows: list[dict[str, float]], columns: list[str]) -> Tensor:
     return torch.tensor([[[row.get(name, 0), row.get(f"~{name}", 0)] for name in columns] for row in rows])
 
 
-def teach_relations(model: Guided, lexicon: Lexicon, steps: int, seed: int) -> None:
+def teach_relations(model: Guided, lexicon: Lexicon, steps: int) -> None:
     relations = _with_empty_verbs(all_relations(lexicon))
     meanings = list(dict.fromkeys(each.meaning for each in relations))
     meaning_of = torch.tensor([meanings.index(each.meaning) for each in relations])
@@ -70,14 +70,13 @@ def teach_relations(model: Guided, lexicon: Lexicon, steps: int, seed: int) -> N
     ]
     is_own = torch.eye(TERMS_A_STEP).repeat(len(sources), 1).clamp(min=STRANGER_WEIGHT)
     matcher = model.match_terms
-    torch.manual_seed(Random(seed).getrandbits(32))
 
     def losses() -> Iterator[dict[str, Tensor]]:
         for _ in range(steps):
             asked = torch.multinomial(weights, TERMS_A_STEP)
             listed = torch.cat([torch.multinomial(each[asked], 1)[:, 0] for each in sources])
-            terms = as_one_question(vectors.take(asked))
-            logits = matcher.relations(terms, as_one_question(vectors.take(listed)))[0]
+            terms = vectors.take(asked[None])
+            logits = matcher.relations(terms, vectors.take(listed[None]))[0]
             by_pair = functional.binary_cross_entropy_with_logits(
                 logits, fits[asked][:, listed].transpose(0, 1), reduction="none"
             )

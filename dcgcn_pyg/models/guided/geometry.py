@@ -43,18 +43,21 @@ class BoxRelations(NamedTuple, Generic[Value]):
     wider: Value
 
 
-# A scene that lists one of these relations is taken to list it wherever it holds. Boxes only suggest them.
+# How far each relation gives way in a scene that lists what a word asks for. Boxes only suggest that two things
+# touch, so there the list decides. They do show direction and size, which a list seldom has for every pair.
+_TO_LIST = 0.99
+_A_LITTLE = 0.3
 YIELDS_TO_LISTED = BoxRelations(
-    left_of=False,
-    above=False,
-    over=True,
-    on=True,
-    inside=True,
-    near=True,
-    overlapping=True,
-    larger=False,
-    taller=False,
-    wider=False,
+    left_of=_A_LITTLE,
+    above=_A_LITTLE,
+    over=_TO_LIST,
+    on=_TO_LIST,
+    inside=_TO_LIST,
+    near=_TO_LIST,
+    overlapping=_TO_LIST,
+    larger=_A_LITTLE,
+    taller=_A_LITTLE,
+    wider=_A_LITTLE,
 )
 
 

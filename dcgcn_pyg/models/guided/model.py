@@ -55,7 +55,7 @@ COMPLEXITY_COST = 0.01  # The loss for each cut of a parse, so that of two parse
 CLOSED_EDGE = -3  # An edge's first logit. Only a word that means its relation opens it.
 SHUT_EDGE = -10  # The same for a contextual model, where many slightly open edges would add to a count.
 EDGE_BONUS = 4  # What an edge's logit gains if the word means its relation, times the word's `edge_strength`.
-SURE = 5.0  # a logit
+UNLIKELY_ANSWER = -4.0  # a logit
 STAND_INS = ("where", "has")  # the terms of `LinkTerms`
 # The optimiser moves all weights at about one speed, so these two are stored in units of their first values.
 NO_OBJECT_UNIT = 5
@@ -147,7 +147,7 @@ class Guided(VQAModel):
             self.text = TextStates(encoder)
             self.match_terms = TermMatcher(word_width)
             # The logit that a relation between boxes gives way to the scene's own, if it lists that relation.
-            self.yields = nn.Parameter(torch.where(torch.tensor(YIELDS_TO_LISTED), SURE, -SURE))
+            self.yields = nn.Parameter(torch.tensor(YIELDS_TO_LISTED).logit())
         else:
             self.match_labels = Matcher(word_width)
             self.match_relations = Matcher(word_width)
@@ -185,7 +185,7 @@ class Guided(VQAModel):
 
     @classmethod
     def advise_auto(cls, data: DataSummary, chosen: Mapping[str, Any]) -> Advice:
-        return recipe.advice(data)
+        return recipe.advice(data, chosen)
 
     @classmethod
     def set_up(cls, data: TrainingSet) -> Setup:
@@ -217,6 +217,8 @@ class Guided(VQAModel):
             self.centre.copy_(table[1:].mean(dim=0))
         if not self.contextual:  # That one has learned its operations, and needs no cue words.
             self.reader.cues.copy_(self.unit_vectors(CUE_WORDS))
+        else:  # The list gives an answer only once training has shown that the scene cannot.
+            self.classifier.bias.fill_(UNLIKELY_ANSWER)
 
         for is_known, terms in zip(self.known_as, (data.label_words(), vocabulary.relations), strict=True):
             rows = {vocabulary.word_id(word) for term in terms for word in Vocabulary.label_words(term)}
@@ -233,6 +235,13 @@ class Guided(VQAModel):
             VocabularyAxis("classifier.bias", "answers"),
             VocabularyAxis("readout.polarity", "answers"),
         ]
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        if not self.contextual:
+            return []
+        untaught = set(self.classifier.parameters()) | set(self.conv.parameters()) | {self.yields}
+        taught = [weight for weight in self.parameters() if weight not in untaught]
+        return [{"params": taught, "lr_factor": recipe.TAUGHT_RATE, "weight_decay": 0}]
 
     # Answering.
 

@@ -1,5 +1,8 @@
 """The settings that `guided` trains with, and its advice to `auto`."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from dcgcn_pyg import Advice, DataSummary
 
 # It is five times the size of MiniLM, and much better at single words: it knows that "teal" is cyan.
@@ -36,10 +39,30 @@ FINE_TUNING = {
 }
 
 
-def advice(data: DataSummary) -> Advice:
-    return Advice(
+BUILTIN = "builtin:scenes"
+# A contextual model already answers most questions. It sees about this many more, whatever the set's size.
+SEEN_IN_FINE_TUNING = 10_000
+MOST_FINE_TUNING_EPOCHS = 10
+TAUGHT_RATE = 0.1  # Its taught weights learn at this share of the rate, so that they forget nothing.
+
+
+def advice(data: DataSummary, chosen: Mapping[str, Any]) -> Advice:
+    advised = Advice(
         priority=2 if data.has_scene_graphs else 0,
         preset="small",
         paper_from=1_000_000,
         questions_to_see=400_000,
+        init=BUILTIN if _can_start_from_builtin(data, chosen) else None,
     )
+    if not chosen.get("model.contextual"):
+        return advised
+    epochs = min(max(round(SEEN_IN_FINE_TUNING / data.questions), 1), MOST_FINE_TUNING_EPOCHS)
+    return advised._replace(fine_tuning={"optim.epochs": epochs, "optim.batch_size": 32, "model.dropout": 0.1})
+
+
+def _can_start_from_builtin(data: DataSummary, chosen: Mapping[str, Any]) -> bool:
+    """Its weights read English and labels. A user who shapes the model wants other weights."""
+    shapes_model = any(key.startswith("model.") and key != "model.name" for key in chosen)
+    chooses_words = chosen.keys() & {"data.text_encoder", "data.glove"}
+    has_features = data.feature_width or data.edge_attr_width
+    return data.is_english and not (has_features or shapes_model or chooses_words)
