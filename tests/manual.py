@@ -16,8 +16,8 @@ from PIL import Image
 
 from dcgcn_preprocess.encoders.pretrained import REVISIONS, Pretrained
 from dcgcn_pyg import add_questions
-from dcgcn_pyg.demo.scene_graphs import write_scene_graphs
 from tests.commands import call
+from tests.generated_scenes import write_scene_graphs
 from tests.tiny_corpus import IMAGES, questions
 
 ROOT = Path(__file__).parents[1]

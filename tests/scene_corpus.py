@@ -1,8 +1,8 @@
-"""A cache of the demo's scene graphs, with an empty scene and one without relations."""
+"""A cache of generated scene graphs, with an empty scene and one without relations."""
 
 import json
 
-from dcgcn_pyg.demo.scene_graphs import write_scene_graphs
+from tests.generated_scenes import write_scene_graphs
 from tests.preprocessing.commands import run
 
 ODD = [{"image_id": "empty", "objects": []}, {"image_id": "lone", "objects": [{"name": "coffee cup"}]}]

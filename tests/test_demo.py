@@ -1,19 +1,27 @@
 import re
+import shlex
 
-from dcgcn_pyg.demo.__main__ import main
-from tests.commands import call
+from dcgcn_pyg.cli import serve
+from dcgcn_pyg.demo.__main__ import QUESTIONS, ask_about_a_scene, train_and_score
+from tests.builtin_runs import require_its_encoder
 
 
-def test_only_the_image_graph_tells_what_overlaps(tmp_path):
-    outcome = call(main, ["--out", tmp_path])
-    assert outcome.status == 0, outcome.messages
-    assert "synthetic" in outcome.output
-    with_graph, without = map(float, re.findall(r"what overlaps the +(\S+) +(\S+)", outcome.output)[0])
+def test_only_the_image_graph_tells_what_overlaps(tmp_path, capsys):
+    train_and_score(tmp_path)
+    output = capsys.readouterr().out
+    assert "synthetic" in output
+    with_graph, without = map(float, re.findall(r"what overlaps the +(\S+) +(\S+)", output)[0])
     assert with_graph >= 90
     assert without <= with_graph - 20
-    best, right = re.search(
-        r"answer +score\W+(\w+).*The right answer is (\w+)", outcome.output, re.DOTALL
-    ).groups()
-    assert best == right
-    assert f"dcgcn-serve {tmp_path / 'scene-graphs' / 'guided'}" in outcome.output
-    assert "Step 1" in (tmp_path / "scene-graphs" / "why.html").read_text()
+
+
+def test_it_ends_with_right_answers_and_the_command_for_a_page(tmp_path, capsys):
+    require_its_encoder()
+    ask_about_a_scene(tmp_path)
+    output = capsys.readouterr().out
+    answers = [re.search(rf"{re.escape(question)} +(\w+)", output)[1] for question in QUESTIONS]
+    assert answers == ["2", "yes", "cat", "woman", "yellow"]
+    assert "Step 1" in (tmp_path / "why.html").read_text()
+    command = serve.build_parser().parse_args(shlex.split(output.splitlines()[-1])[1:])
+    assert command.run == "builtin:scenes"
+    assert command.source.is_file()

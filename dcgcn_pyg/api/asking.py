@@ -1,6 +1,7 @@
 """A model's answers to parsed questions about one image."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,10 +9,19 @@ from dcgcn_preprocess.base.errors import InputError
 from dcgcn_preprocess.cache.encoding import QuestionRecord
 from dcgcn_preprocess.records.tree import Tree
 from dcgcn_pyg.api.images import ImageInput
-from dcgcn_pyg.api.ranking import BATCH_SIZES, Ranker, Ranking
+from dcgcn_pyg.api.ranking import BATCH_SIZES, Ranker
+from dcgcn_pyg.data.example import Answer
 from dcgcn_pyg.data.table import QuestionTable
 from dcgcn_pyg.models.base import VQAModel
+from dcgcn_pyg.models.remarks import collect_remarks
 from dcgcn_pyg.runs.folder import Run
+
+
+class Reply(NamedTuple):
+    """What a model says to one question."""
+
+    answers: list[Answer]  # best first
+    remarks: list[str]  # from `record_remark`, each once
 
 
 def question_record(question_id: int | str, text: str, tree: Tree) -> QuestionRecord:
@@ -19,23 +29,23 @@ def question_record(question_id: int | str, text: str, tree: Tree) -> QuestionRe
     return QuestionRecord(question_id, image_id="", text=text, **tree._asdict())
 
 
-def answers_about(
+def replies_about(
     run: Run, model: VQAModel, image: ImageInput, questions: Sequence[QuestionRecord], top: int
-) -> Ranking:
-    """The best answers to each question. A question that has choices is answered from among them."""
+) -> list[Reply]:
+    """A reply to each question. A question that has choices is answered from among them."""
     if run.needs_groundings(model) and not image.ground:
-        problem = f"is not a photo, and {run.folder} looks at the photo itself for each question"
+        problem = f"is not a photo, and {run.name} looks at the photo itself for each question"
         raise InputError(image.name or "the image", problem, "Give the photo.")
     batch_size = BATCH_SIZES[model.feature_mean.device.type]
-    ranking = []
+    replies = []
     for start in range(0, len(questions), batch_size):
-        ranking += _answer_batch(run, model, image, questions[start : start + batch_size], top)
-    return ranking
+        replies += _answer_batch(run, model, image, questions[start : start + batch_size], top)
+    return replies
 
 
 def _answer_batch(
     run: Run, model: VQAModel, image: ImageInput, questions: Sequence[QuestionRecord], top: int
-) -> Ranking:
+) -> list[Reply]:
     table = QuestionTable.read(questions, run.config.data.max_words, run.config.data.dropped_relations)
     batcher = run.batcher(table, model)
     rows = np.arange(len(questions))
@@ -51,5 +61,9 @@ def _answer_batch(
         every_answer = tuple(run.vocabulary.answers)
         choices = [question.choices or every_answer for question in questions]
     ranker = Ranker([model], [run.vocabulary], table.form, [run.calibration])
-    (ranking,) = ranker.rank([batch], top, choices)
-    return ranking
+    with collect_remarks() as remarks:
+        (ranking,) = ranker.rank([batch], top, choices)
+    replies = [Reply(answers, []) for answers in ranking]
+    for row, remark in dict.fromkeys(remarks):
+        replies[row].remarks.append(remark)
+    return replies

@@ -33,7 +33,7 @@ def cautions(
     trained_in = language_of(run.origin.splits[run.config.data.train_splits[0]].parser)
     for split in splits:
         if (language := language_of(split.entry.parser)) != trained_in:
-            problem = f"is in language {language}, and {run.folder} was trained on {trained_in}"
+            problem = f"is in language {language}, and {run.name} was trained on {trained_in}"
             raise InputError(f"split {split.name!r}", problem, "Train a run for each language.")
     is_its_cache = all(
         name in cache.manifest.splits and cache.manifest.splits[name].fingerprint == origin.fingerprint
@@ -118,12 +118,12 @@ def unfamiliar_warning(run: Run, what: str) -> str:
         cause = ": most of the objects have names that it does not know"
     elif recipe.extractor == "file":
         cause = ". Check that the features come from the same detector"
-    return f"{what} unlike the images that {run.folder} was trained on, so do not trust the answers{cause}"
+    return f"{what} unlike the images that {run.name} was trained on, so do not trust the answers{cause}"
 
 
 def cannot_tell_warning(run: Run) -> str:
     return (
-        f"{run.folder} cannot tell whether an image is unlike its training images: "
+        f"{run.name} cannot tell whether an image is unlike its training images: "
         f"it was trained by an earlier version, or on fewer than {FEWEST_IMAGES} images"
     )
 
@@ -142,7 +142,7 @@ def foreign_features(source: Run, images: FeatureSet, image_ids: Sequence[str]) 
     if not (is_from_files and unfamiliar_images(source, images, image_ids)):
         return None
     return (
-        f"{images.place}: the features look unlike those that {source.folder} was trained on. "
+        f"{images.place}: the features look unlike those that {source.name} was trained on. "
         "Check that they come from the same detector"
     )
 

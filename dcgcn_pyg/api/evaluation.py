@@ -25,6 +25,7 @@ from dcgcn_pyg.evaluation.results import joined_results, write_predictions, writ
 from dcgcn_pyg.evaluation.summary import field_values
 from dcgcn_pyg.evaluation.table import TABLE_FORMATS, write_table
 from dcgcn_pyg.evaluation.wups import wordnet_similarity
+from dcgcn_pyg.runs.builtin import require_not_builtin
 from dcgcn_pyg.runs.folder import FILES, Run
 
 
@@ -56,8 +57,8 @@ def evaluate(
     The keywords are that command's flags. Scores are in percent.
 
     Args:
-        run: A run, a folder of seeds or folds, `hf://USER/REPO`, or a list of these. Each is one system, but
-            runs that differ only in their seed count as one system together.
+        run: A run, a folder of seeds or folds, `builtin:scenes`, `hf://USER/REPO`, or a list of these. Each
+            is one system, but runs that differ only in their seed count as one system together.
         cache: The cache's folder.
         split: The split to score. `"holdout"` scores the images that the run, or each of its folds, held out.
 
@@ -187,6 +188,8 @@ def _require_scoring(rule: str, metric: str | None) -> None:
 def _require_outputs(
     out: Place | None, predictions: Place | None, report: Place | None, table: Place | None
 ) -> None:
+    for path in filter(None, (out, predictions, report, table)):
+        require_not_builtin(path)
     if out:
         require_place_for(Path(out))
     if predictions:
@@ -226,8 +229,8 @@ def _warn_of_unfinished(runs: Runs, reporter: Reporter) -> None:
     for run in runs.runs:
         finished = len(run.read_metrics())
         optim = run.config.optim
-        if finished < optim.epochs and not optim.patience:
-            reporter.warn(f"{run.folder} has finished only {finished} of its {optim.epochs} epochs")
+        if finished < optim.epochs and not optim.patience and not run.is_builtin:
+            reporter.warn(f"{run.name} has finished only {finished} of its {optim.epochs} epochs")
 
 
 def _prediction_rows(questions: Questions, answered: Answered, rule: str) -> list[dict[str, Any]]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from dcgcn_preprocess.records.scene import Scene
 from dcgcn_preprocess.records.tree import Tree
-from dcgcn_pyg.api.asking import answers_about, question_record
+from dcgcn_pyg.api.asking import question_record, replies_about
 from dcgcn_pyg.api.images import ImageInput
 from dcgcn_pyg.api.question_reader import tree_as_read, unknown_words
 from dcgcn_pyg.explain.explanation import Explanation
@@ -25,10 +25,11 @@ def explain_answer(
     words, heads, relations = tree_as_read(run, question, tree)
     boxes, scene = _regions_to_draw(image)
     with recording(len(words), len(boxes)) as attention:
-        (answers,) = answers_about(run, model, image, [question_record(0, question, tree)], top)
+        (reply,) = replies_about(run, model, image, [question_record(0, question, tree)], top)
     explanation = Explanation(
         question=question,
-        answers=answers,
+        answers=reply.answers,
+        remarks=reply.remarks,
         words=list(words),
         heads=list(heads),
         relations=list(relations),
@@ -41,6 +42,25 @@ def explain_answer(
         attention=attention,
     )
     return replace(explanation, drawings=list(model.own_figures(explanation)))
+
+
+def before_any_question(image: ImageInput) -> Explanation:
+    """An explanation of nothing, whose only use is its figure of the scene."""
+    boxes, scene = _regions_to_draw(image)
+    return Explanation(
+        question="",
+        answers=[],
+        words=[],
+        heads=[],
+        relations=[],
+        unknown_words=[],
+        boxes=boxes,
+        scene=scene,
+        image_size=_size_to_draw(image),
+        image_name=image.name,
+        photo=image.photo,
+        attention=[],
+    )
 
 
 def photo_shape_warning(image: ImageInput) -> str | None:

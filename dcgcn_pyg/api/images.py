@@ -105,7 +105,7 @@ class ImageLoader:
 
     def _read_joined(self, scene: Source, features: Source, image_id: str | int | None) -> ImageInput:
         if not self._recipe.width:
-            raise InputError("--join", f"{self._run.folder} was trained on {self._recipe}", "Leave it out.")
+            raise InputError("--join", f"{self._run.name} was trained on {self._recipe}", "Leave it out.")
         described = image_record(scene, "the scene", image_id, self._box_format)
         if isinstance(described, PhotoFile) or not described.scene:
             remedy = "Give the scene first, and features after --join."
@@ -120,7 +120,7 @@ class ImageLoader:
         if isinstance(found, PhotoFile):
             return self._from_photo(found.photo(), path)
         if path and self._recipe.extractor != "file":
-            problem = f"is not a photo, and {self._run.folder} was trained on regions from {self._recipe}"
+            problem = f"is not a photo, and {self._run.name} was trained on regions from {self._recipe}"
             remedy = "Give a photo: other features mean nothing to it. A scene takes its photo after --join."
             raise InputError(path, problem, remedy)
         name = f"{path.name}, image {found.image_id}" if path else ""
@@ -129,10 +129,14 @@ class ImageLoader:
     def _from_photo(self, photo: Image.Image, path: Path | None) -> ImageInput:
         place = str(path or "the photo")
         if not self._recipe.width:
-            problem = f"is a photo, but {self._run.folder} was trained on {self._recipe}"
-            raise InputError(place, problem, "Give the scene graph, and the photo after --photo.")
+            problem = f"is a photo, but {self._run.name} was trained on {self._recipe}"
+            remedy = (
+                "Give its scene graph, or a detector's boxes for it as COCO, YOLO, Pascal VOC or VRD. "
+                "To draw those on the photo, add it after --photo."
+            )
+            raise InputError(place, problem, remedy)
         if self._recipe.extractor == "file":
-            problem = f"is a photo, but {self._run.folder} was trained on features from an outside detector"
+            problem = f"is a photo, but {self._run.name} was trained on features from an outside detector"
             raise InputError(place, problem, "Give a feature file from that same detector.")
         regions, patches = self._photo_encoder.extract(photo, place)
         image = self._from_regions(regions, photo, path.name if path else "")
@@ -154,9 +158,9 @@ class ImageLoader:
         if width == self._recipe.width:
             return
         if not width:
-            problem = f"has no features, but {self._run.folder} was trained on {self._recipe}"
+            problem = f"has no features, but {self._run.name} was trained on {self._recipe}"
             raise InputError(regions.place, problem, "Give its photo or feature file after --join.")
-        problem = f"the features are {width:,} wide, but {self._run.folder} was trained on {self._recipe}"
+        problem = f"the features are {width:,} wide, but {self._run.name} was trained on {self._recipe}"
         raise InputError(regions.place, problem, "Give features that were made in the same way.")
 
     def _require_relations(self, image: ImageInput) -> None:
@@ -168,10 +172,10 @@ class ImageLoader:
         scene = image.regions.scenes
         # A scene graph may truly have no relations. A photo's scene is only the detector's names.
         if scene is None or (image.photo and not len(scene.relations)):
-            problem = f"has no relations, and {self._run.folder} was trained on them"
+            problem = f"has no relations, and {self._run.name} was trained on them"
             raise InputError(place, problem, "Give its scene graph, with the photo or features after --join.")
         given_width = scene.edge_attr.shape[1]
         trained_width = settings.get("edge_attr_width", given_width)
         if len(scene.relations) and given_width != trained_width:
-            problem = f"has {given_width} values on an edge, and {self._run.folder} takes {trained_width}"
+            problem = f"has {given_width} values on an edge, and {self._run.name} takes {trained_width}"
             raise InputError(place, problem, "Give the edge_attr that training had.")

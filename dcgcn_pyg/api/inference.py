@@ -185,13 +185,13 @@ class Answerer:
         return rankings
 
     def _best_model(self, run: Run) -> VQAModel:
-        """Loads the model, and notes which epoch its weights are from."""
+        """Loads the model, and notes which epoch its weights are from, if they were trained in epochs."""
         model, position = run.best_model()
         finished_epochs = len(position.history)
         if position.batches:
-            self.reporter.note(f"{run.folder}: weights part-way through epoch {finished_epochs + 1}")
-        else:
-            self.reporter.note(f"{run.folder}: weights from epoch {finished_epochs}")
+            self.reporter.note(f"{run.name}: weights part-way through epoch {finished_epochs + 1}")
+        elif finished_epochs:
+            self.reporter.note(f"{run.name}: weights from epoch {finished_epochs}")
         return model
 
 

@@ -51,5 +51,5 @@ class PhotoEncoder:
         extractor = encoders.load_extractor(encoders.ExtractorOptions(device=self._device), recipe)
         if not extractor.recipe.matches(recipe):
             problem = f"was trained on regions from {recipe}, which this version cannot extract"
-            raise InputError(self._run.folder, problem, "Upgrade dcgcn-pyg.")
+            raise InputError(self._run.name, problem, "Upgrade dcgcn-pyg.")
         return extractor

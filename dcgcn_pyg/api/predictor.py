@@ -12,13 +12,13 @@ from dcgcn_preprocess.base.progress import Reporter
 from dcgcn_preprocess.readers.photos import read_photo, upright_rgb
 from dcgcn_preprocess.readers.questions.source import ReadOptions
 from dcgcn_preprocess.records.image_index import ImageIndex
-from dcgcn_pyg.api.asking import answers_about, question_record
+from dcgcn_pyg.api.asking import Reply, question_record, replies_about
 from dcgcn_pyg.api.cautions import cannot_tell_warning, is_unfamiliar, unfamiliar_warning
 from dcgcn_pyg.api.explaining import explain_answer, photo_shape_warning
 from dcgcn_pyg.api.images import ImageInput, ImageLoader, Source
 from dcgcn_pyg.api.question_file import QuestionFile
 from dcgcn_pyg.api.question_reader import QuestionReader, unknown_words
-from dcgcn_pyg.api.ranking import TOP, Ranking
+from dcgcn_pyg.api.ranking import TOP
 from dcgcn_pyg.api.warner import Warner
 from dcgcn_pyg.data.example import Answer
 from dcgcn_pyg.explain.explanation import Explanation
@@ -58,7 +58,10 @@ class Predictor:
         parser: str | None = None,
         boxes: str | None = None,
     ) -> "Predictor":
-        """Open a run from its folder or from `hf://USER/REPO`. The keywords are the flags of `dcgcn-ask`."""
+        """Open a run's folder, `builtin:scenes` or `hf://USER/REPO`.
+
+        The keywords are the flags of `dcgcn-ask`.
+        """
         return cls(Run.open(run), device, parser, boxes)
 
     @property
@@ -101,7 +104,8 @@ class Predictor:
         """Return the best answers as pairs of `answer` and `score`, with scores from 0 to 1.
 
         For a list of questions, it returns a list of such lists. A question in another language than the
-        run's, or with no word that the run knows, raises `InputError`.
+        run's, or with no word that the run knows, raises `InputError`. What the model remarks on a question,
+        such as a noun that matches no object, is logged as a warning.
         """
         if isinstance(question, str):
             texts_by_place = {"the question": question}
@@ -109,8 +113,11 @@ class Predictor:
             texts_by_place = {f"question {number}": text for number, text in enumerate(question, 1)}
         trees = self._questions.parse_or_refuse(texts_by_place)
         records = [question_record(row, text, trees[row]) for row, text in enumerate(texts_by_place.values())]
-        ranking = answers_about(self._run, self._model, self._read(image, image_id, join), records, top)
-        return ranking[0] if isinstance(question, str) else ranking
+        replies = replies_about(self._run, self._model, self._read(image, image_id, join), records, top)
+        for place, reply in zip(texts_by_place, replies, strict=True):
+            for remark in reply.remarks:
+                self._warner.warn_each_time(remark if isinstance(question, str) else f"{place}: {remark}")
+        return replies[0].answers if isinstance(question, str) else [reply.answers for reply in replies]
 
     def ask_file(
         self,
@@ -130,8 +137,9 @@ class Predictor:
 
         `images` holds the photos or feature files, and defaults to the file's own folder. The keywords are
         the flags of `dcgcn-ask`. Returns a dict for each question: `question_id`, `image_id`, `question`,
-        `prediction`, `answers`, `unknown_words` and `unfamiliar`. A question with choices is answered from
-        among them. One that the run cannot understand has no answers, and its prediction is None.
+        `prediction`, `answers`, `unknown_words`, `unfamiliar` and the model's `remarks`. A question with
+        choices is answered from among them. One that the run cannot understand has no answers, and its
+        prediction is None.
         """
         options = ReadOptions.parse(field, where, images_in, None, separator, choices_from)
         file = QuestionFile(Path(questions), options, self._questions)
@@ -140,7 +148,7 @@ class Predictor:
             self._warner.warn(f"{len(file.refusals):,} questions get no answer, such as {example}")
 
         source = Path(images or file.default_images)
-        ranking, unfamiliar = self._answer_file(file, source, top, ignore_folders, verbose)
+        replies, unfamiliar = self._answer_file(file, source, top, ignore_folders, verbose)
         if unfamiliar_names := [name for name, verdict in unfamiliar.items() if verdict]:
             share = f"{len(unfamiliar_names):,} of {len(unfamiliar):,} images"
             what = f"{share}, such as {unfamiliar_names[0]}, look"
@@ -152,12 +160,13 @@ class Predictor:
                 "question_id": question.question_id,
                 "image_id": image_ids[file.image_name(row)],
                 "question": question.text,
-                "prediction": ranking[row][0].answer if ranking[row] else None,
-                "answers": [answer._asdict() for answer in ranking[row]],
+                "prediction": reply.answers[0].answer if reply.answers else None,
+                "answers": [answer._asdict() for answer in reply.answers],
                 "unknown_words": unknown_words(self._run, question.text, file.trees[row]),
                 "unfamiliar": unfamiliar[file.image_name(row)],
+                "remarks": reply.remarks,
             }
-            for row, question in enumerate(file.questions)
+            for row, (question, reply) in enumerate(zip(file.questions, replies, strict=True))
         ]
 
     def explain(
@@ -180,6 +189,8 @@ class Predictor:
         explanation = explain_answer(self._run, self._model, loaded, question, tree, top)
         if warning := photo_shape_warning(loaded):
             self._warner.warn(warning)
+        for remark in explanation.remarks:
+            self._warner.warn_each_time(remark)
         return explanation
 
     def is_unfamiliar(
@@ -202,20 +213,20 @@ class Predictor:
 
     def _answer_file(
         self, file: QuestionFile, source: Path, top: int, ignore_folders: bool, verbose: bool
-    ) -> tuple[Ranking, dict[str, bool | None]]:
-        """Each row's answers, which are none if it was refused, and whether each image is unfamiliar."""
-        ranking: Ranking = [[] for _ in file.questions]
+    ) -> tuple[list[Reply], dict[str, bool | None]]:
+        """Each row's reply, which is empty if it was refused, and whether each image is unfamiliar."""
+        replies = [Reply([], []) for _ in file.questions]
         unfamiliar = {}
         with Reporter(verbose) as reporter, reporter.bar("answering", len(file.questions)) as advance:
             for name, image in self._images.read_many(source, file.rows_by_image, file.path, ignore_folders):
                 rows = file.rows_by_image[name]
-                answered = answers_about(self._run, self._model, image, list(map(file.record, rows)), top)
-                for row, answers in zip(rows, answered, strict=True):
+                answered = replies_about(self._run, self._model, image, list(map(file.record, rows)), top)
+                for row, reply in zip(rows, answered, strict=True):
                     if row not in file.refusals:
-                        ranking[row] = answers
+                        replies[row] = reply
                 unfamiliar[name] = self._is_unfamiliar(image)
                 advance(len(rows))
-        return ranking, unfamiliar
+        return replies, unfamiliar
 
     def _is_unfamiliar(self, image: ImageInput) -> bool | None:
         return is_unfamiliar(self._run, image.regions)

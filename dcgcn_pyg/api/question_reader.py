@@ -64,12 +64,14 @@ class QuestionReader:
         words = set(filter(is_word, read_words[: data.max_words]))
         known = words.difference(unknown_words(self._run, text, tree))
         is_mostly_unknown = len(known) < len(words) / 2
-        if self._language == ENGLISH and looks_foreign(text) and is_mostly_unknown:
+        # Known words can show that a question is English after all, but not if every word is known.
+        may_be_foreign = is_mostly_unknown or self._run.knows_every_word
+        if self._language == ENGLISH and looks_foreign(text) and may_be_foreign:
             remedy = "Ask in English, or train a run on questions that were added with --language."
-            return InputError(place, f"is not in English, which {self._run.folder} was trained on", remedy)
+            return InputError(place, f"is not in English, which {self._run.name} was trained on", remedy)
         if not known:
             remedy = "Ask in the words and the --language of its training questions."
-            return InputError(place, f"has no word that {self._run.folder} knows", remedy)
+            return InputError(place, f"has no word that {self._run.name} knows", remedy)
         return None
 
     @property
@@ -86,7 +88,7 @@ class QuestionReader:
         name = self._training_parser["name"]
         if name == "conllu":
             problem = "was trained on parses from a CoNLL-U file, which cannot parse a new question"
-            raise InputError(self._run.folder, problem, "Name a parser, as with --parser spacy.")
+            raise InputError(self._run.name, problem, "Name a parser, as with --parser spacy.")
         if name == "spacy":
             # Loading a pipeline runs its code, so a run's files may choose only among spaCy's own.
             pipeline = self._training_parser["pipeline"]

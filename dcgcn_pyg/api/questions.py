@@ -66,14 +66,14 @@ class Questions:
         for run in self._runs:
             if not _holds_out_images(run):
                 remedy = "Name another --split, or train with --holdout or --folds."
-                raise InputError(run.folder, "held out no images", remedy)
+                raise InputError(run.name, "held out no images", remedy)
             held_out = self.held_out_by(run)
             data = run.config.data
             is_same_kind = data.train == first.config.data.train and bool(data.folds) == self.by_fold
             is_same_holdout = self.by_fold or held_out.holdout == self.held_out_by(first).holdout
             if not (is_same_kind and is_same_holdout):
                 remedy = "Compare runs with the same --train, --holdout, --folds and --group."
-                raise InputError(run.folder, f"held out other images than {first.folder}", remedy)
+                raise InputError(run.name, f"held out other images than {first.name}", remedy)
             images |= held_out.fold or held_out.holdout
         return images
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from dcgcn_preprocess.base.errors import InputError
+from dcgcn_pyg.runs.builtin import builtin_name
 from dcgcn_pyg.runs.folder import FOLD_PREFIX, SEED_PREFIX, Run, fold_folders, local_folder, runs_in
 from dcgcn_pyg.training.settings import method_of
 
@@ -152,6 +153,7 @@ def _folder_of_folds(run: Run) -> str:
 def _training_of(run: Run) -> dict[str, Any]:
     return method_of(run.config) | {
         "data.fold": None,
+        "which built-in run": builtin_name(run.folder),  # Each is a system of its own.
         "their features": run.origin.features,
         "their questions": run.origin.splits,
     }

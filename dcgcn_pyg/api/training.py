@@ -17,6 +17,7 @@ from dcgcn_preprocess.cache.reader import Cache
 from dcgcn_pyg.api.choosing import chosen_by_trial, remove_trials
 from dcgcn_pyg.api.fitting import train_run
 from dcgcn_pyg.api.run_folders import Plan, earlier_seed, plan_folds, plan_seeds, record_folds, require_room
+from dcgcn_pyg.runs.builtin import require_not_builtin
 from dcgcn_pyg.runs.folder import CONFIG, HUB, Run
 from dcgcn_pyg.training.loop import Callback
 from dcgcn_pyg.training.settings import Override, from_file
@@ -53,6 +54,7 @@ def train(
     """
     if HUB.match(fspath(out)):
         raise InputError(out, "is on the hub", "Train into a folder, and upload it with `hf upload`.")
+    require_not_builtin(out)
     overrides = from_file(Path(config)) if isinstance(config, str | PathLike) else list(config)
     if folds is not None:
         settings = {"data.folds": folds} | settings

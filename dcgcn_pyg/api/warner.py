@@ -7,17 +7,25 @@ from dcgcn_preprocess.base.progress import Reporter
 
 
 class Warner:
-    """Logs each warning once, however many questions give cause for it."""
+    """Logs warnings, or collects them for a caller that shows them itself."""
 
     def __init__(self) -> None:
         self._logged: set[str] = set()
         self._collected: list[str] | None = None
 
     def warn(self, message: str) -> None:
+        """Logs it once, however many questions give cause for it."""
         if self._collected is not None:
             self._collected.append(message)
         elif message not in self._logged:
             self._logged.add(message)
+            Reporter().warn(message)
+
+    def warn_each_time(self, message: str) -> None:
+        """For what concerns one answer, so that a later answer never seems free of it."""
+        if self._collected is not None:
+            self._collected.append(message)
+        else:
             Reporter().warn(message)
 
     @contextmanager

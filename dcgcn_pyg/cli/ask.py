@@ -28,26 +28,42 @@ if TYPE_CHECKING:
     from dcgcn_pyg.api.predictor import Predictor
 
 NAME = "dcgcn-ask"
+RUN_HELP = "the folder that dcgcn-train wrote, builtin:scenes or hf://USER/REPO"
+TOP = 5
+LEAST_SHOWN = 0.005  # A lower score would be printed as 0.00.
 
 
 def build_parser() -> argparse.ArgumentParser:
     parser = new_parser(
         NAME,
-        "Ask a trained run about a photo, a scene graph, or an image in a feature file.",
+        "Ask a run about a photo, a scene graph, a detector's boxes, or an image in a feature file.",
+        f'{NAME} builtin:scenes detections.json "How many cups are left of the plate?"',
         f'{NAME} runs/first kitchen.jpg "What is on the table?" --explain why.html',
         f"{NAME} runs/first kitchen.jpg",
         f'{NAME} runs/guided scene.json "What is left of the red ball?" --explain why.html',
         f"{NAME} runs/first --questions new.csv --images photos/ > answers.jsonl",
     )
     add = parser.add_argument
-    add("run", metavar="RUN", help="the folder that dcgcn-train wrote, or hf://USER/REPO")
-    add("source", nargs="?", type=Path, metavar="IMAGE", help="a photo, a scene graph or a feature file")
+    add("run", metavar="RUN", help=RUN_HELP)
+    add(
+        "source",
+        nargs="?",
+        type=Path,
+        metavar="IMAGE",
+        help="a photo, a scene graph, a detector's labels or a feature file",
+    )
     add("question", nargs="?", metavar="QUESTION", help="leave it out to type one question after another")
-    add("--top", type=int, default=5, metavar="N", help="how many answers to show (default: 5)")
+    add(
+        "--top",
+        type=int,
+        metavar="N",
+        help=f"how many answers to show (default: {TOP}, but the table leaves out scores of 0.00)",
+    )
     add(
         "--json",
         action="store_true",
-        help="print a line of JSON for each question, with question, answers, unknown_words and unfamiliar",
+        help="print a line of JSON for each question, with question, answers, unknown_words, unfamiliar "
+        "and remarks",
     )
     add(
         "--explain",
@@ -108,7 +124,7 @@ def add_boxes_and_parser(parser: argparse.ArgumentParser) -> None:
 def main(argv: Sequence[str] | None = None) -> None:
     parser = build_parser()
     args = parser.parse_intermixed_args(argv)
-    if args.top < 1:
+    if args.top is not None and args.top < 1:
         parser.error("--top must be 1 or more")
     if bool(args.source) == bool(args.questions) or (args.images and not args.questions):
         parser.error("give either IMAGE, or --questions with an optional --images")
@@ -131,7 +147,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             for row in predictor.ask_file(
                 args.questions,
                 args.images,
-                top=args.top,
+                top=args.top or TOP,
                 field=args.field,
                 where=args.where,
                 images_in=args.images_in,
@@ -173,7 +189,7 @@ def _converse(predictor: "Predictor", args: argparse.Namespace) -> None:
 
 def _answer(predictor: "Predictor", args: argparse.Namespace, question: str) -> None:
     shown = predictor.explain(
-        args.source, question, top=args.top, image_id=args.image, photo=args.photo, join=args.join
+        args.source, question, top=args.top or TOP, image_id=args.image, photo=args.photo, join=args.join
     )
     unfamiliar = predictor.is_unfamiliar(args.source, image_id=args.image, join=args.join)
     if shown.unknown_words:
@@ -183,10 +199,13 @@ def _answer(predictor: "Predictor", args: argparse.Namespace, question: str) -> 
         say(f"wrote {args.explain}")
     if args.json:
         answers = [answer._asdict() for answer in shown.answers]
-        cautions = {"unknown_words": shown.unknown_words, "unfamiliar": unfamiliar}
+        cautions = {"unknown_words": shown.unknown_words, "unfamiliar": unfamiliar, "remarks": shown.remarks}
         print(json.dumps({"question": question, "answers": answers, **cautions}), flush=True)
     else:
-        print_table(["answer", "score"], [(answer, f"{score:.2f}") for answer, score in shown.answers])
+        best, *others = shown.answers
+        if args.top is None:
+            others = [each for each in others if each.score >= LEAST_SHOWN]
+        print_table(["answer", "score"], [(answer, f"{score:.2f}") for answer, score in (best, *others)])
 
 
 if __name__ == "__main__":

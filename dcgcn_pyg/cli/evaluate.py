@@ -53,7 +53,8 @@ def build_parser() -> argparse.ArgumentParser:
         "run",
         nargs="*",
         metavar="RUN",
-        help="one or more systems to score. Each is a run, a folder of seeds or folds, or hf://USER/REPO",
+        help="one or more systems to score. Each is a run, a folder of seeds or folds, builtin:scenes or "
+        "hf://USER/REPO",
     )
     of_run.add_argument("--cache", type=Path, metavar="DIR", help="the folder that dcgcn-preprocess wrote")
     of_run.add_argument(

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 
 from dcgcn_preprocess.base.errors import InputError
 from dcgcn_preprocess.base.progress import say
-from dcgcn_pyg.cli.ask import add_boxes_and_parser
+from dcgcn_pyg.cli.ask import RUN_HELP, add_boxes_and_parser
 from dcgcn_pyg.cli.command import add_device, add_plugin, clean_exit, new_parser, start_torch
 
 if TYPE_CHECKING:
@@ -30,9 +30,18 @@ def build_parser() -> argparse.ArgumentParser:
         NAME,
         "Serve a page on which to upload an image, ask a run about it, and see why it answers as it does.",
         f"{NAME} runs/first",
+        f"{NAME} builtin:scenes detections.json",
         f"{NAME} runs/first --host 0.0.0.0 --port 8000",
     )
-    parser.add_argument("run", metavar="RUN", help="the folder that dcgcn-train wrote, or hf://USER/REPO")
+    parser.add_argument("run", metavar="RUN", help=RUN_HELP)
+    parser.add_argument(
+        "source",
+        nargs="?",
+        type=Path,
+        metavar="IMAGE",
+        help="an image to open the page with, as for dcgcn-ask",
+    )
+    parser.add_argument("--image", metavar="ID", help="which image to take, if that file holds several")
     parser.add_argument(
         "--port", type=int, default=7860, metavar="N", help="default: 7860; 0 takes any free port"
     )
@@ -51,9 +60,11 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = build_parser()
-    args = parser.parse_args(argv)
+    args = parser.parse_intermixed_args(argv)
     if not 0 <= args.port < 2**16:
         parser.error("--port must be from 0 to 65535")
+    if args.image and not args.source:
+        parser.error("--image chooses among the images of a file, so it needs IMAGE")
     with clean_exit():
         if not find_spec("gradio"):
             raise InputError(NAME, "needs Gradio", f"Run `{INSTALL}` in the folder of dcgcn-pyg.")
@@ -99,10 +110,12 @@ def _serve(args: argparse.Namespace, listener: socket.socket, folder: Path) -> N
 
     _leave_the_hub_alone(run := Run.open(args.run))
     predictor = Predictor(run, args.device, args.parser, args.boxes)
+    page_host = Host(predictor, folder)
+    opening = page_host.read_own(args.source, args.image) if args.source else None
     host, port = listener.getsockname()[:2]
     address = ip_address(host)
     name = f"[{host}]" if address.version == 6 else host
-    app = guarded_app(build_page(Host(predictor, folder)), folder, name if address.is_loopback else None)
+    app = guarded_app(build_page(page_host, opening), folder, name if address.is_loopback else None)
     if not address.is_loopback:
         say("warning: anyone who can reach this machine can use the page, without a password", "yellow")
     name = socket.gethostname() if address.is_unspecified else name

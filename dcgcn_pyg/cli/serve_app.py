@@ -15,7 +15,7 @@ from starlette.datastructures import UploadFile
 from starlette.middleware.base import RequestResponseEndpoint
 
 from dcgcn_pyg.cli.serve_page import HEAD, STYLE, THEME
-from dcgcn_pyg.cli.serve_visits import MAX_FILES, MAX_UPLOAD_MB
+from dcgcn_pyg.cli.serve_uploads import MAX_FILES, MAX_UPLOAD_MB
 
 MAX_UPLOAD_BYTES, MAX_MESSAGE_BYTES = MAX_UPLOAD_MB * 2**20, 2**16
 MOST_WAITING = 16  # The page deletes an upload as it reads it. So many may wait for that.

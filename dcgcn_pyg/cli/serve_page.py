@@ -12,8 +12,11 @@ from markupsafe import Markup
 
 from dcgcn_preprocess.base.errors import InputError
 from dcgcn_preprocess.limits import MAX_QUESTION_CHARACTERS
-from dcgcn_pyg.cli.serve_visits import MAX_UPLOAD_MB, PHOTO, Host, Upload
+from dcgcn_pyg.api.explaining import before_any_question
+from dcgcn_pyg.cli.serve_uploads import MAX_UPLOAD_MB, PHOTO
+from dcgcn_pyg.cli.serve_visits import Host, Upload
 from dcgcn_pyg.data.example import Answer
+from dcgcn_pyg.explain.page import embedded
 from dcgcn_pyg.runs.familiarity import FEWEST_IMAGES
 
 MOST_EARLIER, MOST_NAMES, MOST_QUEUED, KEPT_SECONDS = 8, 24, 16, 3600
@@ -65,13 +68,15 @@ class Visit(NamedTuple):
     earlier: tuple[tuple[str, Answer], ...] = ()  # the latest question first
 
 
-def build_page(host: Host) -> gr.Blocks:
+def build_page(host: Host, opening: Upload | None = None) -> gr.Blocks:
+    """Each visitor starts with `opening`, until they upload their own image."""
+
     def html(value: str = "", **options: Any) -> gr.HTML:
         options.setdefault("js_on_load", None)
         return gr.HTML(value, apply_default_css=False, **options)
 
     meaning = _note(
-        "Confidence is calibrated on the run's validation questions."
+        "Confidence is calibrated on questions that the run was not trained on."
         if host.run.calibration
         else "Confidence is the model's own score. It is not calibrated, so it may be too high or too low."
     )
@@ -157,13 +162,17 @@ def build_page(host: Host) -> gr.Blocks:
             show_progress_on=answers,
             **in_turn,
         )
+        if opening:
+            # Not as the state's first value, to which an expired visit would return without a sign.
+            opening_preview = _preview(opening)
+            page.load(lambda: (Visit(opening), opening_preview), None, [visit, preview], **in_turn)
     return page.queue(max_size=MOST_QUEUED, api_open=False)
 
 
 def _heading(host: Host) -> Markup:
     behind = "" if PHOTO in host.needs else " Upload its photo with it to see the explanation on the photo."
     return Markup("<h1>Ask {}</h1>{}").format(
-        "/".join(host.run.folder.absolute().parts[-2:]),
+        host.run.name if host.run.is_builtin else "/".join(host.run.folder.absolute().parts[-2:]),
         _note(f"Upload a {host.wanted} of up to {MAX_UPLOAD_MB} MB, then ask about it.{behind}"),
     )
 
@@ -186,6 +195,9 @@ def _preview(upload: Upload) -> Markup:
         upload.image.photo.save(jpeg := io.BytesIO(), "jpeg", quality=85)
         picture = Markup('<img src="data:image/jpeg;base64,{}" alt="The uploaded photo">')
         parts += [picture.format(b64encode(jpeg.getvalue()).decode())]
+    elif upload.scene:
+        figure = before_any_question(upload.image).figure("scene")
+        parts += [Markup('<img src="{}" alt="The scene\'s objects and relations">').format(embedded(figure))]
     counts = f"{upload.regions:,} regions"
     if scene := upload.scene:
         counts = f"{upload.regions:,} objects and {len(scene.relations):,} relations"

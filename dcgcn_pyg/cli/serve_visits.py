@@ -3,29 +3,25 @@
 import re
 import shutil
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from PIL import Image
-
 from dcgcn_preprocess.base.errors import InputError
 from dcgcn_preprocess.readers.photos import read_photo
-from dcgcn_preprocess.readers.sources import find_sources, is_photo
 from dcgcn_preprocess.records.scene import Scene
 from dcgcn_pyg.api.images import ImageInput
 from dcgcn_pyg.api.predictor import Predictor
+from dcgcn_pyg.cli.serve_uploads import FEATURES, PHOTO, SCENE, files_by_kind
 from dcgcn_pyg.data.graphs import RELATIONS
 from dcgcn_pyg.explain.explanation import Explanation
 
-MAX_FILES, MAX_UPLOAD_MB, MAX_MEGAPIXELS = 3, 32, 64
 KEPT_SIDE = 1280  # of a photo that has been encoded, and is only drawn from then on
-PHOTO, SCENE, FEATURES = "photo", "scene graph", "feature file"
-_KINDS = {".json": SCENE, ".jsonl": SCENE, ".npz": FEATURES, ".tsv": FEATURES}
-_EXAMPLES = {PHOTO: "JPEG, PNG, WebP, TIFF or BMP", SCENE: ".json", FEATURES: ".npz or .tsv"}
-_PHOTO_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP")
-# Readers go by content. gzip can grow a thousand times, and HDF5 can link to other files.
-_REFUSED_STARTS = (b"\x1f\x8b", b"\x89HDF")
+_EXAMPLES = {
+    PHOTO: "JPEG, PNG, WebP, TIFF or BMP",
+    SCENE: ".json, or boxes as COCO, YOLO, Pascal VOC or VRD",
+    FEATURES: ".npz or .tsv",
+}
+_SEVERAL_IMAGES = "holds several images"  # the problem that the readers name
 _ABOUT_COMMANDS = re.compile(r"--\w|[Cc]heck the path|not another field")
 
 
@@ -55,29 +51,44 @@ class Host:
     def read(self, paths: Sequence[Path]) -> Upload:
         """The files are deleted, whatever becomes of them."""
         try:
-            files = {self._kind_of(path): path for path in paths}
-            if len(files) < len(paths):
-                raise InputError("the upload", "has two files of one kind", "Upload one image at a time.")
+            files = files_by_kind(paths, f"Upload a {self.wanted}.")
             if missing := [kind for kind in self.needs if kind not in files]:
                 raise InputError("the upload", f"has no {missing[0]}", f"Upload a {self.wanted}.")
             # A scene is also joined to features for a run that does not need its relations.
             source, *join = (files[kind] for kind in (SCENE, self._sensed) if kind in files)
-            image = self._predictor._images.read(source, None, *join)
+            image = self._read_one(source, join[0] if join else None, files.get(PHOTO))
             photo = image.photo or (read_photo(files[PHOTO]) if PHOTO in files else None)
         finally:
             self._predictor._images.forget()
             for path in paths:
                 shutil.rmtree(path.parent, ignore_errors=True)
-        if photo:
-            photo.thumbnail((KEPT_SIDE, KEPT_SIDE))
-        regions = image.regions
-        return Upload(
-            image._replace(photo=photo, name=source.name),
-            ", ".join(path.name for path in paths),
-            len(regions.boxes),
-            regions.scenes.unpacked() if regions.scenes and SCENE in files else None,
-            self._predictor._is_unfamiliar(image),
-        )
+        names = ", ".join(path.name for path in paths)
+        return self._kept(image._replace(photo=photo, name=source.name), names, has_scene=SCENE in files)
+
+    def read_own(self, path: Path, image_id: str | None) -> Upload:
+        """A file that was named on the command line. It is trusted, and stays where it is."""
+        image = self._predictor._images.read(path, image_id)
+        self._predictor._images.forget()
+        return self._kept(image, image.name, has_scene=SCENE in self.needs)
+
+    def _read_one(self, source: Path, join: Path | None, photo: Path | None) -> ImageInput:
+        """Among the images of a file, the photo's name chooses."""
+        try:
+            return self._predictor._images.read(source, None, join)
+        except InputError as error:
+            if error.problem != _SEVERAL_IMAGES or photo == source:
+                raise
+            if not photo:
+                remedy = "Upload it together with the photo to ask about, or upload a file with one image."
+                raise InputError(error.place, error.problem, remedy) from error
+        return self._predictor._images.read(source, photo.name, join)
+
+    def _kept(self, image: ImageInput, name: str, has_scene: bool) -> Upload:
+        if image.photo:
+            image.photo.thumbnail((KEPT_SIDE, KEPT_SIDE))
+        scenes = image.regions.scenes
+        scene = scenes.unpacked() if scenes and has_scene else None
+        return Upload(image, name, len(image.regions.boxes), scene, self._predictor._is_unfamiliar(image))
 
     def answer(self, upload: Upload, question: str) -> tuple[Explanation, list[str]]:
         """With what the terminal would have warned of."""
@@ -101,26 +112,4 @@ class Host:
 
     def _without_paths(self, text: str) -> str:
         text = re.sub(rf"{re.escape(str(self._folder))}[/\\]\w+[/\\]", "", text)
-        return re.sub(
-            rf"(?<=\s){re.escape(str(self.run.folder))}(?= (was|knows|takes|looks))", "this run", text
-        )
-
-    def _kind_of(self, path: Path) -> str:
-        """A table or an archive could name other files on this machine, so neither is taken."""
-        with path.open("rb") as file:
-            start = file.read(8)
-        kind = PHOTO if is_photo(path) else _KINDS.get(path.suffix.lower())
-        if not start:
-            raise InputError(path.name, "is empty", f"Upload a {self.wanted}.")
-        if not kind or start.startswith(_REFUSED_STARTS) or (kind != PHOTO and find_sources([path]).photos):
-            raise InputError(path.name, "is not a file that this page takes", f"Upload a {self.wanted}.")
-        if kind == PHOTO and _pixels(path) > MAX_MEGAPIXELS * 10**6:
-            raise InputError(path.name, f"has more than {MAX_MEGAPIXELS} million pixels", "Scale it down.")
-        return kind
-
-
-def _pixels(path: Path) -> int:
-    """By the header. Whatever else is wrong with the file, `read_photo` names it."""
-    with suppress(Exception), Image.open(path, formats=_PHOTO_FORMATS) as photo:
-        return photo.width * photo.height
-    return 0
+        return re.sub(rf"(?<=\s){re.escape(self.run.name)}(?= (was|knows|takes|looks))", "this run", text)

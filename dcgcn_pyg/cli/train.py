@@ -33,7 +33,10 @@ FLAGS = {
     ),
     "glove": ("FILE", "start from these GloVe word vectors"),
     "answers": ("FILE", "a list of the answers to choose from (default: the commonest in training)"),
-    "init": ("RUN", "fine-tune this run. The new data may have new words and answers"),
+    "init": (
+        "RUN",
+        "fine-tune this run, or builtin:scenes. The new data may have new words and answers",
+    ),
     "epochs": ("N", "the number of epochs. The learning-rate schedule stretches to fit"),
     "seed": ("N", "the random seed (default: 0)"),
     "device": ("auto|cpu|cuda[:N]|mps", "where to train (default: a CUDA GPU if there is one)"),

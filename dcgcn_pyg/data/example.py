@@ -65,6 +65,7 @@ class Example:
         question: The question as it was asked.
         answers: Pairs of `answer` and `score`, best first.
         unknown_words: The question's words that the run does not know.
+        remarks: What the model says about the question, such as that a noun matches no object.
         words, heads, relations: The dependency tree that the model saw. The root's head is -1.
         boxes: The regions, `[n, 4]` as x1, y1, x2, y2 in pixels.
         image_size: The width and height.
@@ -83,5 +84,6 @@ class Example:
     image_name: str
     photo: Image.Image | None = field(repr=False)
     attention: list[Attention] = field(repr=False)
+    remarks: list[str] = field(default_factory=list)
     scene: Scene | None = field(default=None, repr=False)  # names, attributes and relations
     drawings: Sequence[Drawing] = field(default=(), repr=False)  # the model's own figures

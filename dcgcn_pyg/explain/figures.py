@@ -131,6 +131,8 @@ def _overview(shown: Example, every: list[Panel]) -> Figure:
     sheet = Sheet()
     heading = Column(sheet, min(len(chosen), PANELS_A_ROW) * (COLUMN + 2 * MARGIN) - 2 * MARGIN)
     heading.paragraph(shown.question, LARGE, bold=True, lines=6)
+    for remark in shown.remarks:
+        heading.paragraph(remark, NORMAL)
     columns = [panel.column(sheet) for panel in chosen]
     rows = [columns[start : start + PANELS_A_ROW] for start in range(0, len(columns), PANELS_A_ROW)]
     sheet.arrange([[heading], *rows])

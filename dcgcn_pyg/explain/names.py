@@ -21,6 +21,8 @@ def shown_names(shown: Example) -> list[str]:
     is_read = any(attention.part == "step" for attention in shown.attention)  # Steps run on the names.
     if scene.scores is None or scene.relations or is_read or np.nansum(scene.scores) >= AT_HOME:
         return list(scene.names)
+    if not shown.answers:  # Before any question, the names are all that there is to show.
+        return list(scene.names)
     said = f"{shown.question} {shown.answers[0].answer}"
     return [
         "" if score < SURE and not re.search(rf"\b{re.escape(name)}s?\b", said, re.IGNORECASE) else name

@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from dcgcn_pyg.data.answers import Reference
 from dcgcn_pyg.data.example import Example
 from dcgcn_pyg.evaluation.accuracy import Results, headline, question_scores
-from dcgcn_pyg.explain.figures import OWN, panels
+from dcgcn_pyg.explain.figures import OWN, STEP, Panel, panels
 from dcgcn_pyg.explain.page import embedded, rendered
 from dcgcn_pyg.explain.sheet import NORMAL, ORANGE, Sheet
 from dcgcn_pyg.runs.checkpoint import EpochMetrics
@@ -44,32 +44,51 @@ def report_page(
         title: np.random.default_rng(0).permutation(eligible.nonzero()[0])[:EXAMPLES].tolist()
         for title, eligible in groups.items()
     }
-    shown, history, config = examples(set().union(*drawn.values())), run.read_metrics(), run.config
+    shown = examples(set().union(*drawn.values()))
 
-    def card(row: int) -> dict[str, str | None]:
-        focus = [panel for panel in panels(shown[row]) if panel.kind in (OWN, "focus")]
+    def card(row: int) -> dict[str, Any]:
+        panel = _card_panel(shown[row])
         return {
             "question": shown[row].question,
             "image_id": results.image_ids[row],
             "answer": results.answers[row],
             "expected": _expected(results.references[row]),
-            "picture": embedded(focus[-1].figure(titled=False), GALLERY_DPI) if focus else None,
+            "remarks": shown[row].remarks,
+            "picture": embedded(panel.figure(titled=False), GALLERY_DPI) if panel else None,
         }
 
     return rendered(
         "report.html",
-        run=run.folder.resolve().name,
+        run=run.name if run.is_builtin else run.folder.resolve().name,
         split=split,
-        description=f"Model {config.model['name']}, preset {config.preset}, "
-        f"seed {config.seed}, trained on {config.data.train} with regions from {run.origin.features}.",
+        description=_description(run),
         scores=scores,
         headline=headline,
         most_groups=MOST_TYPES,
-        curves={title: embedded(figure) for title, figure in learning_curves(history).items()},
+        curves={title: embedded(figure) for title, figure in learning_curves(run.read_metrics()).items()},
         types={kind: _by_type(results, scores, kind) for kind in ("answer", "question")},
         confusions=confusions.most_common(CONFUSIONS),
         gallery={title: list(map(card, rows)) for title, rows in drawn.items()},
     )
+
+
+def _description(run: Run) -> str:
+    config = run.config
+    if run.is_builtin:
+        return f"Model {config.model['name']}, with weights that come with dcgcn-pyg."
+    return (
+        f"Model {config.model['name']}, preset {config.preset}, "
+        f"seed {config.seed}, trained on {config.data.train} with regions from {run.origin.features}."
+    )
+
+
+def _card_panel(shown: Example) -> Panel | None:
+    """The one figure that best shows what the answer is about. Failing that, it is the scene."""
+    every = list(panels(shown))
+    for kinds in ((OWN, "focus"), (STEP,), ("scene",)):
+        if found := [panel for panel in every if panel.kind in kinds]:
+            return found[-1]
+    return None
 
 
 def learning_curves(history: Sequence[EpochMetrics]) -> dict[str, Figure]:

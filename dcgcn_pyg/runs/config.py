@@ -178,9 +178,9 @@ class Config(Struct, forbid_unknown_fields=True, kw_only=True):
         preset: `auto` chooses from the data. `paper` has the published sizes and recipe, `small` suits a CPU,
             and `plus` is `small` with pretrained word vectors and the model's other improvements.
         seed: The seed of the initial weights, the order of the questions and dropout.
-        init: A run to fine-tune. The new run takes its model, settings and weights, and adds the new words.
-            Its answers are those of the new data, but `guided` also keeps the old ones. The features must
-            come from the same extractor.
+        init: A run to fine-tune, such as `builtin:scenes`. The new run takes its model, settings and weights,
+            and adds the new words. Its answers are those of the new data, but `guided` also keeps the old
+            ones. The features must come from the same extractor.
         model.name: The model. By default `auto` chooses it, and the other presets use `dcgcn`.
         model.image_graph: Which regions are joined. `pruned` joins boxes that overlap, `relations` is the
             scene graph, `spatial` joins each box to its 15 nearest, `complete` joins all, and `none` has no

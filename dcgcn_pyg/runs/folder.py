@@ -35,6 +35,7 @@ from dcgcn_pyg.data.table import QuestionTable
 from dcgcn_pyg.data.vocabulary import Vocabulary
 from dcgcn_pyg.evaluation.calibration import Calibration
 from dcgcn_pyg.models.base import VQAModel, build_model
+from dcgcn_pyg.runs.builtin import builtin_folder, builtin_name
 from dcgcn_pyg.runs.checkpoint import FORMAT, RESTORE, Checkpoint, EpochMetrics, Position
 from dcgcn_pyg.runs.config import Config, with_shareable_paths
 from dcgcn_pyg.runs.inputs import Inputs
@@ -84,7 +85,7 @@ class Run:
 
     @classmethod
     def open(cls, place: str | PathLike[str]) -> "Run":
-        """A folder, or `hf://USER/REPO`."""
+        """A folder, `builtin:NAME` or `hf://USER/REPO`."""
         folder = local_folder(place)
         if inside := runs_in(folder):
             kind, first = "folds" if fold_folders(folder) else "seeds", inside[0].relative_to(folder)
@@ -101,6 +102,16 @@ class Run:
         inputs = Inputs.load(folder / INPUTS) if (folder / INPUTS).exists() else None
         vocabulary = Vocabulary(lists.words, lists.answers, lists.relations)
         return cls(folder, origin, read_config(folder), vocabulary, inputs)
+
+    @property
+    def name(self) -> str:
+        """What messages and pages call it."""
+        return builtin_name(self.folder) or str(self.folder)
+
+    @property
+    def is_builtin(self) -> bool:
+        """Whether it comes with the package. Then the user neither trained it nor can train it again."""
+        return builtin_name(self.folder) is not None
 
     def write_description(self) -> None:
         """The record goes first, to mark the folder as ours. In an older run its new format goes last."""
@@ -181,7 +192,7 @@ class Run:
         if not images.recipe.matches(self.origin.features):
             raise InputError(
                 images.place,
-                f"comes from {images.recipe}, but {self.folder} was trained on {self.origin.features}",
+                f"comes from {images.recipe}, but {self.name} was trained on {self.origin.features}",
                 "Choose a set that was made the same way with --features."
                 + " `dcgcn-preprocess images --keep-duplicates` makes one."
                 * (images.recipe.settings == self.origin.features.settings | {DISTINCT: True}),
@@ -193,7 +204,7 @@ class Run:
         return InputError(
             images.place,
             f"{len(changed):,} images, such as {changed[0]}, "
-            f"have other features than when {self.folder} was trained",
+            f"have other features than when {self.name} was trained",
             "Put the first ones back with `dcgcn-preprocess images --replace`, or train a new run.",
         )
 
@@ -206,12 +217,14 @@ class Run:
         ]
         if not used or parser in used:
             return None
+        if self.is_builtin and parser["name"] == used[0]["name"]:  # It serves whichever version is installed.
+            return None
         ours, theirs = (
             " ".join(each.values()) if parser["name"] == used[0]["name"] else each["name"]
             for each in (parser, used[0])
         )
         return (
-            f"{ours} parsed {of_what}, and {theirs} the training questions of {self.folder}: "
+            f"{ours} parsed {of_what}, and {theirs} the training questions of {self.name}: "
             "use one parser for both"
         )
 
@@ -219,14 +232,17 @@ class Run:
         for name in names:
             entry = cache.split(name).entry
             if SplitOrigin(entry.fingerprint, entry.parser) != self.origin.splits.get(name):
-                problem = f"split {name!r} differs from the one that {self.folder} was started on"
+                problem = f"split {name!r} differs from the one that {self.name} was started on"
                 raise InputError(cache.folder, problem, "Give the same cache, or train a new run.")
 
 
 def local_folder(place: str | PathLike[str]) -> Path:
-    """`hf://USER/REPO[@REVISION][/FOLDER]` goes to the hub's cache, without the optimiser's state."""
+    """Where a place's files are.
+
+    `hf://USER/REPO[@REVISION][/FOLDER]` goes to the hub's cache, without the optimiser's state.
+    """
     if not (prefix := HUB.match(fspath(place))):
-        return Path(place)
+        return builtin_folder(place) or Path(place)
     from huggingface_hub import snapshot_download
 
     user, repository, *inside = [*fspath(place)[prefix.end() :].split("/"), ""]

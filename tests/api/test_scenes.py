@@ -14,8 +14,8 @@ from dcgcn_pyg.data.batching import Batcher
 from dcgcn_pyg.data.graphs import with_image_graph
 from dcgcn_pyg.data.table import QuestionTable
 from dcgcn_pyg.data.vocabulary import Vocabulary
-from dcgcn_pyg.demo.scene_graphs import FURNITURE
 from tests.commands import VOCABULARY_MODELS, trained
+from tests.generated_scenes import FURNITURE
 from tests.preprocessing.commands import question_file, run
 from tests.scene_corpus import build_scene_cache
 

@@ -1,5 +1,6 @@
 import io
 import json
+import re
 
 import numpy as np
 import pytest
@@ -78,7 +79,8 @@ def test_a_file_of_questions_is_answered_as_evaluation_does(tiny_cache, tiny_run
     ):
         same = {key: row[key] for key in ("question_id", "image_id", "question", "prediction")}
         answers = [one | {"score": pytest.approx(one["score"], abs=1e-5)} for one in row["top"]]
-        assert json.loads(line) == same | {"answers": answers, "unknown_words": [], "unfamiliar": False}
+        cautions = {"unknown_words": [], "unfamiliar": False, "remarks": []}
+        assert json.loads(line) == same | {"answers": answers} | cautions
 
 
 @pytest.mark.parametrize(
@@ -122,3 +124,11 @@ def test_an_image_in_another_folder_is_another_image_unless_one_says_so(tiny_run
     with pytest.raises(InputError, match="add --ignore-folders"):
         predictor.ask_file(asked)
     assert predictor.ask_file(asked, ignore_folders=True)[0]["prediction"]
+
+
+def test_the_table_leaves_out_negligible_answers_unless_top_asks_for_them(ask):
+    question = "What color is the shirt?"
+    scores = [f"{each['score']:.2f}" for each in json.loads(ask(question, "--json").output)["answers"]]
+    assert scores[-1] == "0.00"
+    assert re.findall(r"\d\.\d\d", ask(question, "--top", 5).output) == scores
+    assert re.findall(r"\d\.\d\d", ask(question).output) == [score for score in scores if score != "0.00"]

@@ -14,7 +14,7 @@ from selenium.webdriver.support.wait import WebDriverWait
 
 from dcgcn_preprocess import encoders
 from dcgcn_pyg import InputError, Predictor
-from dcgcn_pyg.cli import serve, serve_visits
+from dcgcn_pyg.cli import serve, serve_uploads
 from dcgcn_pyg.cli.serve_visits import Host
 from tests.commands import call, trained
 from tests.explain.conftest import browser  # noqa: F401
@@ -30,11 +30,11 @@ def photo(color, size=(40, 20)):
 
 
 @contextmanager
-def serving(host, folder):
+def serving(host, folder, opening=None):
     from dcgcn_pyg.cli.serve_app import guarded_app
     from dcgcn_pyg.cli.serve_page import build_page
 
-    app = guarded_app(build_page(host), folder, "127.0.0.1")
+    app = guarded_app(build_page(host, opening), folder, "127.0.0.1")
     server = uvicorn.Server(uvicorn.Config(app, log_level="critical", ws="none", timeout_graceful_shutdown=0))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         (thread := threading.Thread(target=server.run, args=([listener],), daemon=True)).start()
@@ -182,7 +182,7 @@ def test_uploads_are_limited_in_size_and_number(site, monkeypatch):
     ids=range(7),
 )
 def test_a_bad_upload_is_named_and_deleted(site, monkeypatch, files, message):
-    monkeypatch.setattr(serve_visits, "MAX_MEGAPIXELS", 1)
+    monkeypatch.setattr(serve_uploads, "MAX_MEGAPIXELS", 1)
     paths = saved(site.uploads, **files)
     with pytest.raises(InputError) as caught:
         site.host.read(paths)

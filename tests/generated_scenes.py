@@ -19,9 +19,6 @@ FURNITURE = ("table", "shelf", "desk", "chair", "stool")
 class GraphFiles(NamedTuple):
     scenes: Path
     splits: dict[str, Path]
-    new_scene: Path  # in no split
-    question: str  # about the new scene
-    answer: str
 
 
 def write_scene_graphs(folder: Path, scenes_per_split: dict[str, int], seed: int = 0) -> GraphFiles:
@@ -33,10 +30,8 @@ def write_scene_graphs(folder: Path, scenes_per_split: dict[str, int], seed: int
         splits[split] = _write(
             folder / f"{split}.jsonl", [row for scene in own for row in _questions(scene, random)]
         )
-    new = _scene("new", random)
-    asked = next(_questions(new, random))
-    files = _write(folder / "scenes.jsonl", scenes), splits, _write(folder / "scene.json", [new])
-    return GraphFiles(*files, asked["question"], asked["answer"])
+    _write(folder / "scene.json", [_scene("new", random)])  # It is in no split.
+    return GraphFiles(_write(folder / "scenes.jsonl", scenes), splits)
 
 
 def _write(path: Path, records: list[dict[str, Any]]) -> Path:
