@@ -176,6 +176,10 @@ class ImageLoader:
             raise InputError(place, problem, "Give its scene graph, with the photo or features after --join.")
         given_width = scene.edge_attr.shape[1]
         trained_width = settings.get("edge_attr_width", given_width)
-        if len(scene.relations) and given_width != trained_width:
-            problem = f"has {given_width} values on an edge, and {self._run.name} takes {trained_width}"
-            raise InputError(place, problem, "Give the edge_attr that training had.")
+        if not len(scene.relations) or given_width == trained_width:
+            return
+        if self._run.is_builtin and not trained_width:  # It is for anyone's scenes, which may have scores.
+            self._warner.warn(f"{place}: {self._run.name} does not read the numbers on its relations")
+            return
+        problem = f"has {given_width} values on an edge, and {self._run.name} takes {trained_width}"
+        raise InputError(place, problem, "Give the edge_attr that training had.")

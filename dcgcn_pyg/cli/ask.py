@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 NAME = "dcgcn-ask"
 RUN_HELP = "the folder that dcgcn-train wrote, builtin:scenes or hf://USER/REPO"
 TOP = 5
-LEAST_SHOWN = 0.005  # A lower score would be printed as 0.00.
+LEAST_SHOWN = 0.02  # The table leaves out a lower score, unless --top is given.
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -57,7 +57,7 @@ def build_parser() -> argparse.ArgumentParser:
         "--top",
         type=int,
         metavar="N",
-        help=f"how many answers to show (default: {TOP}, but the table leaves out scores of 0.00)",
+        help=f"how many answers to show (default: {TOP}, but the table omits scores under {LEAST_SHOWN})",
     )
     add(
         "--json",

@@ -186,7 +186,7 @@ def _alert(kind: str, text: str) -> Markup:
 
 
 def _preview(upload: Upload) -> Markup:
-    parts = []
+    parts = [_alert("caution", f"Caution: {caution}.") for caution in upload.cautions]
     if upload.is_unfamiliar:
         parts += [
             _alert("caution", "This image is unfamiliar: it is unlike those that the run was trained on.")

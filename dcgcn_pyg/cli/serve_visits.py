@@ -31,6 +31,7 @@ class Upload(NamedTuple):
     regions: int
     scene: Scene | None
     is_unfamiliar: bool | None
+    cautions: Sequence[str] = ()  # what the terminal would have warned of as it was read
 
 
 class Host:
@@ -56,14 +57,16 @@ class Host:
                 raise InputError("the upload", f"has no {missing[0]}", f"Upload a {self.wanted}.")
             # A scene is also joined to features for a run that does not need its relations.
             source, *join = (files[kind] for kind in (SCENE, self._sensed) if kind in files)
-            image = self._read_one(source, join[0] if join else None, files.get(PHOTO))
+            with self._predictor._warner.collecting() as cautions:
+                image = self._read_one(source, join[0] if join else None, files.get(PHOTO))
             photo = image.photo or (read_photo(files[PHOTO]) if PHOTO in files else None)
         finally:
             self._predictor._images.forget()
             for path in paths:
                 shutil.rmtree(path.parent, ignore_errors=True)
         names = ", ".join(path.name for path in paths)
-        return self._kept(image._replace(photo=photo, name=source.name), names, has_scene=SCENE in files)
+        upload = self._kept(image._replace(photo=photo, name=source.name), names, has_scene=SCENE in files)
+        return upload._replace(cautions=list(map(self._without_paths, cautions)))
 
     def read_own(self, path: Path, image_id: str | None) -> Upload:
         """A file that was named on the command line. It is trusted, and stays where it is."""

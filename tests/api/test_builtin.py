@@ -78,6 +78,16 @@ def test_an_unknown_name_gets_the_known_ones(package, name):
         Predictor.load(name)
 
 
+def test_scores_on_relations_are_passed_over_with_a_warning(package, own_run, caplog):
+    scene = {"objects": [{"name": "cup"}, {"name": "desk"}], "relations": [[0, "on", 1]]}
+    scored = scene | {"relations": [[0, "on", 1, 0.9]]}
+    predictor = Predictor.load("builtin:tiny")
+    assert predictor.ask(scored, "What is the cup on?") == predictor.ask(scene, "What is the cup on?")
+    assert "does not read the numbers" in caplog.text
+    with pytest.raises(InputError, match="values on an edge"):
+        Predictor.load(own_run).ask(scored, "What is the cup on?")
+
+
 def test_a_report_draws_every_card(package, scene_cache, tmp_path, monkeypatch):
     monkeypatch.setattr("dcgcn_pyg.explain.report.EXAMPLES", 1)
     evaluate("builtin:tiny", scene_cache, report=tmp_path / "report.html")

@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -99,7 +100,7 @@ def test_unknown_words_are_named_once(predictor):
         ({"x": FEATURES}, QUESTION, "has no boxes"),
         (Image.new("RGB", (9, 9)), QUESTION, "outside detector"),
         ("absent.jpg", QUESTION, "does not exist"),
-        (".", QUESTION, "is a folder"),
+        (str(Path(__file__).parent), QUESTION, "is a folder"),
     ],
 )
 def test_what_cannot_be_answered_is_named(predictor, image, question, message):

@@ -128,7 +128,9 @@ def test_an_image_in_another_folder_is_another_image_unless_one_says_so(tiny_run
 
 def test_the_table_leaves_out_negligible_answers_unless_top_asks_for_them(ask):
     question = "What color is the shirt?"
-    scores = [f"{each['score']:.2f}" for each in json.loads(ask(question, "--json").output)["answers"]]
-    assert scores[-1] == "0.00"
-    assert re.findall(r"\d\.\d\d", ask(question, "--top", 5).output) == scores
-    assert re.findall(r"\d\.\d\d", ask(question).output) == [score for score in scores if score != "0.00"]
+    scores = [each["score"] for each in json.loads(ask(question, "--json").output)["answers"]]
+    assert scores[-1] < 0.02
+    assert re.findall(r"\d\.\d\d", ask(question, "--top", 5).output) == [f"{score:.2f}" for score in scores]
+    assert re.findall(r"\d\.\d\d", ask(question).output) == [
+        f"{score:.2f}" for score in scores if score >= 0.02
+    ]

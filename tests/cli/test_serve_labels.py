@@ -98,6 +98,11 @@ def test_what_is_missing_is_named(host, files, message):
     assert not list(host._folder.iterdir())
 
 
+def test_the_visitor_learns_what_the_reader_had_to_assume(host):
+    (caution,) = host.read(uploaded(host, {"a.txt": YOLO, "classes.txt": "cup\nplate\n"})).cautions
+    assert caution.endswith("taken to be square")
+
+
 def test_the_page_opens_with_a_scene_from_the_command_line(host, tmp_path, monkeypatch):
     monkeypatch.setenv("GRADIO_TEMP_DIR", str(tmp_path))
     monkeypatch.setenv("GRADIO_ANALYTICS_ENABLED", "False")
