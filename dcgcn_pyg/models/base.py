@@ -15,10 +15,12 @@ from dcgcn_preprocess.base.plugins import Part
 from dcgcn_pyg.data.batch import DEFAULT_GRAPH, VQABatch
 from dcgcn_pyg.data.example import Drawing, Example
 from dcgcn_pyg.data.graphs import require_graph, with_image_graph
+from dcgcn_pyg.data.size_groups import Group, SceneBytes, scene_sizes, size_groups
 from dcgcn_pyg.data.training_set import Setup, TrainingSet
 from dcgcn_pyg.data.vocabulary import Vocabulary
 from dcgcn_pyg.models import MODELS, model_class
 from dcgcn_pyg.models.advice import Advice, DataSummary
+from dcgcn_pyg.models.grouping import forward_in_groups
 from dcgcn_pyg.models.settings import settings_of
 from dcgcn_pyg.nn.recorder import current_recording, recording
 from dcgcn_pyg.nn.vocabulary_axis import VocabularyAxis
@@ -60,6 +62,12 @@ class VQAModel(nn.Module):
         takes_static_shapes: Set this to False if the model cannot take batches that are padded with blank
             questions. `system.static_shapes` is then ignored.
         can_replay: Set this if a training step never reads from the host, so that a CUDA graph can replay it.
+        scene_bytes: If you pad scenes to one size, define the method `scene_bytes(regions, labels, relations,
+            edges)`. It returns about how many bytes a training step needs for one question, such as `40 *
+            regions**2`. It gets NumPy arrays: the padded numbers of regions, of distinct labels and of
+            distinct relations, and the mean number of edges. A batch that is mostly padding, or over 512 MB,
+            then goes through `forward` and its hooks in several groups. A question's logits must not depend
+            on the other questions. The `more_answers` that its group lacks get the logit -10,000.
     """
 
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
@@ -74,6 +82,7 @@ class VQAModel(nn.Module):
     knows_every_word = False
     takes_static_shapes = True
     can_replay = False
+    scene_bytes: SceneBytes | None = None
     _question_only = False
     feature_mean: Tensor
     feature_scale: Tensor
@@ -87,6 +96,9 @@ class VQAModel(nn.Module):
 
     def __call__(self, batch: VQABatch | HeteroData, *arguments: Any, **options: Any) -> Any:
         batch = self.prepare_batch(batch)
+        # Further arguments may hold a value for each question, and cannot be divided.
+        if not (arguments or options) and (groups := groups_of(self, batch)):
+            return forward_in_groups(super().__call__, self.more_answers, batch, groups)
         if not self._question_only:
             return super().__call__(batch, *arguments, **options)
         batch = batch.without_images()
@@ -172,6 +184,14 @@ class VQAModel(nn.Module):
 
     def compile_parts(self) -> None:
         """Apply `torch.compile` where it helps. `system.compile` calls this."""
+
+
+def groups_of(model: VQAModel, batch: VQABatch) -> list[Group]:
+    """The groups in which the model takes a prepared batch. There are none if it takes the batch whole."""
+    if model.scene_bytes is None or model._question_only or batch.static:
+        return []
+    groups = size_groups(scene_sizes(batch), model.scene_bytes)
+    return groups if len(groups) > 1 else []
 
 
 def as_wide(of_listed: Tensor, logits: Tensor) -> Tensor:
