@@ -15,11 +15,13 @@ from dcgcn_preprocess.base.errors import InputError
 from dcgcn_preprocess.base.plugins import Part, Registry
 from dcgcn_preprocess.graphs.spatial import spatial_classes
 from dcgcn_pyg.data.batch import DEFAULT_GRAPH, Edges, VQABatch
-from dcgcn_pyg.nn.layout import to_device
+from dcgcn_pyg.data.size_groups import SceneSizes, size_groups
+from dcgcn_pyg.nn.layout import Layout, row_ranges, to_device
 
 RELATIONS = "relations"
 SPATIAL = "spatial"
 NEAREST = 15  # neighbours of a region in the spatial graph
+PAIR_BYTES = 16  # two regions' distance, its sorted copy, and its place in the order
 
 
 def _relations(batch: VQABatch) -> Edges:
@@ -33,16 +35,29 @@ def _relations(batch: VQABatch) -> Edges:
 def _spatial(batch: VQABatch) -> Edges:
     """Each region hears from its nearest neighbours. An edge's type is how the two boxes lie."""
     layout, boxes = batch.images, batch.boxes
-    centres, is_real = layout.pad(boxes[:, :2] + boxes[:, 2:])
-    distances = torch.cdist(centres, centres, compute_mode="donot_use_mm_for_euclid_dist")
-    distances.masked_fill_(~is_real[:, None], torch.inf).diagonal(dim1=1, dim2=2).fill_(torch.inf)
-    nearest = layout.pack(distances.argsort(dim=2, stable=True)[..., :NEAREST])
+    nearest = _nearest(boxes[:, :2] + boxes[:, 2:], layout)
     degrees = np.minimum(layout.counts - 1, NEAREST).repeat(layout.counts)
     targets, ranks = (
         to_device(each, boxes.device) for each in (np.arange(NEAREST) < degrees[:, None]).nonzero()
     )
     sources = nearest[targets, ranks] + to_device(layout.starts.repeat(layout.counts), boxes.device)[targets]
     return Edges(torch.stack([sources, targets]), spatial_classes(boxes[sources], boxes[targets]))
+
+
+def _nearest(centres: Tensor, layout: Layout) -> Tensor:
+    """`[R, NEAREST]`: each region's neighbours, as places in its image. Images are padded in groups."""
+    nearest = centres.new_zeros(len(centres), NEAREST, dtype=torch.int64)
+    none = np.zeros_like(layout.counts)
+    sizes = SceneSizes(layout.counts, none, none, none)
+    for images, _ in size_groups(sizes, lambda regions, *_: PAIR_BYTES * regions**2):
+        group = Layout(layout.counts[images], centres.device, "regions")
+        rows = to_device(row_ranges(layout.starts[images], group.counts), centres.device)
+        padded, is_real = group.pad(centres[rows])
+        distances = torch.cdist(padded, padded, compute_mode="donot_use_mm_for_euclid_dist")
+        distances.masked_fill_(~is_real[:, None], torch.inf).diagonal(dim1=1, dim2=2).fill_(torch.inf)
+        found = group.pack(distances.argsort(dim=2, stable=True)[..., :NEAREST])
+        nearest[rows, : found.size(1)] = found
+    return nearest
 
 
 # Ours work on a whole batch at once. The batch arrives with the cache's edges, which join overlapping boxes.

@@ -51,7 +51,8 @@ class Advice(NamedTuple):
         alternatives: Sets of such changes that only validation can decide between, simplest first. Each is
             trained, and the first that is about as good as the best is used.
         init: A run to start from, as if the user had given it to `--init`.
-        fine_tuning: With `--init`, changes to `VQAModel.fine_tuning`. `chosen` then has that run's settings too.
+        fine_tuning: With `--init`, changes to `VQAModel.fine_tuning`. `chosen` then has that run's settings
+            too.
     """
 
     priority: int = 0

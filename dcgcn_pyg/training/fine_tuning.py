@@ -40,7 +40,7 @@ def inherited_settings(source: Run, overrides: Sequence[Override]) -> list[Overr
     # A source of format 1 read no signs. The new run learns them as it does other new words.
     settings["data.dropped_relations"] = [each for each in config.data.dropped_relations if each != SYMBOL]
     settings |= model_class(config.model["name"]).fine_tuning
-    return [Override(key, value, f"--init {source.folder}, {key}") for key, value in settings.items()]
+    return [Override(key, value, f"--init {source.name}, {key}") for key, value in settings.items()]
 
 
 def with_words_of(source: Run, vocabulary: Vocabulary) -> Vocabulary:
@@ -62,12 +62,12 @@ def take_weights(model: VQAModel, run: Run, data: TrainingData, source: Run, rep
         aligned = _aligned(own, inherited[name], axes[name], matching) if name in inherited else None
         if aligned is None:
             problem = f"has no weights that fit {name} {list(own.shape)}"
-            raise InputError(f"--init {source.folder}", problem, "Leave the model's sizes as they were.")
+            raise InputError(f"--init {source.name}", problem, "Leave the model's sizes as they were.")
         own.copy_(aligned)
 
     words, answers = matching.words[1:], matching.answers
     reporter.note(
-        f"starting from {source.folder}, which knows {(words != NEW).sum():,} of {len(words):,} words "
+        f"starting from {source.name}, which knows {(words != NEW).sum():,} of {len(words):,} words "
         f"and {(answers != NEW).sum():,} of {len(answers):,} answers"
     )
     if dropped := len(source.vocabulary.answers) - len(answers[answers != NEW].unique()):

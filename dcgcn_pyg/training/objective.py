@@ -17,7 +17,8 @@ from dcgcn_pyg.data.batch import VQABatch
 from dcgcn_pyg.data.batching import soft_targets
 from dcgcn_pyg.data.table import QuestionTable
 from dcgcn_pyg.data.vocabulary import Vocabulary
-from dcgcn_pyg.models.base import VQAModel, as_wide
+from dcgcn_pyg.models.base import VQAModel, as_wide, groups_of
+from dcgcn_pyg.models.grouping import in_batch_order
 from dcgcn_pyg.models.losses import ONE_FOR_EACH, collect_losses, wrong_shape
 from dcgcn_pyg.nn.layout import to_device
 from dcgcn_pyg.runs.checkpoint import EpochMetrics
@@ -180,14 +181,19 @@ class DebiasedObjective(Objective):
     def _answer_losses(self, batch: VQABatch, rows: np.ndarray) -> Tensor:
         model: Any = self.model
         classifier_inputs: list[Tensor] = []
-        with model.classifier.register_forward_pre_hook(
-            lambda _, inputs: classifier_inputs.append(inputs[0])
+        last_inputs: list[Tensor] = []  # for each group in which the model takes the batch
+        batch = model.prepare_batch(batch)
+        with (
+            model.classifier.register_forward_pre_hook(lambda _, inputs: classifier_inputs.append(inputs[0])),
+            model.register_forward_hook(lambda *_: last_inputs.append(classifier_inputs[-1])),
         ):
             logits = self._logits(batch)
+        groups = groups_of(model, batch)
+        hidden = in_batch_order(last_inputs, groups) if groups else last_inputs[-1]
         # `resize` repeats the kinds to cover any blank questions, whose losses are ignored.
         kinds = np.resize(self._kind_of_row[rows], batch.num_questions)
         priors = self.priors[to_device(kinds, logits.device)]
-        bias, entropy = model.mixin(classifier_inputs[-1], priors)
+        bias, entropy = model.mixin(hidden, priors)
         return self._losses(logits + as_wide(bias, logits), batch) + self._penalty * entropy
 
 

@@ -1,4 +1,4 @@
-"""Reads `wordings.txt`, and draws questions from it together with their parses. That file explains its tags."""
+"""Reads `wordings.txt`, and draws questions from it with their parses. That file explains its tags."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping

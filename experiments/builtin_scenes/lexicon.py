@@ -1,4 +1,4 @@
-"""The nouns, attributes and verbs in `words/`, and what each says about the others. They are model-written."""
+"""The nouns, attributes and verbs in `words/`, and how they relate. They are model-written."""
 
 import re
 from collections.abc import Iterator

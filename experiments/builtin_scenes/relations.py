@@ -18,13 +18,13 @@ PREPOSITIONS = {
     "below": "below, below, lower than, further down than, lower down than",
     "above": "above, above, higher than, higher up than, further up than",
     "over": "over",
-    "left": "left of, to the left of, on the left of, on the left side of, left, further left than, left from, "
-    "to the left side of, at the left of, to left of, further to the left than, more to the left than",
+    "left": "left of, to the left of, on the left of, on the left side of, left, further left than, "
+    "left from, to the left side of, at the left of, to left of, further to the left than, more to the left than",
     "right": "right of, to the right of, on the right of, on the right side of, right, further right than, "
     "right from, to the right side of, at the right of, to right of, further to the right than, "
     "more to the right than",
-    "near": "near, next to, next to, beside, close to, by, alongside, adjacent to, near to, nearby, close by, "
-    "far from, far away from, a long way from, between, and",
+    "near": "near, next to, next to, beside, close to, by, alongside, adjacent to, near to, nearby, "
+    "close by, far from, far away from, a long way from, between, and",
     "behind": "behind, behind, in back of, at the back of",
     "in front of": "in front of, in front of, ahead of, before, front, in the front of",
     "against": "against, up against",
@@ -129,6 +129,11 @@ def all_relations(lexicon: Lexicon) -> list[Relation]:
         for text in dict.fromkeys(spellings(meaning))
     ]
     found += [Relation("have on", "wear", is_listed=False), Relation("has on", "wear")]
+    found += [
+        Relation(text.removesuffix(" than"), meaning, is_listed=False)
+        for meaning in SIZES
+        for text in spellings(meaning)
+    ]
     for base, verb in lexicon.verbs.items():
         if verb.subject == "passive":
             found.append(Relation(verb.participle, base))
@@ -144,7 +149,7 @@ def converse(name: str) -> str:
 
 
 def fitting_meanings(meaning: str, lexicon: Lexicon) -> dict[str, float]:
-    """The listed meanings that answer this one, and how well. A verb fits also as the preposition it implies."""
+    """The listed meanings that answer this one, and how well. A "~" marks a converse."""
     fits = {meaning: 1.0}
     for pair in CONVERSES:
         for own, other in (pair, pair[::-1]):

@@ -63,7 +63,7 @@ def untaught_model(config: Config, lexicon: Lexicon) -> Guided:
 
 
 def save_run(model: Guided, config: Config, folder: Path) -> None:
-    """The weights are stored in half precision. The calibration is fitted on wordings that it never learned."""
+    """Stores the weights in half precision, and calibrates them on wordings that they never learned."""
     parser = load_parser("spacy", "en").description
     origin = Origin(features=FeatureRecipe("file", 0), splits={"train": SplitOrigin("generated", parser)})
     run = Run(folder, origin, config, VOCABULARY)

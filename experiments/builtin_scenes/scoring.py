@@ -12,7 +12,7 @@ from dcgcn_pyg.data.example import Answer
 from dcgcn_pyg.evaluation.calibration import LEADERS
 
 FOLDER = Path(__file__).with_name("questions")
-SETS = ("dev", "practice", "calibration", "test")
+SETS = ("dev", "practice", "varied", "calibration", "test")
 SURE = 0.8
 UNANSWERABLE = "unanswerable"
 

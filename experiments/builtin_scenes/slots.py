@@ -9,8 +9,8 @@ from experiments.builtin_scenes import relations
 from experiments.builtin_scenes.lexicon import Concept, Lexicon
 
 NUMBER_WORDS = """
-    two two two three three three four four five five six seven eight nine ten ten eleven twelve thirteen fourteen
-    fifteen sixteen eighteen twenty thirty fifty one
+    two two two three three three four four five five six seven eight nine ten ten eleven twelve thirteen
+    fourteen fifteen sixteen eighteen twenty thirty fifty one
 """
 LONGER_NUMBERS = (
     "a dozen",
@@ -22,15 +22,18 @@ LONGER_NUMBERS = (
     "a couple of",
 )
 PLACES = """
-    room kitchen lot parking_lot street garden yard park field office class classroom warehouse shop store site farm
-    beach harbour harbor port airport gym lab laboratory hospital ward factory workshop garage station cafe restaurant
-    bar house bedroom bathroom living_room playground pitch court stadium zoo forest savanna desert ocean reef market
-    city town village library studio hall area group herd team crowd camp campsite dock marina facility plant bay
-    intersection junction neighborhood building space place setting display collection layout fleet band board
+    room kitchen lot parking_lot street garden yard park field office class classroom warehouse shop store
+    site farm beach harbour harbor port airport gym lab laboratory hospital ward factory workshop garage
+    station cafe restaurant bar house bedroom bathroom living_room playground pitch court stadium zoo forest
+    savanna desert ocean reef market city town village library studio hall area group herd team crowd camp
+    campsite dock marina facility plant bay intersection junction neighborhood building space place setting
+    display collection layout fleet band board form plan flat apartment slide smear sample scan page screen
+    map diagram chart document tank aquarium catch shipment stage gallery museum school church orchard
+    jungle pond level game interface menu dialog panel circuit family flock
 """
 COMMON_VERBS = """
-    hold wear carry ride pull push drive eat use watch read cover contain sit_on stand_on lie_on hang_on look_at
-    lean_against stand_next_to sit_at sit_in stand_in
+    hold wear carry ride pull push drive eat use watch read cover contain sit_on stand_on lie_on hang_on
+    look_at lean_against stand_next_to sit_at sit_in stand_in
 """
 COMMON_COLOURS = "red blue green yellow white black brown gray grey orange pink purple silver"
 COMMON_PREPOSITIONS = (
@@ -59,18 +62,28 @@ def commonness(concept: Concept, is_one_piece: Callable[[str], bool]) -> float:
 def make_slots(
     lexicon: Lexicon, is_one_piece: Callable[[str], bool], rng: Random
 ) -> dict[str, Callable[[], str]]:
+    attribute_words = {text for each in lexicon.attributes.values() for text, _ in each.spellings}
+
     def one_of(texts: Sequence[str]) -> Callable[[], str]:
         return lambda: rng.choice(texts).replace("_", " ")
 
     def either(*slots: Callable[[], str]) -> Callable[[], str]:
         return lambda: rng.choice(slots)()
 
+    def is_described(name: str) -> bool:
+        """A name such as "green bean" is not drawn, or "green cup" would be taken for a name too.
+
+        The model joins such words only where a scene has them as one label.
+        """
+        first, _, rest = name.partition(" ")
+        return bool(rest) and first in attribute_words
+
     def spelled(concepts: Sequence[Concept], plural: bool = False) -> Callable[[], str]:
         weighted = [
             (text, commonness(concept, is_one_piece) / (1 if at == 0 else 3))
             for concept in concepts
             for at, spelling in enumerate(concept.spellings)
-            if (text := spelling[plural])
+            if (text := spelling[plural]) and not (concept.category == "name" and is_described(text))
         ]
         texts, weights = zip(*weighted, strict=True)
         totals = list(accumulate(weights))
@@ -131,6 +144,7 @@ def make_slots(
         ),
         "colour": colour,
         "material": attributes("material"),
+        "size": attributes("size"),
         "activity": attributes("activity"),
         "rival_attributes": rivals,
         "verb": verb_form("base"),

@@ -23,6 +23,7 @@ SUPERLATIVE_WEIGHT = 7.0
 CHECK_WEIGHT = 3.5
 MENTION = 4.0
 GENERIC = {"thing", "things", "object", "objects", "item", "items", "one", "ones"}
+GENERIC |= {"detection", "element", "entity", "component", "part", "finding", "instance"}
 DEFINITE = {"the", "this", "that"}
 PLACE_PREPOSITIONS = {"in", "on", "at", "inside", "within", "around", "across"}
 
@@ -43,6 +44,7 @@ CLAIMS = {
     "all_alike": ("several_kinds", -1),
     "overlap": ("overlap", 1),
     "all": ("contained", 1),
+    "not_all": ("contained", -1),
 }
 COUNTS = {"count": "objects", "kinds": "distinct_labels", "difference": "surplus"}
 WAYS = {"label": "label", "choice": "label", "relation": "relation"}

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from dcgcn_preprocess.encoders.things import THINGS
 from dcgcn_pyg import Guided
 from dcgcn_pyg.models.guided.meanings import LabelFits
 from dcgcn_pyg.models.guided.terms import TermVectors, term_vectors
@@ -19,6 +20,10 @@ from experiments.builtin_scenes.relations import LOOSELY, NEARLY, all_relations
 
 GROUPS_A_STEP = 16
 TERMS_A_GROUP = 10  # Each term meets its own labels, and those of the others in its group.
+SEARCHES = 8  # for the model's mistakes among the common words
+TERMS_A_SEARCH = 32
+MISTAKES_KEPT = 12
+LEAST_MISTAKE = 0.1
 PLURAL_PENALTY = 0.2
 NEIGHBOURS = 48  # The labels with the nearest vectors are the hardest to reject.
 STRANGER_WEIGHT = 0.2  # of a pair that was not drawn together, of which a step has many
@@ -36,7 +41,12 @@ ANYONE = (
     "who",
     "whom",
 )
-WHAT_ONE_CAN = {"eat": "food", "drink": "drink", "wear": "clothing", "read": "publication"}  # "something to eat"
+WHAT_ONE_CAN = {
+    "eat": "food",
+    "drink": "drink",
+    "wear": "clothing",
+    "read": "publication",
+}  # "something to eat"
 ADULTS = ("man", "woman")  # A scene may call them only "person", or by their work.
 SAME, SYNONYM, KIND = range(len(LabelFits._fields))
 Fits = defaultdict[str, dict[str, list[float]]]  # by term and then by label, a chance for each of `LabelFits`
@@ -140,25 +150,72 @@ def teach_labels(model: Guided, lexicon: Lexicon, pieces: set[str], steps: int, 
     rivals = _rivals(lexicon)
     by_fit = {term: _grouped_by_fit(own) for term, own in fits.items()}
     terms = [term for term in fits if by_fit[term]]
-    totals = list(accumulate((4 if term in pieces else 1) * min(len(fits[term]), 200) ** 0.5 for term in terms))
+    totals = list(
+        accumulate(
+            (5 if term in pieces or term in THINGS else 1) * min(len(fits[term]), 200) ** 0.5
+            for term in terms
+        )
+    )
+
+    names = [each.name for each in (*lexicon.nouns.values(), *lexicon.attributes.values())]
+    common = [name for name in dict.fromkeys(names) if name in pieces or name in THINGS]
+    common_terms = [term for term in terms if term in pieces or term in THINGS]
+    mistakes: dict[str, list[str]] = {}
 
     def labels_for(term: str) -> list[str]:
-        """Two that fit, and four that are hard to reject."""
+        """Two that fit, and five that are hard."""
         neighbours = nearest[row_of[term]]
         close = [texts[rng.choice(neighbours[:count])] for count in (NEIGHBOURS // 4, NEIGHBOURS)]
         groups = rivals.get(term)
-        related = [rng.choice(rng.choice(rng.choice(groups)).spellings)[0] if groups else rng.choice(texts) for _ in "12"]
-        return [rng.choice(by_fit[term][-1]), rng.choice(rng.choice(by_fit[term])), *close, *related]
+        related = [
+            rng.choice(rng.choice(rng.choice(groups)).spellings)[0] if groups else rng.choice(texts)
+            for _ in "12"
+        ]
+        mistaken = rng.choice(mistakes.get(term) or common)
+        fitting = rng.choice(by_fit[term][-1]), rng.choice(rng.choice(by_fit[term]))
+        return [*fitting, *close, *related, mistaken]
 
     def losses() -> Iterator[dict[str, Tensor]]:
-        for _ in range(steps):
+        for step in range(steps):
+            if step and step % (steps // SEARCHES + 1) == 0:
+                mistakes.update(_mistakes(model, common_terms, common, fits, vectors, row_of))
             asked = [rng.choices(terms, cum_weights=totals, k=TERMS_A_GROUP) for _ in range(GROUPS_A_STEP)]
             listed = [[label for term in group for label in labels_for(term)] for group in asked]
-            sides = (torch.tensor([[row_of[text] for text in group] for group in each]) for each in (asked, listed))
+            sides = (
+                torch.tensor([[row_of[text] for text in group] for group in each]) for each in (asked, listed)
+            )
             logits = model.match_terms.labels(*map(vectors.take, sides))
             yield {"labels": _loss(logits, _targets(asked, listed, fits))}
 
     optimize("labels", list(model.match_terms.labels.parameters()), losses(), steps, LEARNING_RATE)
+
+
+@torch.no_grad()
+def _mistakes(
+    model: Guided,
+    terms: list[str],
+    labels: list[str],
+    fits: Fits,
+    vectors: TermVectors,
+    row_of: dict[str, int],
+) -> dict[str, list[str]]:
+    """For each term, the labels that the model is most wrong about. Random pairs would seldom find them."""
+    scorer = model.match_terms.labels.eval()
+    listed = vectors.take(torch.tensor([[row_of[label] for label in labels]]))
+    column_of = {label: column for column, label in enumerate(labels)}
+    found = {}
+    for start in range(0, len(terms), TERMS_A_SEARCH):
+        some = terms[start : start + TERMS_A_SEARCH]
+        errors = scorer(vectors.take(torch.tensor([[row_of[term] for term in some]])), listed)[0].sigmoid()
+        for term, own in zip(some, errors.amax(dim=2).T, strict=True):
+            fitting = {
+                column_of[label]: max(each) for label, each in fits[term].items() if label in column_of
+            }
+            own[list(fitting)] -= torch.tensor(list(fitting.values()))
+            worst = own.abs().topk(MISTAKES_KEPT)
+            found[term] = [labels[column] for column in worst.indices[worst.values > LEAST_MISTAKE].tolist()]
+    scorer.train()
+    return found
 
 
 def _targets(asked: list[list[str]], listed: list[list[str]], fits: Fits) -> Tensor:

@@ -38,8 +38,8 @@ LABELS_A_STEP = 96
 FORWARDS = 0.8  # "What is X doing with Y?" mostly asks for a relation from X to Y.
 FILLER_CHANCE = 0.12
 FILLERS = """
-    actually currently really still just also even now exactly clearly definitely possibly maybe perhaps like um
-    there here presently apparently seemingly basically approximately please kindly simply
+    actually currently really still just also even now exactly clearly definitely possibly maybe perhaps like
+    um there here presently apparently seemingly basically approximately please kindly simply
 """
 HIDDEN_WORD_CHANCE = 0.06  # of a word's own vector, so that its context must do for one that is new
 NO_ARTICLES_CHANCE = 0.04

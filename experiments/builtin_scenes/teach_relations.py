@@ -1,6 +1,7 @@
 """Teaches which relations a term means, as they are or in their converse, and what it asks of two boxes."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from random import Random
 
 import torch
@@ -10,7 +11,7 @@ from torch.nn import functional
 from dcgcn_pyg import Guided
 from dcgcn_pyg.models.guided.geometry import BoxRelations
 from dcgcn_pyg.models.guided.terms import term_vectors
-from experiments.builtin_scenes.lexicon import Lexicon
+from experiments.builtin_scenes.lexicon import Lexicon, Verb
 from experiments.builtin_scenes.optimizing import optimize
 from experiments.builtin_scenes.relations import (
     PREPOSITIONS,
@@ -27,16 +28,32 @@ STRANGER_WEIGHT = 0.03  # of a pair that was not drawn together, of which a step
 LEARNING_RATE = 3e-3
 PREPOSITION_WEIGHT = 8  # They are few, and most questions use them.
 FIRST_SPELLING_WEIGHT = 4
+MADE_UP_VERBS = 200
+PLACES = ("on", "in", "under", "above", "below", "near", "behind", "in front of", "left", "right")
 # These add nothing to a preposition that follows them.
 EMPTY_VERBS = ("is", "located", "positioned", "situated", "directly", "just", "right")
 
 
 def _with_empty_verbs(relations: list[Relation]) -> list[Relation]:
-    places = ("on", "in", "under", "above", "below", "near", "behind", "in front of", "left", "right")
-    texts = [(spelling, meaning) for meaning in places for spelling in dict.fromkeys(spellings(meaning)[:4])]
+    texts = [(spelling, meaning) for meaning in PLACES for spelling in dict.fromkeys(spellings(meaning)[:4])]
     more = [Relation(f"{verb} {text}", meaning) for verb in EMPTY_VERBS for text, meaning in texts]
     known = {each.text for each in relations}
     return relations + [each for each in more if each.text not in known and not each.text.startswith("right")]
+
+
+def _with_more_verbs(lexicon: Lexicon, rng: Random) -> Lexicon:
+    """Scenes join any verb to any preposition. Made-up pairs teach that the preposition still holds."""
+    plain = [verb for verb in lexicon.verbs.values() if not verb.has_preposition]
+    verbs = dict(lexicon.verbs)
+    for verb in rng.choices(plain, k=MADE_UP_VERBS):
+        meaning = rng.choice(PLACES)
+        text = rng.choice(spellings(meaning)[:3])
+        base, third, ing, past = (
+            f"{form} {text}" for form in (verb.base, verb.third_person, verb.ing, verb.participle)
+        )
+        made_up = Verb(base, third, ing, past, rng.choice(["any", "passive"]), (), meaning)
+        verbs.setdefault(made_up.base, made_up)
+    return replace(lexicon, verbs=verbs)
 
 
 def _table(rows: list[dict[str, float]], columns: list[str]) -> Tensor:
@@ -44,7 +61,8 @@ def _table(rows: list[dict[str, float]], columns: list[str]) -> Tensor:
     return torch.tensor([[[row.get(name, 0), row.get(f"~{name}", 0)] for name in columns] for row in rows])
 
 
-def teach_relations(model: Guided, lexicon: Lexicon, steps: int) -> None:
+def teach_relations(model: Guided, lexicon: Lexicon, steps: int, seed: int) -> None:
+    lexicon = _with_more_verbs(lexicon, Random(seed))
     relations = _with_empty_verbs(all_relations(lexicon))
     meanings = list(dict.fromkeys(each.meaning for each in relations))
     meaning_of = torch.tensor([meanings.index(each.meaning) for each in relations])

@@ -16,6 +16,16 @@ UNKNOWABLE = 3  # nats of doubt for a word that the scene has no means to decide
 LEAST_TRUST = 0.01  # Below this, rounding could change the order of the answers.
 LEAST_DOUBT = 1e-4
 OTHER_WORDS_SHOWN = 4
+# These stand for any person, so it is no news which one they were read as.
+PRONOUNS = frozenset(
+    [
+        *(start + end for start in ("some", "any", "every") for end in ("one", "body")),
+        "nobody",
+        "no one",
+        "who",
+        "whom",
+    ]
+)
 
 
 def with_doubt(
@@ -101,12 +111,17 @@ def remarks(
     may_be_absent = (parse.describes @ operations.may_be_scene[..., None])[..., 0]
     is_name = (parse.is_condition * operations.is_name * operations.area[..., 0] * (1 - may_be_absent)) > 0.5
     for term, (question, word) in zip(terms, parse.is_word.nonzero().tolist(), strict=True):
-        if not is_name[question, word] or meanings.is_spelled_so[question, :, word].max() > 0.5:
+        if not is_name[question, word] or term in PRONOUNS:
             continue
-        columns = (meanings.labels[question, :, word] > 0.5).nonzero()[:, 0].tolist()
-        labels = [f'"{lexicon.terms[lexicon.labels[question, column]]}"' for column in columns]
-        if not labels:
+        is_spelled_so = meanings.is_spelled_so[question, :, word] > 0.5
+        columns = ((meanings.labels[question, :, word] > 0.5) & ~is_spelled_so).nonzero()[:, 0].tolist()
+        others = [f'"{lexicon.terms[lexicon.labels[question, column]]}"' for column in columns]
+        if len(others) > OTHER_WORDS_SHOWN:
+            others[OTHER_WORDS_SHOWN:] = [f"{len(others) - OTHER_WORDS_SHOWN} more"]
+        if others:
+            yield (
+                question,
+                f'"{term}" was {"also " if is_spelled_so.any() else ""}read as {", ".join(others)}',
+            )
+        elif not is_spelled_so.any():
             yield question, f'"{term}" matches no object'
-        else:
-            more = f" and {len(labels) - OTHER_WORDS_SHOWN} more" if len(labels) > OTHER_WORDS_SHOWN else ""
-            yield question, f'"{term}" was read as {", ".join(labels[:OTHER_WORDS_SHOWN])}{more}'

@@ -10,6 +10,8 @@ from .finding import Steps
 from .parse import Parse
 from .readout import Answers, Ways
 
+LEAST_SHOWN = 0.2
+
 
 def record_steps(steps: Steps, parse: Parse, answers: Answers, pairs: Tensor) -> None:
     """The batch is one question, and `pairs` `[2, P]` are its `region_pairs`.
@@ -34,11 +36,14 @@ def record_steps(steps: Steps, parse: Parse, answers: Answers, pairs: Tensor) ->
         receivers = (attaches @ receivers).clamp(max=1)
         senders.insert(0, receivers)
 
-    for level, (sent, links) in enumerate(zip(steps.sent, senders, strict=True), 1):
+    shown = list(zip(steps.sent, senders, strict=True))
+    if parse.operations:  # A taught parse is sharp, so the steps that a short chain does not need are empty.
+        shown = [(sent, links) for sent, links in shown if links.max() > LEAST_SHOWN]
+    for level, (sent, links) in enumerate(shown, 1):
         _record_step(level, phrase_words @ links, sent @ links)
         carried = ((edge_weights * sent[pairs[0]]) @ links).clamp(max=1)
         record_attention("step", carried, "regions", edge_index=pairs, level=str(level))
-    _record_step(len(steps.sent) + 1, phrase_words @ answer_words, answer_objects)
+    _record_step(len(shown) + 1, phrase_words @ answer_words, answer_objects)
 
 
 def _deciding_roles(answers: Answers) -> tuple[str, ...]:

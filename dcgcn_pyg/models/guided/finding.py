@@ -166,7 +166,8 @@ def members(fit: Tensor) -> Tensor:
     Such a step has no useful gradient, so it passes on that of the plain chance.
     """
     chance = fit.clamp(max=0).exp()
-    return chance + ((MEMBER_STEEPNESS * (fit - math.log(LEAST_MEMBER))).sigmoid() - chance).detach()
+    step = (MEMBER_STEEPNESS * (fit.detach() - math.log(LEAST_MEMBER))).sigmoid()
+    return step + (chance - chance.detach())
 
 
 def _log_is_real(scenes: Scenes) -> Tensor:

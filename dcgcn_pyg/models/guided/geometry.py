@@ -43,8 +43,9 @@ class BoxRelations(NamedTuple, Generic[Value]):
     wider: Value
 
 
-# How far each relation gives way in a scene that lists what a word asks for. Boxes only suggest that two things
-# touch, so there the list decides. They do show direction and size, which a list seldom has for every pair.
+# How far each relation gives way in a scene that lists what a word asks for. Boxes only suggest that two
+# things touch, so there the list decides. They do show direction and size, which a list seldom has for every
+# pair.
 _TO_LIST = 0.99
 _A_LITTLE = 0.3
 YIELDS_TO_LISTED = BoxRelations(
@@ -64,8 +65,7 @@ YIELDS_TO_LISTED = BoxRelations(
 class BoxPairs(NamedTuple):
     """Each is `[Q, N, N]`, for a row's subject and a column's object. They are 0 where one has no box."""
 
-    relations: BoxRelations[Tensor]  # boolean, but for `near`
-    strength: Tensor  # from WEAKEST to STRONGEST
+    relations: BoxRelations[Tensor]  # 0 where one does not hold, and from WEAKEST to STRONGEST where it does
     closeness: Tensor  # the distance of their centres, to the power of -NEAREST_POWER
 
     def received(self, sent: Tensor, by_subjects: Tensor, by_objects: Tensor) -> Tensor:
@@ -75,15 +75,14 @@ class BoxPairs(NamedTuple):
         objects, and `by_objects` is for the other direction.
         """
         total = torch.zeros_like(sent)
-        for at, holds in enumerate(self.relations):
-            weights = holds * self.strength
+        for at, weights in enumerate(self.relations):
             total = total.maximum((weights.mT @ sent).clamp(max=STRONGEST) * by_subjects[:, at, None])
             total = total.maximum((weights @ sent).clamp(max=STRONGEST) * by_objects[:, at, None])
         return total
 
     def log_nearness(self, sent: Tensor) -> Tensor:
         """`[Q, N, L]`: it falls by NEAREST_POWER as the distance to the nearest sent object grows e-fold."""
-        return (self.closeness @ sent + 1e-6).log()
+        return (self.closeness @ sent.detach() + 1e-6).log()
 
 
 def box_pairs(scenes: Scenes) -> BoxPairs:
@@ -120,7 +119,8 @@ def box_pairs(scenes: Scenes) -> BoxPairs:
     is_pair = has_box & has_box.mT & ~torch.eye(boxes.size(1), dtype=torch.bool, device=boxes.device)
     strength = WEAKEST + (STRONGEST - WEAKEST) * (-GAP_FALLOFF * gap - CENTRE_FALLOFF * distance).exp()
     closeness = distance.clamp(min=LEAST_DISTANCE) ** -NEAREST_POWER
-    return BoxPairs(relations, strength * is_pair, closeness * is_pair)
+    strength = strength * is_pair
+    return BoxPairs(BoxRelations(*(holds * strength for holds in relations)), closeness * is_pair)
 
 
 def areas(scenes: Scenes) -> Tensor:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from .gates import Value
-from .geometry import BoxRelations
+from .geometry import YIELDS_TO_LISTED, BoxRelations
 from .scenes import Scenes
 from .terms import TermVectors
 
@@ -113,6 +113,8 @@ class TermMatcher(nn.Module):
         self.labels = PairScorer(width, LABEL_HIDDEN, len(LabelFits._fields))
         self.relations = PairScorer(width, RELATION_HIDDEN, len(RelationFits._fields))
         self.boxes = nn.Linear(RELATION_HIDDEN, len(BoxRelations._fields) * len(RelationFits._fields))
+        # The logit that a relation between boxes gives way, in a scene that lists what the word asks for.
+        self.yields = nn.Parameter(torch.tensor(YIELDS_TO_LISTED).logit())
 
     def box_logits(self, terms: TermVectors) -> Tensor:
         """`[..., BoxRelations, RelationFits]`: which relations between boxes each term asks for."""

@@ -1,9 +1,8 @@
 """The model itself: its weights, how it starts from the data, and the order of its stages."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, ClassVar, Literal, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Literal
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -23,32 +22,29 @@ from dcgcn_pyg import (
     VocabularyAxis,
     VQABatch,
     VQAModel,
-    is_asking,
     is_explaining,
     record_loss,
-    record_remark,
     register_model,
 )
 
-from . import recipe
+from . import in_context, recipe
 from .categories import CATEGORY_WIDTH, Categories, is_of_category
+from .columns import Columns
 from .contextual_readout import ContextualReadout
-from .doubt import remarks, with_doubt
+from .doubt import with_doubt
 from .figure import record_steps
-from .finding import BoxLinks, Follower, check_conditions, per_pair
-from .fixed_answers import FixedWords, fixed_texts, possible_numbers
+from .finding import Follower, check_conditions, per_pair
+from .fixed_answers import fixed_texts
 from .gates import CUE_WORDS
-from .geometry import YIELDS_TO_LISTED, box_pairs
 from .lexicon import Lexicon, lexicon_of
 from .matching import FeatureMatcher, Matcher, Terms
-from .meanings import Meanings, TermMatcher
-from .numbers import number_value
+from .meanings import TermMatcher
 from .parse import Parse, Reader
 from .readout import NO_NUMBER, Answers, Found, Readout
 from .rewording import Noise, with_noise
 from .scenes import NEVER, Scenes, scenes_of
-from .terms import label_text, question_terms, term_vectors
 from .tokens import QuestionTokens, as_written, in_familiar_words
+from .understanding import Understanding
 from .word_vectors import WordVectors
 
 COMPLEXITY_COST = 0.01  # The loss for each cut of a parse, so that of two parses that work the simpler wins.
@@ -56,26 +52,10 @@ CLOSED_EDGE = -3  # An edge's first logit. Only a word that means its relation o
 SHUT_EDGE = -10  # The same for a contextual model, where many slightly open edges would add to a count.
 EDGE_BONUS = 4  # What an edge's logit gains if the word means its relation, times the word's `edge_strength`.
 UNLIKELY_ANSWER = -4.0  # a logit
-STAND_INS = ("where", "has")  # the terms of `LinkTerms`
 # The optimiser moves all weights at about one speed, so these two are stored in units of their first values.
 NO_OBJECT_UNIT = 5
 FALLOFF_UNIT = 15
 MOST_DIGITS = 4  # A longer answer is a code or a date, and no count.
-LEAST_LISTED_CHANCE = 1e-9  # It keeps the loss finite.
-
-
-class _Read(NamedTuple):
-    """A batch's parsed questions, and what their words mean in their scenes."""
-
-    tokens: QuestionTokens
-    parse: Parse
-    means_label: Tensor  # [Q, V, L]: the chance that the word means the label
-    log_no_match: Tensor  # [Q, N, L]: the log of the chance that it means none of the object's labels
-    edge_weights: Tensor  # [P, L]: how far the word opens each of `batch.region_pairs`
-    # Only a contextual model has these.
-    box_links: BoxLinks | None = None
-    numbers: Tensor | None = None  # [Q, L]: the value of the word's term, or 0
-    meanings: Meanings | None = None
 
 
 @register_model("guided")
@@ -146,8 +126,6 @@ class Guided(VQAModel):
             self.knows_every_word = True
             self.text = TextStates(encoder)
             self.match_terms = TermMatcher(word_width)
-            # The logit that a relation between boxes gives way to the scene's own, if it lists that relation.
-            self.yields = nn.Parameter(torch.tensor(YIELDS_TO_LISTED).logit())
         else:
             self.match_labels = Matcher(word_width)
             self.match_relations = Matcher(word_width)
@@ -239,7 +217,7 @@ class Guided(VQAModel):
     def parameter_groups(self) -> list[dict[str, Any]]:
         if not self.contextual:
             return []
-        untaught = set(self.classifier.parameters()) | set(self.conv.parameters()) | {self.yields}
+        untaught = set(self.classifier.parameters()) | set(self.conv.parameters()) | {self.match_terms.yields}
         taught = [weight for weight in self.parameters() if weight not in untaught]
         return [{"params": taught, "lr_factor": recipe.TAUGHT_RATE, "weight_decay": 0}]
 
@@ -254,16 +232,20 @@ class Guided(VQAModel):
 
     def more_answers(self, batch: VQABatch) -> list[str]:
         """The answers that the batch's scenes allow and the run's list lacks."""
-        texts = filter(Vocabulary.label_words, batch.scenes.texts if batch.scenes else ())
-        by_form = {
-            Vocabulary.answer_form(text): text
-            for text in (*self._fixed_texts(batch), *texts)
-            if self.vocabulary.answer_id(text) < 0
-        }
-        return list(by_form.values())
+        return self._columns(batch).more.answers
 
-    def _fixed_texts(self, batch: VQABatch) -> list[str]:
-        return fixed_texts(int(batch.regions.counts.max())) if self.contextual else []
+    def _columns(self, batch: VQABatch) -> Columns:
+        fixed = fixed_texts(int(batch.regions.counts.max())) if self.contextual else []
+        return Columns(self.vocabulary, fixed, batch)
+
+    def scene_bytes(self, regions: Any, labels: Any, relations: Any, edges: Any) -> Any:
+        """The bytes for each object, label, edge and pair are rounded from the peak memory of a training
+        step.
+        """
+        common = 8 * regions * labels + 700 * edges
+        if self.contextual:
+            return common + 120 * regions**2 + 20_000 * (regions + labels + 2 * relations)
+        return common + 6_000 * regions + 1_000 * (labels + relations)
 
     def forward(self, batch: VQABatch) -> Tensor:
         """Log probabilities, of the run's answers and then of `more_answers`."""
@@ -271,19 +253,25 @@ class Guided(VQAModel):
         with torch.autocast(batch.tokens.device.type, enabled=False):
             lexicon = lexicon_of(batch)
             scenes = scenes_of(batch, lexicon, common_by_name=self.contextual)
-            terms = Terms(
-                self.unit_vectors(lexicon.words), batch.to_tensor(lexicon.term_words), len(lexicon.terms)
-            )
-            read = self._read_in_context if self.contextual else self._read_by_cosines
-            reading = read(batch, lexicon, scenes, terms)
-            answers = self._answer(reading, batch, scenes, terms)
+            # The encoder is faster with all new texts at once, and the later call finds them remembered.
+            texts = [*lexicon.words, *(in_context.scene_texts(lexicon) if self.contextual else ())]
+            vectors = self.unit_vectors(texts)[: len(lexicon.words)]
+            terms = Terms(vectors, batch.to_tensor(lexicon.term_words), len(lexicon.terms))
 
-            chances, is_possible = self._by_column(answers, batch, lexicon, scenes)
-            if reading.meanings:
-                chances = with_doubt(chances, is_possible, reading.parse, reading.meanings, answers, scenes)
+            understand = self._understand_in_context if self.contextual else self._understand_by_cosines
+            understood = understand(batch, lexicon, scenes, terms)
+            answers = self._answer(understood, batch, scenes, terms)
+
+            chances, is_possible = self._columns(batch).chances(answers, lexicon, scenes, self.training)
+            if understood.meanings:
+                chances = with_doubt(
+                    chances, is_possible, understood.parse, understood.meanings, answers, scenes
+                )
             return chances.clamp(min=1e-12).log().masked_fill(~is_possible, NEVER)
 
-    def _read_by_cosines(self, batch: VQABatch, lexicon: Lexicon, scenes: Scenes, terms: Terms) -> _Read:
+    def _understand_by_cosines(
+        self, batch: VQABatch, lexicon: Lexicon, scenes: Scenes, terms: Terms
+    ) -> Understanding:
         table = self.embedding.weight
         known_labels, known_relations = (self._to_unit(table[is_known]) for is_known in self.known_as)
         if self.training:
@@ -301,7 +289,7 @@ class Guided(VQAModel):
         bonus = EDGE_BONUS * relations.logits.sigmoid() * parse.gates.edge_strength.mT
         forwards = parse.gates.edge_direction.sigmoid().mT
         bonus = per_pair(bonus * forwards, bonus * (1 - forwards), "sum", batch, scenes)
-        return _Read(
+        return Understanding(
             tokens=tokens,
             parse=parse,
             means_label=labels.logits.sigmoid(),
@@ -309,64 +297,31 @@ class Guided(VQAModel):
             edge_weights=self._follower.edge_weights(bonus, batch, parse),
         )
 
-    def _read_in_context(self, batch: VQABatch, lexicon: Lexicon, scenes: Scenes, terms: Terms) -> _Read:
+    def _understand_in_context(
+        self, batch: VQABatch, lexicon: Lexicon, scenes: Scenes, terms: Terms
+    ) -> Understanding:
         tokens = as_written(terms.word_vectors, lexicon, batch)
         unmarked = terms.word_vectors.new_zeros(tokens.rows.shape)  # The parse must not depend on the scene.
         parse = self.reader(tokens, unmarked, unmarked, self.text(batch))
-        assert parse.operations is not None
-
-        asked = question_terms(batch, parse.operations.joins)
-        texts = list(dict.fromkeys([*STAND_INS, *map(label_text, lexicon.terms), *asked]))
-        vectors = term_vectors(texts, self.unit_vectors)
-        row_of = {text: row for row, text in enumerate(texts)}
-
-        def rows(some: Iterable[str]) -> Tensor:
-            return batch.to_tensor(np.array([row_of[text] for text in some]))
-
-        meanings = self.match_terms(
-            asked=vectors.take(batch.words.pad(rows(asked)[:, None])[0][..., 0]),
-            stand_ins=vectors.take(rows(STAND_INS).expand(batch.num_questions, -1)),
-            listed=vectors.take(rows(map(label_text, lexicon.terms))),
-            is_name=parse.operations.is_name,
-            link_term=parse.operations.link_term,
-            scenes=scenes,
-        )
-        if is_asking():
-            for question, remark in remarks(asked, parse, meanings, lexicon):
-                record_remark(question, remark)
-
-        forwards = parse.gates.edge_direction.sigmoid().mT
-        by_meaning = per_pair(*meanings.relations.directed(forwards), "amax", batch, scenes)
         by_type = self._follower.edge_weights(None, batch, parse)
-        is_listed = torch.maximum(*meanings.relations).amax(dim=1, keepdim=True)
-        holds_by_boxes = 1 - self.yields.sigmoid()[:, None] * is_listed
-        by_boxes = (holds_by_boxes * each for each in meanings.box_relations.directed(forwards))
-        numbers = batch.to_tensor(np.array([number_value(term) or 0 for term in asked], np.float32))
-        return _Read(
-            tokens=tokens,
-            parse=parse,
-            means_label=meanings.labels,
-            log_no_match=meanings.log_no_match(scenes),
-            edge_weights=by_meaning + by_type - by_meaning * by_type,
-            box_links=BoxLinks(box_pairs(scenes), *by_boxes),
-            numbers=batch.words.pad(numbers[:, None].to(forwards))[0][..., 0],
-            meanings=meanings,
+        return in_context.understand(
+            tokens, parse, by_type, self.match_terms, self.unit_vectors, batch, lexicon, scenes
         )
 
-    def _answer(self, reading: _Read, batch: VQABatch, scenes: Scenes, terms: Terms) -> Answers:
-        tokens, parse = reading.tokens, reading.parse
-        log_no_match = reading.log_no_match
+    def _answer(self, understood: Understanding, batch: VQABatch, scenes: Scenes, terms: Terms) -> Answers:
+        tokens, parse = understood.tokens, understood.parse
+        log_no_match = understood.log_no_match
         if self.looks:
             log_no_match = log_no_match + functional.logsigmoid(-self.looks(scenes.features, tokens))
         conditions = check_conditions(log_no_match, scenes, parse)
         categories = self._categories(terms, scenes, tokens, parse)
         of_category = is_of_category(categories.label_scores())
         steps = self._follower.follow(
-            conditions, of_category, reading.edge_weights, reading.box_links, batch, scenes, parse
+            conditions, of_category, understood.edge_weights, understood.box_links, batch, scenes, parse
         )
 
         conditions = conditions._replace(leads=steps.leads)
-        found = Found(steps.fit, conditions, reading.means_label, categories, reading.numbers)
+        found = Found(steps.fit, conditions, understood.means_label, categories, understood.numbers)
         answers = self.readout(found, scenes, tokens, parse, self.classifier)
         if not self.contextual:  # A taught parse needs no push towards simplicity.
             record_loss("complexity", COMPLEXITY_COST * (parse.complexity + answers.complexity))
@@ -397,41 +352,3 @@ class Guided(VQAModel):
     def category_queries(self, tokens: QuestionTokens, parse: Parse) -> Tensor:
         """`[Q, L, CATEGORY_WIDTH]`."""
         return tokens.per_word(self.word_category(tokens.vectors)) + self.state_category(parse.states)
-
-    def _by_column(
-        self, answers: Answers, batch: VQABatch, lexicon: Lexicon, scenes: Scenes
-    ) -> tuple[Tensor, Tensor]:
-        """Each answer's chance `[Q, answers + more]`, and whether it is an answer for that question's scene.
-
-        The chances of a scene's labels and relations go to the answers that spell them.
-        """
-        more = Vocabulary([], self.more_answers(batch))
-
-        def columns_of(texts: Iterable[str]) -> np.ndarray:
-            pairs = ((self.vocabulary.answer_id(text), more.answer_id(text)) for text in texts)
-            return np.array(
-                [own if own >= 0 else answers.listed.size(1) + other for own, other in pairs], np.int64
-            )
-
-        def widened(of_listed: Tensor) -> Tensor:
-            return functional.pad(of_listed, (0, len(more.answers)))
-
-        scene_terms = np.concatenate([lexicon.labels, lexicon.relations], axis=1)
-        columns = batch.to_tensor(np.append(0, columns_of(lexicon.terms[1:]))[scene_terms])
-        listed = widened(answers.listed)
-        is_term = (
-            torch.zeros_like(listed).scatter_add_(1, columns, batch.to_tensor(scene_terms > 0).to(listed)) > 0
-        )
-        if self.training:
-            # The list may not give the scene's own terms. Otherwise the model would learn to guess them from
-            # the list on hard questions, and never learn to find them.
-            listed = listed * ~is_term
-        listed = listed + widened(torch.full_like(answers.listed, LEAST_LISTED_CHANCE))
-        chances = listed.scatter_add(1, columns, torch.cat([answers.labels, answers.relations], dim=1))
-        if answers.fixed is None:
-            return chances, chances > 0
-
-        fixed_columns = batch.to_tensor(columns_of(self._fixed_texts(batch)))
-        is_fixed = functional.pad(possible_numbers(scenes), (len(FixedWords._fields), 0), value=True)
-        is_possible = (listed.index_add(1, fixed_columns, is_fixed.to(listed)) > 0) | is_term
-        return chances.index_add(1, fixed_columns, answers.fixed), is_possible

@@ -57,7 +57,9 @@ def advice(data: DataSummary, chosen: Mapping[str, Any]) -> Advice:
     if not chosen.get("model.contextual"):
         return advised
     epochs = min(max(round(SEEN_IN_FINE_TUNING / data.questions), 1), MOST_FINE_TUNING_EPOCHS)
-    return advised._replace(fine_tuning={"optim.epochs": epochs, "optim.batch_size": 32, "model.dropout": 0.1})
+    return advised._replace(
+        fine_tuning={"optim.epochs": epochs, "optim.batch_size": 32, "model.dropout": 0.1}
+    )
 
 
 def _can_start_from_builtin(data: DataSummary, chosen: Mapping[str, Any]) -> bool:

@@ -1,7 +1,8 @@
 """Terms of one or more words, such as "fire hydrant" and "next to", as vectors of meaning and of spelling."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache
+from itertools import combinations, islice, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from xxhash import xxh3_64_intdigest
 from dcgcn_pyg import Vocabulary, VQABatch
 
 SPELLING_WIDTH = 256  # A text's letter trigrams are hashed into this many counts.
+LONGEST_NAME = 4  # words
 MOST_REMEMBERED = 50_000
 Encode = Callable[[Sequence[str]], Tensor]  # from texts to unit vectors `[texts, width]`
 
@@ -50,15 +52,20 @@ def label_text(label: str) -> str:
     return " ".join(map(Vocabulary.base_word, Vocabulary.label_words(label)))
 
 
-def question_terms(batch: VQABatch, joins: Tensor) -> list[str]:
+def question_terms(batch: VQABatch, joins: Tensor, names: Sequence[Collection[str]]) -> list[str]:
     """For each of the batch's words, the term that it is part of.
 
-    `joins` `[Q, L]` is the chance that a word forms one term with the word before it.
+    `joins` `[Q, L]` is the chance that a word forms one term with the word before it. Words are also joined
+    if they spell one of their scene's `names`: only the scene tells whether "hot dog" is a dog.
     """
-    continues = (batch.words.pack(joins[..., None])[:, 0] > 0.5) & (batch.words.positions > 0)
-    starts = (~continues).nonzero()[:, 0].tolist()
-    words = list(map(Vocabulary.base_word, batch.word_texts))
+    words = map(Vocabulary.base_word, batch.word_texts)
     terms = []
-    for start, end in zip(starts, [*starts[1:], len(words)], strict=True):
-        terms += [" ".join(words[start:end])] * (end - start)
+    for length, own_joins, own_names in zip(batch.words.counts, (joins > 0.5).tolist(), names, strict=True):
+        question = list(islice(words, length))
+        for start, end in combinations(range(length + 1), 2):
+            if end - start <= LONGEST_NAME and " ".join(question[start:end]) in own_names:
+                own_joins[start + 1 : end] = [True] * (end - start - 1)
+        starts = [at for at in range(length) if at == 0 or not own_joins[at]]
+        for start, end in pairwise([*starts, length]):
+            terms += [" ".join(question[start:end])] * (end - start)
     return terms
