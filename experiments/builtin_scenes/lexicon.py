@@ -73,7 +73,7 @@ class Lexicon:
 
 
 def read_lexicon() -> Lexicon:
-    nouns = {}
+    nouns: dict[str, Concept] = {}
     for name, plural, synonyms, _ in _rows("nouns"):
         pairs = [(name, plural), *(each.partition("/")[::2] for each in _listed(synonyms))]
         spellings = [

@@ -19,7 +19,8 @@ PREPOSITIONS = {
     "above": "above, above, higher than, higher up than, further up than",
     "over": "over",
     "left": "left of, to the left of, on the left of, on the left side of, left, further left than, "
-    "left from, to the left side of, at the left of, to left of, further to the left than, more to the left than",
+    "left from, to the left side of, at the left of, to left of, further to the left than, "
+    "more to the left than",
     "right": "right of, to the right of, on the right of, on the right side of, right, further right than, "
     "right from, to the right side of, at the right of, to right of, further to the right than, "
     "more to the right than",
@@ -168,8 +169,8 @@ def fitting_meanings(meaning: str, lexicon: Lexicon) -> dict[str, float]:
         return fits
 
     fits |= ALSO_FITS.get(meaning, {})
-    for base, other in lexicon.verbs.items():
-        for name, own_name in ((other.implies, base), (converse(other.implies), converse(base))):
+    for base, listed in lexicon.verbs.items():
+        for name, own_name in ((listed.implies, base), (converse(listed.implies), converse(base))):
             if name in fits and base not in PREPOSITIONS:
                 fits.setdefault(own_name, fits[name])
         for name, fit in VERB_FITS.get(base, {}).items():

@@ -118,7 +118,7 @@ def targets_of(question: ParsedQuestion, places: Collection[str]) -> Targets | N
     if "subject" in question.roles:
         question.roles["subject"].is_given = True
     rows = [_word_targets(word, words, stands_for.get(word), categories, places) for word in words]
-    roles = [words.index(word) if (word := by_role.get(role)) else IGNORED for role in Roles._fields]
+    roles = [words.index(head) if (head := by_role.get(role)) else IGNORED for role in Roles._fields]
     choices, check_weights = _kind_of_answer(question.ask)
     arrays = np.array(rows, np.float32), describes, attaches, np.array(roles), choices, check_weights
     return Targets(*map(torch.from_numpy, arrays))

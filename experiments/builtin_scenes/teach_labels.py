@@ -77,8 +77,8 @@ def label_fits(lexicon: Lexicon, rng: Random) -> Fits:
             if concept.name.endswith(f" {kind.name}"):
                 add(_texts(concept), _texts(kind)[:2], SYNONYM, NEARLY)
 
-    for verb, kind in WHAT_ONE_CAN.items():
-        add([verb], [text for each in lexicon.of_kind(kind) for text in _texts(each)], KIND)
+    for verb, name in WHAT_ONE_CAN.items():
+        add([verb], [text for each in lexicon.of_kind(name) for text in _texts(each)], KIND)
     person = lexicon.nouns["person"]
     add(ANYONE, [text for each in lexicon.of_kind("person") for text in _texts(each)], KIND)
     add(["who", "whom"], [each.name for each in lexicon.of_kind("animal")], KIND, LOOSELY)

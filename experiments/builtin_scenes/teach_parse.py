@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from itertools import islice, pairwise
 from random import Random
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -142,6 +143,7 @@ def teach_parse(model: Guided, lexicon: Lexicon, encoder: Any, count: int, epoch
             for lesson in rng.sample(course, len(course)):
                 yield _losses(model, lesson, table, labels)
 
+    assert isinstance(model.readout, ContextualReadout)
     parts = [model.reader, model.readout.question, model.readout.decide, model.readout.decide_more]
     parts += [model.term_key, model.word_category, model.state_category]
     weights = [model.name_key, *(weight for part in parts for weight in part.parameters())]
@@ -159,7 +161,7 @@ def _losses(model: Guided, lesson: Lesson, table: Tensor, labels: Labels) -> dic
     plan = model.readout.plan(tokens, parse)
 
     targets = lesson.targets
-    words: Any = WordTargets(*targets.words.unbind(dim=2))
+    words = SimpleNamespace(**dict(zip(WordTargets._fields, targets.words.unbind(dim=2), strict=True)))
     operations = parse.operations
     form, way, count = targets.choices.unbind(dim=1)
     is_superlative = words.axis.abs().clamp(max=1)
@@ -167,7 +169,7 @@ def _losses(model: Guided, lesson: Lesson, table: Tensor, labels: Labels) -> dic
     axes = axes * (SUPERLATIVE_WEIGHT * words.axis / words.axis.abs())[..., None]  # NaN without a superlative
     check_weights = torch.cat([plan.decisions.check_weights, plan.set_check_weights], dim=1)
     flags = ("joins", "is_name", "is_negated", "is_alternative", "is_required", "is_number", "may_be_scene")
-    losses = {
+    losses: dict[str, Any] = {
         "conditions": _binary(parse.is_condition, words.is_condition),
         "links": _choice(torch.stack(parse.links, dim=2), words.link),
         "direction": _binary(parse.gates.edge_direction[..., 0].sigmoid(), words.from_subject),

@@ -12,7 +12,7 @@ from .doubt import remarks
 from .finding import BoxLinks, per_pair
 from .geometry import box_pairs
 from .lexicon import Lexicon
-from .meanings import Meanings, TermMatcher
+from .meanings import Meanings, TermMatcher, directed
 from .numbers import number_value
 from .parse import Parse
 from .scenes import Scenes
@@ -51,10 +51,10 @@ def understand(
             record_remark(question, remark)
 
     from_subject = parse.gates.edge_direction.sigmoid().mT
-    by_meaning = per_pair(*meanings.relations.directed(from_subject), "amax", batch, scenes)
+    by_meaning = per_pair(*directed(meanings.relations, from_subject), "amax", batch, scenes)
     is_listed = torch.maximum(*meanings.relations).amax(dim=1, keepdim=True)
     boxes_count = 1 - matcher.yields.sigmoid()[:, None] * is_listed
-    by_boxes = (boxes_count * each for each in meanings.box_relations.directed(from_subject))
+    by_boxes = (boxes_count * each for each in directed(meanings.box_relations, from_subject))
     numbers = batch.to_tensor(np.array([number_value(term) or 0 for term in asked], np.float32))
     return Understanding(
         tokens=tokens,

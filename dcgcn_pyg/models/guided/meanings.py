@@ -39,14 +39,13 @@ class RelationFits(NamedTuple, Generic[Value]):
     forwards: Value  # "on" for "sitting on"
     converse: Value  # "below" for "above", "held by" for "holding"
 
-    def directed(self: "RelationFits[Tensor]", from_subject: Tensor) -> tuple[Tensor, Tensor]:
-        """How far each word sends from a relation's subject to its object, and how far the other way.
 
-        `from_subject` `[Q, 1, L]` is the chance that a word's own phrase is the subject of its term.
-        """
-        return self.converse.lerp(self.forwards, from_subject), self.forwards.lerp(
-            self.converse, from_subject
-        )
+def directed(fits: RelationFits[Tensor], from_subject: Tensor) -> tuple[Tensor, Tensor]:
+    """How far each word sends from a relation's subject to its object, and how far the other way.
+
+    `from_subject` `[Q, 1, L]` is the chance that a word's own phrase is the subject of its term.
+    """
+    return fits.converse.lerp(fits.forwards, from_subject), fits.forwards.lerp(fits.converse, from_subject)
 
 
 class Meanings(NamedTuple):

@@ -54,9 +54,9 @@ class Operations(NamedTuple, Generic[Value]):
     distance: Value  # one for each of `Distances`
 
 
-OPERATION_SIZES = Operations(
-    *[1] * 7, area=len(Areas._fields), link_term=len(LinkTerms._fields), distance=len(Distances._fields)
-)
+_CHOICES = {"area": Areas._fields, "link_term": LinkTerms._fields, "distance": Distances._fields}
+# The number of logits that each has. A yes or no takes one.
+OPERATION_SIZES = [len(_CHOICES[name]) if name in _CHOICES else 1 for name in Operations._fields]
 
 
 def operations_from(logits: Tensor, is_word: Tensor) -> Operations[Tensor]:
@@ -64,6 +64,6 @@ def operations_from(logits: Tensor, is_word: Tensor) -> Operations[Tensor]:
     return Operations(
         *(
             each[..., 0].sigmoid() * is_word if each.size(2) == 1 else each.softmax(dim=2)
-            for each in torch.split(logits, list(OPERATION_SIZES), dim=2)
+            for each in torch.split(logits, OPERATION_SIZES, dim=2)
         )
     )
