@@ -15,9 +15,10 @@ from dcgcn_pyg.nn.recorder import Attention
 
 # These two are equally bright, so the overlay changes only the hue. On a scan, brightness is anatomy.
 UNTINTED, TINTED, OPACITY = (135, 135, 135), (255, 100, 0), 0.45
+# As they look over a light grey
 TINTS = LinearSegmentedColormap.from_list(
     "tints", (OPACITY * np.array([UNTINTED, TINTED]) + (1 - OPACITY) * 160) / 255
-)  # as they look over a light grey
+)
 OUTLINED = 3
 DRAWN_EDGES = 20, 60  # one a region, within these bounds
 MOST_NUMBERED, MOST_NAMED = 40, 12

@@ -106,9 +106,8 @@ class BAN(VQAModel):
     def _attention_maps(self, words: Tensor, regions: Tensor, batch: VQABatch) -> Tensor:
         """`[questions, glimpses, words, regions]`. Each map sums to 1 over all pairs."""
         word_factors, region_factors, is_pair = self.attention(words, regions, batch)
-        by_glimpse = (
-            word_factors[:, None] * self.glimpse_vectors[:, None]
-        )  # [questions, glimpses, words, rank]
+        # [questions, glimpses, words, rank]
+        by_glimpse = word_factors[:, None] * self.glimpse_vectors[:, None]
         scores = by_glimpse.flatten(1, 2) @ region_factors.mT
         scores = scores.unflatten(1, (len(self.glimpse_vectors), -1))
         scores = scores.masked_fill(~is_pair[:, None], -torch.inf)

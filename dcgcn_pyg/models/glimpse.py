@@ -141,9 +141,8 @@ class GlimpseMembers(nn.ModuleList):
         word_width]`.
         """
         corners = batch.per_question(batch.boxes / batch.image_sizes.repeat(1, 2)[batch.images.batch])
-        geometry = (4 * corners - 2).to(
-            words.dtype
-        )  # about zero mean and unit variance, as the features have
+        # About zero mean and unit variance, as the features have
+        geometry = (4 * corners - 2).to(words.dtype)
         logits = []
         attention = []
         member: Any

@@ -19,9 +19,8 @@ def as_tokens(text: str) -> str:
 class Concept:
     """A thing or an attribute."""
 
-    spellings: list[
-        tuple[str, str | None]
-    ]  # singular and plural. The first is its name, and the rest synonyms.
+    # Singular and plural. The first is its name, and the rest synonyms.
+    spellings: list[tuple[str, str | None]]
     category: str  # "name" for a thing
     parents: list["Concept"] = field(default_factory=list)
     opposites: list["Concept"] = field(default_factory=list)

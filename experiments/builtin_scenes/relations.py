@@ -25,7 +25,8 @@ PREPOSITIONS = {
     "right from, to the right side of, at the right of, to right of, further to the right than, "
     "more to the right than",
     "near": "near, next to, next to, beside, close to, by, alongside, adjacent to, near to, nearby, "
-    "close by, far from, far away from, a long way from, between, and",
+    "close by, far from, far away from, a long way from",
+    "between": "between, in between",
     "behind": "behind, behind, in back of, at the back of",
     "in front of": "in front of, in front of, ahead of, before, front, in the front of",
     "against": "against, up against",
@@ -45,8 +46,8 @@ PREPOSITIONS = {
     "through": "through",
     "where": "where",
 }
-# The wordings negate "far from", and split "between" into two links. No scene lists these as "near".
-ONLY_ASKED = {"far from", "far away from", "a long way from", "between", "and", "where"}
+# A scene does not list these. The wordings negate "far from", which is why it counts as "near".
+ONLY_ASKED = {"far from", "far away from", "a long way from", "where"}
 SIZES = ("larger", "smaller", "taller", "shorter", "wider", "narrower")
 CONVERSES = [
     ("left", "right"),
@@ -99,6 +100,7 @@ BY_BOXES = {
     "shorter": {"~taller": 1.0},
     "wider": {"wider": 1.0},
     "narrower": {"~wider": 1.0},
+    "between": {"between": 1.0},
     "where": {"inside": 1.0, "on": NEARLY},
 }
 # Verbs that are more than the "has" that they imply.

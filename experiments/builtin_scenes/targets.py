@@ -63,7 +63,7 @@ class WordTargets(NamedTuple):
 
     is_condition: float
     joins: float
-    is_name: float
+    names_a_thing: float
     is_negated: float
     is_alternative: float
     is_required: float
@@ -188,7 +188,7 @@ def _word_targets(
     return WordTargets(
         is_condition=bool(word.condition),
         joins=word.joins,
-        is_name=only_if(word.condition, word.condition == "name"),
+        names_a_thing=only_if(word.condition, word.condition == "name"),
         is_negated=only_if(word.condition or link, "not" in word.flags),
         is_alternative=only_if(word.condition, bool(word.flags & {"alt", "offered"})),
         is_required=bool(phrase and phrase.is_given) or is_definite,

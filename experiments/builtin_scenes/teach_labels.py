@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from dcgcn_preprocess.encoders.things import THINGS
 from dcgcn_pyg import Guided
-from dcgcn_pyg.models.guided.meanings import LabelFits
+from dcgcn_pyg.models.guided.meanings import LabelSenses
 from dcgcn_pyg.models.guided.terms import TermVectors, term_vectors
 from experiments.builtin_scenes.lexicon import Concept, Lexicon
 from experiments.builtin_scenes.optimizing import optimize
@@ -48,8 +48,9 @@ WHAT_ONE_CAN = {
     "read": "publication",
 }  # "something to eat"
 ADULTS = ("man", "woman")  # A scene may call them only "person", or by their work.
-SAME, SYNONYM, KIND = range(len(LabelFits._fields))
-Fits = defaultdict[str, dict[str, list[float]]]  # by term and then by label, a chance for each of `LabelFits`
+SAME, SYNONYM, KIND = range(len(LabelSenses._fields))
+# By term and then by label, a chance for each of `LabelSenses`
+Fits = defaultdict[str, dict[str, list[float]]]
 
 
 def _texts(concept: Concept) -> list[str]:
@@ -63,7 +64,7 @@ def label_fits(lexicon: Lexicon, rng: Random) -> Fits:
     def add(terms: Sequence[str], labels: Sequence[str], fit: int, chance: float = 1.0) -> None:
         for term in terms:
             for label in labels:
-                chances = fits[term].setdefault(label, [0.0] * len(LabelFits._fields))
+                chances = fits[term].setdefault(label, [0.0] * len(LabelSenses._fields))
                 chances[fit] = max(chances[fit], chance)
 
     for concept in (*lexicon.nouns.values(), *lexicon.attributes.values()):
@@ -219,8 +220,8 @@ def _mistakes(
 
 
 def _targets(asked: list[list[str]], listed: list[list[str]], fits: Fits) -> Tensor:
-    """`[groups, labels, terms, LabelFits]`."""
-    targets = np.zeros((len(asked), len(listed[0]), len(asked[0]), len(LabelFits._fields)), np.float32)
+    """`[groups, labels, terms, LabelSenses]`."""
+    targets = np.zeros((len(asked), len(listed[0]), len(asked[0]), len(LabelSenses._fields)), np.float32)
     for group, (terms, labels) in enumerate(zip(asked, listed, strict=True)):
         for column, term in enumerate(terms):
             for row, label in enumerate(labels):

@@ -168,7 +168,15 @@ def _losses(model: Guided, lesson: Lesson, table: Tensor, labels: Labels) -> dic
     axes = functional.one_hot(words.axis.nan_to_num().abs().long(), 1 + len(AXES))[..., 1:]
     axes = axes * (SUPERLATIVE_WEIGHT * words.axis / words.axis.abs())[..., None]  # NaN without a superlative
     check_weights = torch.cat([plan.decisions.check_weights, plan.set_check_weights], dim=1)
-    flags = ("joins", "is_name", "is_negated", "is_alternative", "is_required", "is_number", "may_be_scene")
+    flags = (
+        "joins",
+        "names_a_thing",
+        "is_negated",
+        "is_alternative",
+        "is_required",
+        "is_number",
+        "may_be_scene",
+    )
     losses: dict[str, Any] = {
         "conditions": _binary(parse.is_condition, words.is_condition),
         "links": _choice(torch.stack(parse.links, dim=2), words.link),
@@ -183,7 +191,7 @@ def _losses(model: Guided, lesson: Lesson, table: Tensor, labels: Labels) -> dic
         "roles": _choice(torch.stack(plan.roles, dim=1), targets.roles) / 3,  # Most roles share a word.
         "kind": _choice(plan.form_logits.softmax(dim=1), form)
         + _choice(plan.decisions.ways.softmax(dim=1), way)
-        + _choice(plan.decisions.counts.softmax(dim=1), count),
+        + _choice(plan.decisions.count_choice.softmax(dim=1), count),
         "checks": _distance(check_weights, targets.check_weights) / 6,
         "superlatives": _binary(parse.gates.extreme[..., 0].sigmoid(), is_superlative)
         + _distance(parse.gates.extreme_axes, axes) / 5,

@@ -10,9 +10,7 @@ from hypothesis import strategies as st
 from dcgcn_pyg import Predictor
 from dcgcn_pyg.models.guided.numbers import number_value
 from experiments.builtin_scenes.scoring import results_of
-from tests.builtin_runs import BUILTIN_MARK
-
-pytestmark = BUILTIN_MARK
+from tests.builtin_runs import require_its_encoder
 
 
 def thing(name, box=None, *attributes, **more):
@@ -49,6 +47,7 @@ STREET = {
 
 @pytest.fixture(scope="module")
 def predictor():
+    require_its_encoder()
     return Predictor.load("builtin:scenes")
 
 
@@ -153,9 +152,9 @@ def test_counts_are_those_of_set_logic_in_any_order_and_batch(predictor, seed, s
 
 @pytest.mark.parametrize("objects", [[], [thing("cup")], [{"name": "cup", "box": [3, 3, 3, 3]}] * 2])
 def test_odd_scenes_get_finite_scores(predictor, objects):
-    questions = ["How many cups are there?", "What is nearest to the cup?", "What is on the cup?"]
+    questions = ["How many cups are there?", "What is nearest to the cup?", "How many things are not red?"]
     answers = predictor.ask({"objects": objects}, questions)
-    assert answers[0][0].answer == str(len(objects))
+    assert answers[0][0].answer == answers[2][0].answer == str(len(objects))
     assert all(0 <= each.score <= 1 for own in answers for each in own)
 
 
@@ -173,6 +172,8 @@ def test_it_keeps_its_accuracy_on_ordinary_questions(predictor):
         ("twenty five", 25),
         ("half a dozen", 6),
         ("two dozen", 24),
+        ("two thousand five hundred", 2500),
+        ("zero", 0),
         ("cups", None),
     ],
 )

@@ -217,9 +217,8 @@ class GroundedGraph(nn.Module):
         )
         scores = ROLE_SCALE * self.role(words) + torch.stack(clues, dim=1).to(words) @ self.cues
         scores, is_word = layout.pad(scores.masked_fill(~has_matches[:, None], NEVER))
-        scores = scores.masked_fill(
-            ~is_word[..., None], 2 * NEVER
-        )  # Padding loses even if no word has matches.
+        # Padding loses even if no word has matches.
+        scores = scores.masked_fill(~is_word[..., None], 2 * NEVER)
         is_photo = (self.whole_photo(question) - scores[..., 1].logsumexp(dim=1, keepdim=True)).sigmoid()
         # "Left of the sofa" names its reference, so the photo is ruled out. Otherwise training would prefer
         # the photo's centre, which is often right and which the detector never misses.

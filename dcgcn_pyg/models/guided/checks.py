@@ -9,12 +9,13 @@ import torch
 from torch import Tensor
 
 from .categories import is_of_best_category, is_of_category
-from .finding import Conditions
+from .conditions import Conditions
 from .gates import Value
 from .parse import Parse
 from .scenes import AXES, Scenes
 
 COUNT_STEEPNESS = 3  # of the soft test for "at least two"
+BETWEEN_ONE_AND_TWO = 1.5
 WHOLE_SHARE = 0.88  # A share above this counts as "all", since soft choices never quite reach 1.
 WHOLE_STEEPNESS = 15
 SURELY_TWO = 1.02  # In place of 1, it keeps a division finite where both roles stand for the same object.
@@ -127,8 +128,8 @@ def check(
         predicate_of_all=_is_whole(predicate_holds),
         balance=surplus.clamp(-1, 1),
     )
-    further_along = ((picked.first - picked.second)[:, None] @ scenes.ranks)[:, 0].tanh()
-    return torch.cat([torch.stack(checks, dim=1), further_along], dim=1)
+    rank_checks = ((picked.first - picked.second)[:, None] @ scenes.ranks)[:, 0].tanh()
+    return torch.cat([torch.stack(checks, dim=1), rank_checks], dim=1)
 
 
 def with_cued_checks(
@@ -178,7 +179,7 @@ def signed(amount: Tensor) -> Tensor:
 
 
 def _at_least_two(number: Tensor) -> Tensor:
-    return (COUNT_STEEPNESS * (number - 1.5)).tanh()
+    return (COUNT_STEEPNESS * (number - BETWEEN_ONE_AND_TWO)).tanh()
 
 
 def _is_whole(share: Tensor) -> Tensor:

@@ -21,12 +21,14 @@ class Columns:
     """The run's listed answers, and then those of `fixed` and of the batch's scenes that the list lacks."""
 
     def __init__(self, vocabulary: Vocabulary, fixed: Sequence[str], batch: VQABatch) -> None:
-        self._listed = vocabulary
+        self._vocabulary = vocabulary
         self._fixed = fixed
         self._batch = batch
         terms = filter(Vocabulary.label_words, batch.scenes.texts if batch.scenes else ())
         unlisted = (text for text in (*fixed, *terms) if vocabulary.answer_id(text) < 0)
-        self.more = Vocabulary([], list({Vocabulary.answer_form(text): text for text in unlisted}.values()))
+        # Texts of one form, such as "Cup" and "cup", share a column. It is spelled as the batch's last.
+        by_form = {Vocabulary.answer_form(text): text for text in unlisted}
+        self.more = Vocabulary([], list(by_form.values()))
 
     def chances(
         self, answers: Answers, lexicon: Lexicon, scenes: Scenes, training: bool
@@ -55,8 +57,10 @@ class Columns:
     def _columns_of(self, texts: Iterable[str]) -> np.ndarray:
         columns = []
         for text in texts:
-            column = self._listed.answer_id(text)
-            columns.append(column if column >= 0 else len(self._listed.answers) + self.more.answer_id(text))
+            column = self._vocabulary.answer_id(text)
+            columns.append(
+                column if column >= 0 else len(self._vocabulary.answers) + self.more.answer_id(text)
+            )
         return np.array(columns, np.int64)
 
     def _widened(self, of_listed: Tensor) -> Tensor:

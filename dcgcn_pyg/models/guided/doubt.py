@@ -7,7 +7,7 @@ from torch import Tensor
 
 from .lexicon import Lexicon
 from .meanings import Meanings
-from .operations import Operations
+from .operations import Areas, Distances, Operations
 from .parse import Parse
 from .readout import Answers
 from .scenes import Scenes
@@ -37,63 +37,58 @@ def with_doubt(
     """
     assert answers.support is not None
     assert answers.used_phrases is not None
-    trusted = (
-        chances
-        * (answers.support * _certainty(parse, meanings, answers.used_phrases, scenes))
-        .clamp(min=LEAST_TRUST)[:, None]
-        .detach()
+    nats = _close_calls(parse, meanings, answers.used_phrases) + UNKNOWABLE * _undecidable(
+        parse, meanings, scenes
     )
+    trust = (answers.support * (-nats.sum(dim=1)).exp()).clamp(min=LEAST_TRUST).detach()
+    trusted = chances * trust[:, None]
     doubt = (1 - trusted.sum(dim=1, keepdim=True)).clamp(min=LEAST_DOUBT)
     return trusted + doubt * is_possible / is_possible.sum(dim=1, keepdim=True)
 
 
-def _certainty(parse: Parse, meanings: Meanings, used_phrases: Tensor, scenes: Scenes) -> Tensor:
-    """`[Q]`, from 0 to 1. It falls with each decision that was close, and each word that the scene cannot
-    decide.
+def _close_calls(parse: Parse, meanings: Meanings, used_phrases: Tensor) -> Tensor:
+    """`[Q, L]`: about how many decisions about each word were toss-ups.
 
     `used_phrases` `[Q, L]` is how far the answer came from each word's phrase.
     """
-    operations = parse.operations
-    assert operations is not None
+    assert parse.operations is not None
     is_link = (1 - parse.links.none) * parse.is_word
     is_used = (used_phrases + is_link).clamp(max=1)[:, None]
-    by_label = parse.is_condition * operations.area[..., 0]
-    by_relation = parse.links.edge * parse.is_word
-
-    listed = torch.maximum(*meanings.relations).amax(dim=1)
-    by_boxes = torch.maximum(*meanings.box_relations).amax(dim=1)
-    close_calls = (
-        _closeness(parse.is_condition)
-        + _closeness(is_link)
-        + (parse.is_condition + is_link) * _closeness(operations.is_negated)
-        + parse.is_condition * (_closeness(parse.describes) * is_used).amax(dim=2)
-        + is_link * (_closeness(parse.attaches) * is_used).amax(dim=2)
-        + by_relation * _closeness(parse.gates.edge_direction[..., 0].sigmoid())
-        + by_label * _closeness(meanings.labels).amax(dim=1)
+    by_label = parse.is_condition * Areas(*parse.operations.area.unbind(dim=2)).none
+    return (
+        _unsureness(parse.is_condition)
+        + _unsureness(is_link)
+        + (parse.is_condition + is_link) * _unsureness(parse.is_negated)
+        + parse.is_condition * (_unsureness(parse.describes) * is_used).amax(dim=2)
+        + is_link * (_unsureness(parse.attaches) * is_used).amax(dim=2)
+        + parse.links.edge * parse.is_word * _unsureness(parse.gates.edge_direction[..., 0].sigmoid())
+        + by_label * _unsureness(meanings.labels).amax(dim=1)
     )
 
+
+def _undecidable(parse: Parse, meanings: Meanings, scenes: Scenes) -> Tensor:
+    """`[Q, L]`: whether a word needs attributes, relations or boxes, and its scene has none at all."""
+    operations = parse.operations
+    assert operations is not None
     has_boxes = scenes.has_box.any(dim=1, keepdim=True)
     has_attributes = ((scenes.labels > 0) & (scenes.is_name == 0)).any(dim=1, keepdim=True)
     has_relations = (scenes.relations > 0).any(dim=1, keepdim=True)
-    is_unmatched = 1 - meanings.labels.amax(dim=1)
-    needs_boxes = (
-        parse.is_condition * (1 - operations.area[..., 0])
-        + is_link * (1 - operations.distance[..., 0])
-        + parse.superlatives[..., :-1].abs().amax(dim=2).clamp(max=1)  # The last axis needs no box.
+
+    by_label = parse.is_condition * Areas(*operations.area.unbind(dim=2)).none
+    needs_attributes = by_label * (1 - operations.names_a_thing) * (1 - meanings.labels.amax(dim=1))
+    boxes_decide = torch.maximum(*meanings.box_relations).amax(dim=1) * has_boxes
+    needs_relations = parse.links.edge * parse.is_word * (1 - boxes_decide) * (1 - operations.may_be_scene)
+    by_image_part = parse.is_condition - by_label
+    by_distance = (
+        parse.is_word * (1 - parse.links.none) * (1 - Distances(*operations.distance.unbind(dim=2)).none)
     )
-    undecidable = (
-        by_label * (1 - operations.is_name) * is_unmatched * ~has_attributes
-        + by_relation
-        * (1 - listed)
-        * (1 - by_boxes * has_boxes)
-        * (1 - operations.may_be_scene)
-        * ~has_relations
-        + needs_boxes * ~has_boxes
-    )
-    return (-(close_calls + UNKNOWABLE * undecidable).sum(dim=1)).exp()
+    # The last axis is commonness.
+    by_superlative = parse.superlatives[..., :-1].abs().amax(dim=2).clamp(max=1)
+    needs_boxes = by_image_part + by_distance + by_superlative
+    return needs_attributes * ~has_attributes + needs_relations * ~has_relations + needs_boxes * ~has_boxes
 
 
-def _closeness(chances: Tensor) -> Tensor:
+def _unsureness(chances: Tensor) -> Tensor:
     """0 for a sure yes or no, and 1 for a toss-up."""
     return 2 * torch.minimum(chances, 1 - chances).clamp(min=0)
 
@@ -109,7 +104,9 @@ def remarks(
     assert operations is not None
     # The place that a whole scene shows, as in "in the kitchen", need not be one of its objects.
     may_be_absent = (parse.describes @ operations.may_be_scene[..., None])[..., 0]
-    is_name = (parse.is_condition * operations.is_name * operations.area[..., 0] * (1 - may_be_absent)) > 0.5
+    is_name = (
+        parse.is_condition * operations.names_a_thing * operations.area[..., 0] * (1 - may_be_absent)
+    ) > 0.5
     for term, (question, word) in zip(terms, parse.is_word.nonzero().tolist(), strict=True):
         if not is_name[question, word] or term in PRONOUNS:
             continue

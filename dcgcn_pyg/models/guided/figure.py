@@ -10,7 +10,7 @@ from .finding import Steps
 from .parse import Parse
 from .readout import Answers, Ways
 
-LEAST_SHOWN = 0.2
+LEAST_SHOWN = 0.2  # A step whose strongest link is weaker is not drawn.
 
 
 def record_steps(steps: Steps, parse: Parse, answers: Answers, pairs: Tensor) -> None:
@@ -49,10 +49,11 @@ def record_steps(steps: Steps, parse: Parse, answers: Answers, pairs: Tensor) ->
 def _deciding_roles(answers: Answers) -> tuple[str, ...]:
     """The roles that the likeliest way of answering used. For yes or no, those of the strongest check."""
     check = int(answers.weighted_checks[0].abs().argmax())  # Past the usual checks come those of two sets.
+    compares = answers.compares[0] > 0.5
     roles_of_way = Ways[tuple[str, ...]](
         listed=ROLES_OF_CHECK[check] if check < len(ROLES_OF_CHECK) else ("either", "other"),
-        counted=("either", "other"),
-        label=("subject",),
+        counted=("more", "fewer") if compares else ("either", "other"),
+        label=("first", "second") if compares else ("subject",),
         relation=("first", "second"),
         offered=("subject",),
     )

@@ -1,10 +1,8 @@
-"""Finds the objects of each phrase: first by their labels, and then by their links to other phrases' objects.
+"""Finds the objects of each phrase, from its conditions and from its links to other phrases' objects.
 
-A *fit* `[Q, N, L]` is the log of the chance that an object meets all the conditions of a word's phrase. It is
-0 for a perfect fit, and falls by about 7 for each condition that fails.
+A *fit* `[Q, N, L]` is the log of the chance that an object is one of a word's phrase.
 """
 
-import math
 from typing import NamedTuple
 
 import torch
@@ -14,85 +12,52 @@ from torch.nn import functional
 from dcgcn_pyg import GuidedConv, VQABatch
 
 from . import geometry
+from .conditions import FAILED, Conditions, behind_without_box, fit_for_sets, members, with_superlative
 from .gates import Links
 from .operations import Distances, Operations
 from .parse import Parse
-from .scenes import NEVER, Scenes
+from .scenes import Scenes
 
-# The chance that an object keeps when it fails a condition. With 0, no gradient could rescue it.
-FAILED = 1e-3
-RIVAL_FIT = 1.5  # Objects whose fit is within this of the best compete for a superlative.
-SUPERLATIVE_PENALTY = 7  # The most that a superlative takes from a fit: as much as a failed condition.
 ORDER_MARGIN = 3  # An object must lead by this much on an order's axis, so that none is larger than itself.
+LEAST_SQUARED_DISTANCE = 1e-4  # It keeps the gradient of the root finite.
 
-# These are for a `contextual` model, whose phrases stand for sets of objects.
-LEAST_MEMBER = 0.35  # An object belongs to a set if its chance is above this.
-MEMBER_STEEPNESS = 16
+# These are for a contextual model.
 DOUBTFUL_SCORE = 0.25  # A detection with this score is real with a chance of a half.
 SCORE_STEEPNESS = 25
-# Ranks in a large scene run into hundreds, so a weight on them that is nearly 0 must be made exactly 0.
-LEAST_RANK_WEIGHT = 1
-LEAST_NEARNESS_WEIGHT = 0.1
+# A link that holds counts with this power of its strength, so that several weak ones together still hold.
+STRENGTH_POWER = 1 / 3
 NEARNESS_SCALE = 8  # With this, an object that is 10% further away is not the nearest.
-
-
-class Conditions(NamedTuple):
-    """How each object does on each word by itself. All are `[Q, N, L]`."""
-
-    matches: Tensor  # the chance that the object is what the word says, or is not if the word is negated
-    log_passes: Tensor  # the log of that if the word is a condition, and otherwise 0
-    leads: Tensor  # the object's value on the axis of any superlative in the word's phrase
+LEAST_NEARNESS_WEIGHT = 0.1  # Smaller weights count as 0.
 
 
 class Steps(NamedTuple):
     fit: Tensor  # after the last step
     leads: Tensor  # those of `Conditions`, and of any "nearest" or "farthest"
-    sent: list[Tensor]  # [R, L] for each step: the object that each word sent, over the batch's `R` objects
+    sent: list[Tensor]  # [R, L] for each step: what each word sent
     edge_weights: Tensor  # [P, L]: how far each word opens each of `batch.region_pairs`
-
-
-def check_conditions(log_no_match: Tensor, scenes: Scenes, parse: Parse) -> Conditions:
-    """`log_no_match` `[Q, N, L]` is the log of the chance that a word does not fit an object."""
-    no_match = log_no_match.exp()
-    rank_weights = parse.superlatives.mT @ parse.describes
-    if operations := parse.operations:
-        no_match = no_match * operations.area[:, None, :, 0]
-        no_match = no_match + (1 - geometry.areas(scenes)[..., 1:]) @ operations.area[..., 1:].mT
-        rank_weights = functional.softshrink(rank_weights, LEAST_RANK_WEIGHT)
-        is_alternative = (operations.is_alternative * parse.is_condition)[:, None]
-        fails_all = (1 - is_alternative * (1 - no_match)).prod(dim=2, keepdim=True)
-        no_match = no_match.lerp(fails_all, is_alternative)
-    matches = (1 - no_match).lerp(no_match, parse.is_negated[:, None])
-    fails = parse.is_condition[:, None] * (1 - matches)
-    return Conditions(
-        matches=matches,
-        log_passes=(1 - (1 - FAILED) * fails).log(),
-        leads=scenes.ranks @ rank_weights,
-    )
 
 
 class BoxLinks(NamedTuple):
     """The relations between boxes that each word asks for."""
 
     pairs: geometry.BoxPairs
-    by_subjects: (
-        Tensor  # [Q, BoxRelations, L]: how far the word sends from a relation's subjects to its objects
-    )
-    by_objects: Tensor
+    # [Q, BoxRelations, L]: how far the word sends from a relation's source to its target
+    from_sources: Tensor
+    from_targets: Tensor  # the same, for the other direction
 
 
 class Follower(NamedTuple):
     """Follows the question's links. It holds the model's weights for that."""
 
     conv: GuidedConv
-    steps: int
-    no_object_fit: Tensor  # A phrase that fits no object better than this sends nothing.
-    falloff: Tensor  # "Near" falls by a factor of e at a distance of 1 / falloff, as a share of the image.
+    num_steps: int
+    no_object_fit: Tensor  # In a plain model, "no object" competes with all the objects, and has this fit.
+    falloff: Tensor  # "Near" falls by a factor of e at a distance of 1 / falloff, as a share of each side.
 
     def follow(
         self,
         conditions: Conditions,
-        is_of_category: Tensor,
+        in_category: Tensor,
         edge_weights: Tensor,
         box_links: BoxLinks | None,
         batch: VQABatch,
@@ -102,45 +67,46 @@ class Follower(NamedTuple):
         """At each step, every word sends the objects of its phrase along its link. Receiving that message is
         one more condition on the phrase that the word attaches to. So each step resolves one link of a chain.
 
-        `is_of_category` `[Q, V, L]` says that a label is of the kind that a word names. `edge_weights` `[P,
-        L]` is how far a word opens each of `batch.region_pairs`.
+        `in_category` `[Q, V, L]` says that a label is of the kind that a word names. `edge_weights` `[P, L]`
+        is how far a word opens each of `batch.region_pairs`. Only a contextual model has `box_links`.
         """
         order_leads = scenes.ranks @ parse.gates.order_axes.mT
         links = Links(*(each[:, None] for each in parse.links))
-        operations = parse.operations
         fit_by_labels = conditions.log_passes @ parse.describes
-        if operations:
+        if box_links:
             fit_by_labels = fit_by_labels + _log_is_real(scenes)
         fit = fit_by_labels
         leads = conditions.leads
         sent = []
-        for _ in range(self.steps):
-            scores = with_superlative(fit + scenes.padding, leads)
-            chosen = members(scores) if operations else self._one_object(scores)
+        for _ in range(self.num_steps):
+            chosen = (
+                members(fit_for_sets(fit, leads, scenes))
+                if box_links
+                else self._one_or_none(fit, leads, scenes)
+            )
             sent.append(batch.regions.pack(chosen))
             related = batch.regions.pad(
                 self.conv.propagate(batch.region_pairs, x=sent[-1], alpha=edge_weights)
             )[0]
             if box_links:
-                by_boxes = box_links.pairs.received(chosen, box_links.by_subjects, box_links.by_objects)
+                by_boxes = box_links.pairs.received(chosen, box_links.from_sources, box_links.from_targets)
                 related = torch.maximum(related, by_boxes).clamp(max=1)
             received = (
                 links.none  # A word that is no link sets no condition, as if every object had received.
                 + links.edge * related
-                + links.shared_label * sharing_a_label(chosen, scenes.has_label, is_of_category)
+                + links.shared_label * sharing_a_label(chosen, scenes.has_label, in_category)
                 + links.order * further_along(chosen, order_leads)
                 + links.near * near(chosen, scenes.centres, self.falloff)
             )
-            if operations and box_links:
-                received = _with_link_operations(received, chosen, links.none, operations)
-                leads = conditions.leads + box_links.pairs.log_nearness(chosen) @ _nearness_weights(
-                    parse, operations
-                )
+            if box_links:
+                received = _as_a_set(received, chosen, parse)
+                leads = conditions.leads + _leads_by_distance(chosen, box_links.pairs, scenes, parse)
             fit = fit_by_labels + (received + FAILED).clamp(max=1 + FAILED).log() @ parse.attaches
         return Steps(fit, leads, sent, edge_weights)
 
-    def _one_object(self, scores: Tensor) -> Tensor:
+    def _one_or_none(self, fit: Tensor, leads: Tensor, scenes: Scenes) -> Tensor:
         """A softmax over the objects, in which "no object" takes part too."""
+        scores = with_superlative(fit + scenes.padding, leads)
         return (scores - torch.logaddexp(scores.logsumexp(dim=1, keepdim=True), self.no_object_fit)).exp()
 
     def edge_weights(self, bonus: Tensor | None, batch: VQABatch, parse: Parse) -> Tensor:
@@ -160,48 +126,46 @@ class Follower(NamedTuple):
         return weights
 
 
-def members(fit: Tensor) -> Tensor:
-    """Whether each object belongs to a phrase's set. It is nearly 0 or 1, so that a large count stays exact.
-
-    Such a step has no useful gradient, so it passes on that of the plain chance.
-    """
-    chance = fit.clamp(max=0).exp()
-    step = (MEMBER_STEEPNESS * (fit.detach() - math.log(LEAST_MEMBER))).sigmoid()
-    return step + (chance - chance.detach())
-
-
 def _log_is_real(scenes: Scenes) -> Tensor:
     """`[Q, N, 1]`: the log of the chance that a detection is an object at all, by its score."""
     return functional.logsigmoid(SCORE_STEEPNESS * (scenes.detector_scores - DOUBTFUL_SCORE))[..., None]
 
 
-def _nearness_weights(parse: Parse, operations: Operations[Tensor]) -> Tensor:
-    """`[Q, L, L]`: above 0 if the column's phrase is nearest to the row's, and below 0 if it is farthest."""
-    distances = Distances(*operations.distance.unbind(dim=2))
-    weights = (parse.links.near * (distances.nearest - distances.farthest))[..., None] * parse.attaches
-    return NEARNESS_SCALE * functional.softshrink(weights, LEAST_NEARNESS_WEIGHT)
+def _as_a_set(received: Tensor, chosen: Tensor, parse: Parse) -> Tensor:
+    """`[Q, N, L]`: decides for each object whether its link holds, and turns a negated link around.
 
-
-def _with_link_operations(
-    received: Tensor, chosen: Tensor, is_no_link: Tensor, operations: Operations[Tensor]
-) -> Tensor:
-    """Lets a link to an absent place hold for every object, and turns a negated link around."""
+    A link to a place that the scene lacks, as in "in the kitchen", holds for every object.
+    """
+    operations: Operations[Tensor] | None = parse.operations
+    assert operations is not None
     is_absent = 1 - chosen.amax(dim=1, keepdim=True)
     received = received.lerp(torch.ones_like(received), is_absent * operations.may_be_scene[:, None])
-    # One with a weak link is linked, so it must not pass as unlinked too.
-    is_unlinked = 1 - members((received + FAILED).log())
-    return received.lerp(is_unlinked, operations.is_negated[:, None] * (1 - is_no_link))
+    log_strength = (received + FAILED).log()
+    holds = members(log_strength)
+    is_negated = operations.is_negated * (1 - parse.links.none)
+    return (holds * (STRENGTH_POWER * log_strength).exp()).lerp(1 - holds, is_negated[:, None])
 
 
-def per_pair(by_subjects: Tensor, by_objects: Tensor, reduce: str, batch: VQABatch, scenes: Scenes) -> Tensor:
+def _leads_by_distance(chosen: Tensor, pairs: geometry.BoxPairs, scenes: Scenes, parse: Parse) -> Tensor:
+    """`[Q, N, L]`: leads for a phrase that is "nearest to" or "farthest from" the `chosen` objects of a link."""
+    assert parse.operations is not None
+    distances = Distances(*parse.operations.distance.unbind(dim=2))
+    weights = (parse.links.near * (distances.nearest - distances.farthest))[..., None] * parse.attaches
+    weights = NEARNESS_SCALE * functional.softshrink(weights, LEAST_NEARNESS_WEIGHT)
+    return pairs.log_nearness(chosen) @ weights + behind_without_box(weights.abs().sum(dim=1), scenes)
+
+
+def per_pair(
+    from_sources: Tensor, from_targets: Tensor, reduce: str, batch: VQABatch, scenes: Scenes
+) -> Tensor:
     """`[P, L]`: for each of `batch.region_pairs`, the "sum" or the "amax" of a value of its relations.
 
-    `by_subjects` `[Q, K, L]` is the value for a pair that runs from a relation's subject to its object, and
-    `by_objects` for the other direction.
+    `from_sources` `[Q, K, L]` is the value for a pair that runs from a relation's source to its target, and
+    `from_targets` for the other direction.
     """
     assert batch.region_pairs is not None
     assert batch.pair_of_edge is not None
-    table = torch.stack([by_subjects, by_objects]).flatten(0, 2)  # [2 * Q * K, L]
+    table = torch.stack([from_sources, from_targets]).flatten(0, 2)  # [2 * Q * K, L]
     # Like `pair_of_edge`, these list every edge forwards and then every edge backwards.
     rows = torch.cat([scenes.edge_relations, scenes.edge_relations + scenes.relations.numel()])
     pairs = batch.pair_of_edge[: len(rows)]  # There are no rows if the graph is not the scenes' own.
@@ -212,27 +176,15 @@ def per_pair(by_subjects: Tensor, by_objects: Tensor, reduce: str, batch: VQABat
     return by_pair.scatter_reduce(0, pairs[:, None].expand_as(values), values, reduce)
 
 
-def with_superlative(
-    fit: Tensor, leads: Tensor, sharpness: Tensor | float = 1, penalty: float = SUPERLATIVE_PENALTY
-) -> Tensor:
-    """`[Q, N, L]`: `sharpness * fit`, less how far each object's lead is behind the best among those that
-    fit.
-
-    Without a superlative all leads are 0, and nothing is taken off.
-    """
-    is_rival = fit > fit.amax(dim=1, keepdim=True) - RIVAL_FIT
-    best = leads.detach().masked_fill(~is_rival, NEVER).amax(dim=1, keepdim=True)
-    return sharpness * fit + (leads - best).clamp(-penalty, 0)
+# The three links that need no edge. Each takes `chosen` [Q, N, L], which is what each word sends, and returns
+# how far each object is linked to that, from 0 to 1. The last two average over `chosen`, so they suit one
+# object. A contextual model, which sends sets, gets order from the boxes instead, and has a falloff of 0.
 
 
-# The three links that need no edge. Each takes `chosen` [Q, N, L], a distribution over the objects for each
-# word, and returns how far each object is linked to that one, from 0 to 1. None builds an N x N matrix.
-
-
-def sharing_a_label(chosen: Tensor, has_label: Tensor, is_of_category: Tensor) -> Tensor:
+def sharing_a_label(chosen: Tensor, has_label: Tensor, in_category: Tensor) -> Tensor:
     """The other objects that share a label with the chosen one, of the word's category `[Q, V, L]`."""
-    its_labels = is_of_category * (has_label.mT @ chosen)
-    with_itself = (has_label @ is_of_category) * chosen
+    its_labels = in_category * (has_label.mT @ chosen)
+    with_itself = (has_label @ in_category) * chosen
     return (has_label @ its_labels - with_itself).clamp(0, 1)
 
 
@@ -246,5 +198,5 @@ def near(chosen: Tensor, centres: Tensor, falloff: Tensor) -> Tensor:
     """The other objects, by their distance from the chosen one. Two chosen count as their middle."""
     its_centre = centres.mT @ chosen
     squares = centres.square().sum(dim=2, keepdim=True) + its_centre.square().sum(dim=1, keepdim=True)
-    distances = (functional.relu(squares - 2 * centres @ its_centre) + 1e-4).sqrt()
+    distances = (functional.relu(squares - 2 * centres @ its_centre) + LEAST_SQUARED_DISTANCE).sqrt()
     return (-falloff * distances).exp() * (1 - chosen).square()

@@ -42,9 +42,7 @@ class Gates(NamedTuple, Generic[Value]):
     extreme_axes: Value  # The superlative's direction, as a weight for each of `AXES`.
     order_axes: Value  # The direction of an `order` link, likewise.
     edge_strength: Value  # How strongly it opens the edges whose relation it means.
-    edge_direction: (
-        Value  # Above 0, its message runs from a relation's subject to the other end. Below 0, back.
-    )
+    edge_direction: Value  # Above 0, its message runs from a relation's source to its target. Below 0, back.
     mention: Value  # What the label that it means gains as an answer.
     option: Value  # It is one of the answers that the question offers: "red or blue".
     roles: Value  # one for each of `Roles`
@@ -88,7 +86,7 @@ class Cues(NamedTuple, Generic[Value]):
     """Operations that any word like their cue word switches on, so that they need no training examples."""
 
     negation: Value
-    either: Value
+    or_word: Value
     near: Value
     all: Value
     any: Value

@@ -16,8 +16,13 @@ NEAR_STEEPNESS = 40
 INSIDE_SHARE = 0.8  # of a box that lies within a larger one
 CONTACT = 0.03  # A box that is on another may end this far above it.
 CLEARLY_MORE = 1.02  # the least ratio of a larger size to a smaller
+AMID = 0.8  # of the squared distance from the middle of two objects to either of them
+EDGE_PREFERENCE = 0.1  # An object at the image's edge is this much more on its side than one near the centre.
 LEAST_DISTANCE = 0.005
-MIDDLE = 1 / 6  # The middle of the image reaches this far from its centre.
+# The middle of the image reaches this far from its centre. People mostly mean the middle from side to side.
+MIDDLE_ACROSS = 1 / 6
+MIDDLE_DOWN = 1 / 3
+LEAST_CLOSENESS = 1e-6  # It keeps the log finite where nothing is sent.
 
 # A relation from boxes is weaker than a listed one, and stronger between close objects. So "What is left of
 # the cup?" is answered with the next thing on its left. The weakest is still enough to be counted.
@@ -29,7 +34,7 @@ NEAREST_POWER = 8  # The distance to several objects is a mean of this order, wh
 
 
 class BoxRelations(NamedTuple, Generic[Value]):
-    """How a subject lies to an object. Each has its converse too, as "right of" is that of `left_of`."""
+    """How a source lies to its target. Each has its converse too, as "right of" is that of `left_of`."""
 
     left_of: Value
     above: Value
@@ -41,6 +46,7 @@ class BoxRelations(NamedTuple, Generic[Value]):
     larger: Value
     taller: Value
     wider: Value
+    between: Value  # It needs two targets, and has no converse.
 
 
 # How far each relation gives way in a scene that lists what a word asks for. Boxes only suggest that two
@@ -59,30 +65,40 @@ YIELDS_TO_LISTED = BoxRelations(
     larger=_A_LITTLE,
     taller=_A_LITTLE,
     wider=_A_LITTLE,
+    between=_A_LITTLE,
 )
 
 
 class BoxPairs(NamedTuple):
-    """Each is `[Q, N, N]`, for a row's subject and a column's object. They are 0 where one has no box."""
+    """A matrix `[Q, N, N]` is for a row's source and a column's target. It is 0 where one has no box."""
 
-    relations: BoxRelations[Tensor]  # 0 where one does not hold, and from WEAKEST to STRONGEST where it does
-    closeness: Tensor  # the distance of their centres, to the power of -NEAREST_POWER
+    centres: Tensor  # [Q, N, 2]
+    relations: BoxRelations[Tensor]  # 0, or from WEAKEST to STRONGEST. Only `near` fades between those.
+    closeness: Tensor  # their distance, to the power of -NEAREST_POWER
 
-    def received(self, sent: Tensor, by_subjects: Tensor, by_objects: Tensor) -> Tensor:
+    def received(self, sent: Tensor, from_sources: Tensor, from_targets: Tensor) -> Tensor:
         """`[Q, N, L]`: what each object receives of `sent` `[Q, N, L]`.
 
-        `by_subjects` `[Q, BoxRelations, L]` is how far each word sends from a relation's subjects to its
-        objects, and `by_objects` is for the other direction.
+        `from_sources` `[Q, BoxRelations, L]` is how far each word sends from a relation's sources to its
+        targets, and `from_targets` is for the other direction.
         """
-        total = torch.zeros_like(sent)
-        for at, weights in enumerate(self.relations):
-            total = total.maximum((weights.mT @ sent).clamp(max=STRONGEST) * by_subjects[:, at, None])
-            total = total.maximum((weights @ sent).clamp(max=STRONGEST) * by_objects[:, at, None])
-        return total
+        to_targets = BoxRelations(*((weights.mT @ sent).clamp(max=STRONGEST) for weights in self.relations))
+        to_sources = BoxRelations(*((weights @ sent).clamp(max=STRONGEST) for weights in self.relations))
+        to_sources = to_sources._replace(between=to_sources.between * self._is_amid(sent))
+        forwards = torch.stack(to_targets, dim=1) * from_sources[:, :, None]
+        backwards = torch.stack(to_sources, dim=1) * from_targets[:, :, None]
+        return torch.maximum(forwards, backwards).amax(dim=1)
+
+    def _is_amid(self, sent: Tensor) -> Tensor:
+        """`[Q, N, L]`: whether an object is nearer to the middle of the `sent` ones than they are themselves."""
+        shares = sent.detach() / sent.detach().sum(dim=1, keepdim=True).clamp(min=1)
+        middles = shares.mT @ self.centres
+        squares = (self.centres[:, :, None] - middles[:, None]).square().sum(dim=3)
+        return (squares < AMID * (shares * squares).sum(dim=1, keepdim=True)) * (1 - sent)
 
     def log_nearness(self, sent: Tensor) -> Tensor:
         """`[Q, N, L]`: it falls by NEAREST_POWER as the distance to the nearest sent object grows e-fold."""
-        return (self.closeness @ sent.detach() + 1e-6).log()
+        return (self.closeness @ sent.detach() + LEAST_CLOSENESS).log()
 
 
 def box_pairs(scenes: Scenes) -> BoxPairs:
@@ -114,17 +130,20 @@ def box_pairs(scenes: Scenes) -> BoxPairs:
         larger=area > CLEARLY_MORE * area.mT,
         taller=height > CLEARLY_MORE * height.mT,
         wider=width > CLEARLY_MORE * width.mT,
+        between=torch.ones_like(is_above),  # `BoxPairs.received` narrows it down.
     )
     has_box = scenes.has_box[..., None]
     is_pair = has_box & has_box.mT & ~torch.eye(boxes.size(1), dtype=torch.bool, device=boxes.device)
     strength = WEAKEST + (STRONGEST - WEAKEST) * (-GAP_FALLOFF * gap - CENTRE_FALLOFF * distance).exp()
-    closeness = distance.clamp(min=LEAST_DISTANCE) ** -NEAREST_POWER
+    # Two long things can touch while their centres are far apart, so the gap counts too.
+    closeness = ((distance + gap) / 2).clamp(min=LEAST_DISTANCE) ** -NEAREST_POWER
     strength = strength * is_pair
-    return BoxPairs(BoxRelations(*(holds * strength for holds in relations)), closeness * is_pair)
+    weights = BoxRelations(*(holds * strength for holds in relations))
+    return BoxPairs(torch.cat([x, y], dim=2), weights, closeness * is_pair)
 
 
-def areas(scenes: Scenes) -> Tensor:
-    """`[Q, N, Areas]`: 1 where an object's centre is in that part of the image."""
+def image_parts(scenes: Scenes) -> Tensor:
+    """`[Q, N, Areas]`: about 1 where an object's centre is in that part of the image, and otherwise 0."""
     x, y = (scenes.centres - 0.5).unbind(dim=2)
     is_in = Areas(
         none=torch.zeros_like(scenes.has_box),
@@ -132,7 +151,8 @@ def areas(scenes: Scenes) -> Tensor:
         right=x > 0,
         top=y < 0,
         bottom=y > 0,
-        middle=(x.abs() < MIDDLE)
-        & (y.abs() < 2 * MIDDLE),  # People mostly mean the middle from side to side.
+        middle=(x.abs() < MIDDLE_ACROSS) & (y.abs() < MIDDLE_DOWN),
     )
-    return (torch.stack(is_in, dim=2) & scenes.has_box[..., None]).to(x)
+    from_edge = Areas(none=x, left=0.5 + x, right=0.5 - x, top=0.5 + y, bottom=0.5 - y, middle=x.abs())
+    strengths = 1 - 2 * EDGE_PREFERENCE * torch.stack(from_edge, dim=2).clamp(0, 0.5)
+    return strengths * (torch.stack(is_in, dim=2) & scenes.has_box[..., None])

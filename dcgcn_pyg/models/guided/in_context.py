@@ -50,11 +50,11 @@ def understand(
         for question, remark in remarks(asked, parse, meanings, lexicon):
             record_remark(question, remark)
 
-    from_subject = parse.gates.edge_direction.sigmoid().mT
-    by_meaning = per_pair(*directed(meanings.relations, from_subject), "amax", batch, scenes)
-    is_listed = torch.maximum(*meanings.relations).amax(dim=1, keepdim=True)
-    boxes_count = 1 - matcher.yields.sigmoid()[:, None] * is_listed
-    by_boxes = (boxes_count * each for each in directed(meanings.box_relations, from_subject))
+    is_source = parse.gates.edge_direction.sigmoid().mT
+    by_meaning = per_pair(*directed(meanings.relations, is_source), "amax", batch, scenes)
+    means_scene_relation = torch.maximum(*meanings.relations).amax(dim=1, keepdim=True)
+    box_weight = 1 - matcher.yields.sigmoid()[:, None] * means_scene_relation
+    by_boxes = (box_weight * each for each in directed(meanings.box_relations, is_source))
     numbers = batch.to_tensor(np.array([number_value(term) or 0 for term in asked], np.float32))
     return Understanding(
         tokens=tokens,
@@ -63,7 +63,7 @@ def understand(
         log_no_match=meanings.log_no_match(scenes),
         edge_weights=by_meaning + by_type - by_meaning * by_type,  # Either is enough.
         box_links=BoxLinks(box_pairs(scenes), *by_boxes),
-        numbers=batch.words.pad(numbers[:, None].to(from_subject))[0][..., 0],
+        word_values=batch.words.pad(numbers[:, None].to(is_source))[0][..., 0],
         meanings=meanings,
     )
 
@@ -89,8 +89,8 @@ def _meanings(
     return matcher(
         asked=vectors.take(batch.words.pad(rows(asked)[:, None])[0][..., 0]),
         stand_ins=vectors.take(rows(STAND_INS).expand(batch.num_questions, -1)),
-        listed=vectors.take(rows(map(label_text, lexicon.terms))),
-        is_name=parse.operations.is_name,
+        in_scene=vectors.take(rows(map(label_text, lexicon.terms))),
+        names_a_thing=parse.operations.names_a_thing,
         link_term=parse.operations.link_term,
         scenes=scenes,
     )

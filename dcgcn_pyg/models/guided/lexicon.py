@@ -22,9 +22,8 @@ class Lexicon(NamedTuple):
     term_words: np.ndarray  # [2, n]: a term, and one of its words
     labels: np.ndarray  # [Q, V]: each scene's distinct labels, as terms
     is_name: np.ndarray  # [Q, V]: 1 for an object's name, and 0 for an attribute
-    label_owners: (
-        np.ndarray
-    )  # [3, A]: a scene, one of its objects, and that object's label as a column of `labels`
+    # [3, A]: a scene, one of its objects, and that object's label as a column of `labels`
+    label_owners: np.ndarray
     relations: np.ndarray  # [Q, K]: each scene's distinct relations, as terms
     edge_relations: np.ndarray  # [E]: each edge's relation, as a place in `relations.flatten()`
 

@@ -10,7 +10,7 @@ from .scenes import NEVER
 from .tokens import QuestionTokens
 
 NATS_PER_COSINE = 20  # A term whose cosine is 0.1 lower is e^2 times less likely.
-LEAST_COSINE = 0.35  # At the start of training, a word means no term that is further from it.
+RIVAL_COSINE = 0.35  # At the start of training, every term competes with a rival that is this close.
 CORRECTION_RANK = 32
 CORRECTION_SCALE = 2
 # The optimiser moves all weights at about one speed. One that stands for this many nats gets there sooner.
@@ -23,7 +23,7 @@ class Match(NamedTuple):
     means_any: Tensor  # [Q, L]: from -1 to 1, whether it means any term, of the scene or of training
 
 
-class Terms(NamedTuple):
+class SceneTerms(NamedTuple):
     """The labels and relations of a batch."""
 
     word_vectors: Tensor  # [words, width]: those of the lexicon
@@ -51,15 +51,15 @@ class Matcher(nn.Module):
         nn.init.zeros_(self.word.weight)
         nn.init.normal_(self.term.weight, std=0.3)
         self.sharpness = nn.Parameter(torch.tensor(1.0))  # multiplies NATS_PER_COSINE
-        self.floor = nn.Parameter(torch.tensor(0.0))  # raises LEAST_COSINE
-        self.margin = nn.Parameter(
-            torch.tensor(1.0)
-        )  # how far a term may be behind the best, and still match
+        self.floor = nn.Parameter(torch.tensor(0.0))  # raises RIVAL_COSINE
+        # How far a term may be behind the best, and still match
+        self.margin = nn.Parameter(torch.tensor(1.0))
 
-    def forward(self, tokens: QuestionTokens, terms: Terms, scene_terms: Tensor, known: Tensor) -> Match:
+    def forward(self, tokens: QuestionTokens, terms: SceneTerms, scene_terms: Tensor, known: Tensor) -> Match:
         """`scene_terms` `[Q, terms]` lists each scene's terms, and `known` `[n, width]` training's."""
         queries = NATS_PER_COSINE * self.sharpness * tokens.vectors
-        queries = queries + CORRECTION_SCALE * self.word(tokens.vectors) @ self.term.weight
+        correction = self.word(tokens.vectors) @ self.term.weight  # The two layers are its narrow factors.
+        queries = queries + CORRECTION_SCALE * correction
 
         # A term of several words scores as its best word does.
         term_ids, word_rows = terms.term_words
@@ -71,9 +71,10 @@ class Matcher(nn.Module):
         scores = by_term.flatten().index_select(0, places).view(*scene_terms.shape, -1)
         scores = scores.masked_fill(scene_terms[..., None] == 0, NEVER)
 
-        best_known = functional.pad(queries @ known.T, (0, 1), value=NEVER).logsumexp(dim=1)
-        best = torch.maximum(scores.amax(dim=1), best_known[tokens.rows])
-        floor = NATS_PER_COSINE * LEAST_COSINE + NATS_PER_UNIT * self.floor
+        # This is a soft maximum, so it rises a little with the number of known words.
+        known_rivals = functional.pad(queries @ known.T, (0, 1), value=NEVER).logsumexp(dim=1)
+        best = torch.maximum(scores.amax(dim=1), known_rivals[tokens.rows])
+        floor = NATS_PER_COSINE * RIVAL_COSINE + NATS_PER_UNIT * self.floor
         return Match(
             logits=scores - torch.maximum(best, floor)[:, None] + NATS_PER_UNIT * self.margin,
             means_any=((best - floor) / NATS_PER_UNIT).tanh(),

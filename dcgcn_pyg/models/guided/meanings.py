@@ -17,6 +17,8 @@ from .terms import TermVectors
 
 PAIR_WIDTH = 64
 LIKENESSES = 9  # see `_likenesses`
+LIKENESS_RANGE = 3
+LEAST_CHANCE = 1e-6  # It keeps a log finite.
 IDENTICAL_STEEPNESS = 50  # At a cosine of 0.98, two texts count as a third identical.
 DROPOUT = 0.2
 LABEL_HIDDEN = 256
@@ -25,7 +27,7 @@ RELATION_HIDDEN = 96
 NAME_AS_ATTRIBUTE = 10
 
 
-class LabelFits(NamedTuple, Generic[Value]):
+class LabelSenses(NamedTuple, Generic[Value]):
     """The ways in which a term can mean a label."""
 
     same: Value  # It is the label, in the singular or the plural.
@@ -33,37 +35,39 @@ class LabelFits(NamedTuple, Generic[Value]):
     kind: Value  # "furniture" for a sofa
 
 
-class RelationFits(NamedTuple, Generic[Value]):
+class RelationSenses(NamedTuple, Generic[Value]):
     """The ways in which a term can mean a relation."""
 
     forwards: Value  # "on" for "sitting on"
     converse: Value  # "below" for "above", "held by" for "holding"
 
 
-def directed(fits: RelationFits[Tensor], from_subject: Tensor) -> tuple[Tensor, Tensor]:
-    """How far each word sends from a relation's subject to its object, and how far the other way.
+def directed(senses: RelationSenses[Tensor], is_source: Tensor) -> tuple[Tensor, Tensor]:
+    """How far each word sends from a relation's source to its target, and how far the other way.
 
-    `from_subject` `[Q, 1, L]` is the chance that a word's own phrase is the subject of its term.
+    `is_source` `[Q, 1, L]` is the chance that a word's own phrase is the source of its term's relation.
     """
-    return fits.converse.lerp(fits.forwards, from_subject), fits.forwards.lerp(fits.converse, from_subject)
+    return senses.converse.lerp(senses.forwards, is_source), senses.forwards.lerp(senses.converse, is_source)
 
 
 class Meanings(NamedTuple):
     """Chances from 0 to 1, for each word's term."""
 
     labels: Tensor  # [Q, V, L]
-    is_spelled_so: Tensor  # [Q, V, L]: the part of that which is `LabelFits.same`
-    activities: Tensor  # [Q, K, L]: as a condition, it fits the subjects of this relation: "sitting"
-    relations: RelationFits[Tensor]  # [Q, K, L] each
-    box_relations: RelationFits[Tensor]  # [Q, BoxRelations, L] each
+    is_spelled_so: Tensor  # [Q, V, L]: the part of that which is `LabelSenses.same`
+    activities: Tensor  # [Q, K, L]: as a condition, it fits the sources of this relation: "sitting"
+    relations: RelationSenses[Tensor]  # [Q, K, L] each
+    box_relations: RelationSenses[Tensor]  # [Q, BoxRelations, L] each
 
     def log_no_match(self, scenes: Scenes) -> Tensor:
         """`[Q, N, L]`: the log of the chance that a word means none of an object's labels and activities."""
-        does = scenes.has_label.new_zeros(scenes.has_box.numel(), scenes.relations.size(1))
-        does[scenes.edges[0], scenes.edge_relations % does.size(1)] = 1
-        by_labels = scenes.has_label @ (1 - self.labels).clamp(min=1e-6).log()
+        is_source_of = scenes.has_label.new_zeros(scenes.has_box.numel(), scenes.relations.size(1))
+        is_source_of[scenes.edges[0], scenes.edge_relations % is_source_of.size(1)] = 1
+        by_labels = scenes.has_label @ (1 - self.labels).clamp(min=LEAST_CHANCE).log()
         return (
-            by_labels + does.unflatten(0, scenes.has_box.shape) @ (1 - self.activities).clamp(min=1e-6).log()
+            by_labels
+            + is_source_of.unflatten(0, scenes.has_box.shape)
+            @ (1 - self.activities).clamp(min=LEAST_CHANCE).log()
         )
 
 
@@ -84,83 +88,90 @@ class PairScorer(nn.Module):
         """`[..., hidden]`."""
         return self.describe(torch.cat([terms.whole, terms.last_word], dim=-1) * terms.whole.size(-1) ** 0.5)
 
-    def forward(self, asked: TermVectors, listed: TermVectors) -> Tensor:
-        """From `asked` `[Q, L, width]` and `listed` `[Q, n, width]` to logits `[Q, n, L, outputs]`."""
-        asked_factor, asked_term = self.asked(self.described(asked))[:, None].chunk(2, dim=3)
-        listed_factor, listed_term = self.listed(self.described(listed))[:, :, None].chunk(2, dim=3)
-        pairs = asked_factor * listed_factor + asked_term + listed_term
-        return self.score(pairs + self.likeness(_likenesses(asked, listed)))
+    def forward(self, asked: TermVectors, in_scene: TermVectors) -> Tensor:
+        """From `asked` `[Q, L, width]` and `in_scene` `[Q, n, width]` to logits `[Q, n, L, outputs]`."""
+        asked_factor, asked_offset = self.asked(self.described(asked))[:, None].chunk(2, dim=3)
+        scene_factor, scene_offset = self.listed(self.described(in_scene))[:, :, None].chunk(2, dim=3)
+        pairs = asked_factor * scene_factor + asked_offset + scene_offset
+        return self.score(pairs + self.likeness(_likenesses(asked, in_scene)))
 
 
-def _likenesses(asked: TermVectors, listed: TermVectors) -> Tensor:
-    """`[Q, n, L, LIKENESSES]`, each from about -3 to 3."""
-    cosines = [listed[part] @ asked[part].mT for part in range(3)]  # whole, first word, last word
+def _likenesses(asked: TermVectors, in_scene: TermVectors) -> Tensor:
+    """`[Q, n, L, LIKENESSES]`, each within about LIKENESS_RANGE of 0."""
+    cosines = [
+        in_scene.whole @ asked.whole.mT,
+        in_scene.first_word @ asked.first_word.mT,
+        in_scene.last_word @ asked.last_word.mT,
+    ]
     identical = [(IDENTICAL_STEEPNESS * (cosine - 1)).exp() for cosine in cosines]
-    shared = listed.spelling @ asked.spelling.mT
-    last_words = (functional.normalize(each.last_word_spelling, dim=2) for each in (listed, asked))
+    shared = in_scene.spelling @ asked.spelling.mT
+    scene_ending = functional.normalize(in_scene.last_word_spelling, dim=2)
+    asked_ending = functional.normalize(asked.last_word_spelling, dim=2)
     spelling = [
         shared / asked.spelling.square().sum(dim=2).clamp(min=1)[:, None],  # how much of each the other has
-        shared / listed.spelling.square().sum(dim=2).clamp(min=1)[..., None],
-        next(last_words) @ next(last_words).mT,
+        shared / in_scene.spelling.square().sum(dim=2).clamp(min=1)[..., None],
+        scene_ending @ asked_ending.mT,
     ]
-    return 6 * torch.stack([*cosines, *identical, *spelling], dim=3) - 3
+    return LIKENESS_RANGE * (2 * torch.stack([*cosines, *identical, *spelling], dim=3) - 1)
 
 
 class TermMatcher(nn.Module):
+    """It has one scorer for labels and one for relations. The second also reads what a term asks of boxes."""
+
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.labels = PairScorer(width, LABEL_HIDDEN, len(LabelFits._fields))
-        self.relations = PairScorer(width, RELATION_HIDDEN, len(RelationFits._fields))
-        self.boxes = nn.Linear(RELATION_HIDDEN, len(BoxRelations._fields) * len(RelationFits._fields))
+        self.labels = PairScorer(width, LABEL_HIDDEN, len(LabelSenses._fields))
+        self.relations = PairScorer(width, RELATION_HIDDEN, len(RelationSenses._fields))
+        self.boxes = nn.Linear(RELATION_HIDDEN, len(BoxRelations._fields) * len(RelationSenses._fields))
         # The logit that a relation between boxes gives way, in a scene that lists what the word asks for.
         self.yields = nn.Parameter(torch.tensor(YIELDS_TO_LISTED).logit())
 
     def box_logits(self, terms: TermVectors) -> Tensor:
-        """`[..., BoxRelations, RelationFits]`: which relations between boxes each term asks for."""
+        """`[..., BoxRelations, RelationSenses]`: which relations between boxes each term asks for."""
         return self.boxes(self.relations.described(terms)).unflatten(-1, (len(BoxRelations._fields), -1))
 
     def forward(
         self,
         asked: TermVectors,
         stand_ins: TermVectors,
-        listed: TermVectors,
-        is_name: Tensor,
+        in_scene: TermVectors,
+        names_a_thing: Tensor,
         link_term: Tensor,
         scenes: Scenes,
     ) -> Meanings:
-        """`asked` `[Q, L, width]` has each word's term, and `listed` `[terms, width]` the lexicon's.
+        """`asked` `[Q, L, width]` has each word's term, and `in_scene` `[terms, width]` the lexicon's.
 
         `stand_ins` `[Q, 2, width]` are the terms "where" and "has". A link is looked up by its own term or by
-        one of these, as `link_term` `[Q, L, 3]` says. `is_name` `[Q, L]` is from `Operations`.
+        one of these, as `link_term` `[Q, L, 3]` says. `names_a_thing` `[Q, L]` is from `Operations`.
         """
-        relations = listed.take(scenes.relations)
+        relations = in_scene.take(scenes.relations)
         is_relation = (scenes.relations > 0)[..., None]
 
         is_attribute = 1 - scenes.is_name[..., None]
-        logits = self.labels(asked, listed.take(scenes.labels))
-        logits = logits - (NAME_AS_ATTRIBUTE * is_attribute * is_name[:, None])[..., None]
-        fits = LabelFits(*(logits.sigmoid() * (scenes.labels > 0)[..., None, None]).unbind(dim=3))
+        logits = self.labels(asked, in_scene.take(scenes.labels))
+        logits = logits - (NAME_AS_ATTRIBUTE * is_attribute * names_a_thing[:, None])[..., None]
+        senses = LabelSenses(*(logits.sigmoid() * (scenes.labels > 0)[..., None, None]).unbind(dim=3))
         # A scene that has both "cup" and "mug" tells them apart, so a synonym counts only in place of the
         # word.
-        synonym = fits.synonym * (1 - fits.same.amax(dim=1, keepdim=True))
+        synonym = senses.synonym * (1 - senses.same.amax(dim=1, keepdim=True))
         activities = (
-            LabelFits(*self.labels(asked, relations).sigmoid().unbind(dim=3)).kind
+            LabelSenses(*self.labels(asked, relations).sigmoid().unbind(dim=3)).kind
             * is_relation
-            * (1 - is_name[:, None])
+            * (1 - names_a_thing[:, None])
         )
 
-        def as_chosen(own: Tensor, by_stand_ins: Tensor) -> RelationFits[Tensor]:
+        def as_chosen(own: Tensor, by_stand_ins: Tensor) -> RelationSenses[Tensor]:
             """From logits `[Q, n, L, 2]` and `[Q, n, 2, 2]`."""
             chances = (
                 own.sigmoid() * link_term[:, None, :, :1] + link_term[:, None, :, 1:] @ by_stand_ins.sigmoid()
             )
-            return RelationFits(*chances.unbind(dim=3))
+            return RelationSenses(*chances.unbind(dim=3))
 
         by_words = as_chosen(self.relations(asked, relations), self.relations(stand_ins, relations))
         return Meanings(
-            labels=torch.stack([fits.same, synonym, fits.kind]).amax(dim=0),
-            is_spelled_so=fits.same,
+            labels=torch.stack([senses.same, synonym, senses.kind]).amax(dim=0),
+            is_spelled_so=senses.same,
             activities=activities,
-            relations=RelationFits(*(each * is_relation for each in by_words)),
+            relations=RelationSenses(*(each * is_relation for each in by_words)),
             box_relations=as_chosen(*(self.box_logits(each).transpose(1, 2) for each in (asked, stand_ins))),
         )

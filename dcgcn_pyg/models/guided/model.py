@@ -1,7 +1,7 @@
 """The model itself: its weights, how it starts from the data, and the order of its stages."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -30,14 +30,15 @@ from dcgcn_pyg import (
 from . import in_context, recipe
 from .categories import CATEGORY_WIDTH, Categories, is_of_category
 from .columns import Columns
+from .conditions import check_conditions
 from .contextual_readout import ContextualReadout
 from .doubt import with_doubt
 from .figure import record_steps
-from .finding import Follower, check_conditions, per_pair
+from .finding import Follower, per_pair
 from .fixed_answers import fixed_texts
 from .gates import CUE_WORDS
 from .lexicon import Lexicon, lexicon_of
-from .matching import FeatureMatcher, Matcher, Terms
+from .matching import FeatureMatcher, Matcher, SceneTerms
 from .meanings import TermMatcher
 from .parse import Parse, Reader
 from .readout import NO_NUMBER, Answers, Found, Readout
@@ -47,15 +48,33 @@ from .tokens import QuestionTokens, as_written, in_familiar_words
 from .understanding import Understanding
 from .word_vectors import WordVectors
 
-COMPLEXITY_COST = 0.01  # The loss for each cut of a parse, so that of two parses that work the simpler wins.
-CLOSED_EDGE = -3  # An edge's first logit. Only a word that means its relation opens it.
-SHUT_EDGE = -10  # The same for a contextual model, where many slightly open edges would add to a count.
+# The loss for each phrase of a parse, so that of two parses that work the simpler wins.
+COMPLEXITY_COST = 0.01
+PLAIN_EDGE_START = -3  # An edge's first logit. Only a word that means its relation opens it.
+# The same for a contextual model, where many slightly open edges would add to a count.
+CONTEXTUAL_EDGE_START = -10
 EDGE_BONUS = 4  # What an edge's logit gains if the word means its relation, times the word's `edge_strength`.
+LEAST_CHANCE = 1e-12  # It keeps the log finite.
 UNLIKELY_ANSWER = -4.0  # a logit
 # The optimiser moves all weights at about one speed, so these two are stored in units of their first values.
 NO_OBJECT_UNIT = 5
 FALLOFF_UNIT = 15
-MOST_DIGITS = 4  # A longer answer is a code or a date, and no count.
+MOST_COUNT_DIGITS = 4  # A longer answer is a code or a date, and no count.
+
+
+class Bytes(NamedTuple):
+    """The memory that each part of a scene takes, rounded from the peak of a training step."""
+
+    region: int
+    label: int
+    relation: int
+    edge: int = 700
+    region_and_label: int = 8
+    pair: int = 0  # of regions
+
+
+PLAIN_BYTES = Bytes(region=6_000, label=1_000, relation=1_000)
+CONTEXTUAL_BYTES = Bytes(region=20_000, label=20_000, relation=40_000, pair=120)
 
 
 @register_model("guided")
@@ -75,7 +94,9 @@ class Guided(VQAModel):
             is a control.
         dropout: The dropout on the words' states.
         label_dropout: The share of words whose vectors are blurred in training, as a plural or a synonym is.
-        rewording: The share of training questions that lose some of their words or have them reordered.
+            A contextual model ignores it.
+        rewording: The share of training questions that lose words. Half as many others start in their middle.
+            A contextual model ignores it.
         contextual: Read the question with the text encoder, and reason over sets of objects. This needs
             weights that were taught to parse, so it comes with `--init builtin:scenes`.
         encoder: The text encoder that reads new words. It is copied from `data.text_encoder`.
@@ -112,6 +133,9 @@ class Guided(VQAModel):
         encoder_revision: str = "",
     ) -> None:
         super().__init__(feature_width, image_graph)
+        if contextual and (weighting == "softmax" or not encoder):
+            problem = "needs weighting=sigmoid, and the weights that it was taught"
+            raise InputError("model.contextual", problem, f"Leave it out, and use --init {recipe.BUILTIN}.")
         self.steps = steps
         self._noise = Noise(blurred=label_dropout, reworded=rewording)
         self._vocabulary: Vocabulary | None = None
@@ -130,6 +154,7 @@ class Guided(VQAModel):
             self.match_labels = Matcher(word_width)
             self.match_relations = Matcher(word_width)
         self.reader = Reader(word_width, hidden, dropout, self.text.width if contextual else 0)
+        # `looks` matches words with the objects' image features.
         self.looks = FeatureMatcher(feature_width, word_width, hidden) if feature_width else None
 
         # The keys and queries of `Categories`. `name_key` is added to the key of a label that is a name.
@@ -142,6 +167,7 @@ class Guided(VQAModel):
         self.conv = GuidedConv(
             2 * hidden, num_relations=2 * num_relations, edge_dim=2 * edge_attr_width, weighting=weighting
         )
+        # `nothing` is `Follower.no_object_fit`, in units of NO_OBJECT_UNIT.
         self.nothing = nn.Parameter(torch.tensor(-1.0), requires_grad=not contextual)
         # A contextual model's `near` link reaches every other object, and "nearest" then chooses among them.
         self.falloff = nn.Parameter(torch.tensor(0.0 if contextual else 1.0), requires_grad=not contextual)
@@ -149,7 +175,7 @@ class Guided(VQAModel):
         self.readout = (
             ContextualReadout(hidden, feature_width, num_answers, dropout)
             if contextual
-            else Readout(hidden, feature_width, num_answers, dropout, counts=weighting == "sigmoid")
+            else Readout(hidden, feature_width, num_answers, dropout, can_count=weighting == "sigmoid")
         )
         self.classifier = nn.Linear(2 * hidden, num_answers)
 
@@ -157,7 +183,10 @@ class Guided(VQAModel):
         nn.init.normal_(self.word_category.weight, std=0.1)
         nn.init.zeros_(self.conv.lin_steer.weight)
         nn.init.zeros_(self.conv.lin_steer.bias)
-        nn.init.constant_(self.conv.lin_steer.bias[0], SHUT_EDGE if contextual else CLOSED_EDGE)
+        # The first output is the logit that all edges share.
+        nn.init.constant_(
+            self.conv.lin_steer.bias[0], CONTEXTUAL_EDGE_START if contextual else PLAIN_EDGE_START
+        )
 
     # Starting from the data.
 
@@ -180,7 +209,7 @@ class Guided(VQAModel):
         self._vocabulary = vocabulary
         forms = map(Vocabulary.answer_form, vocabulary.answers)
         numbers = [
-            int(form) if form.isdecimal() and len(form) <= MOST_DIGITS else NO_NUMBER for form in forms
+            int(form) if form.isdecimal() and len(form) <= MOST_COUNT_DIGITS else NO_NUMBER for form in forms
         ]
         self.readout.numbers.copy_(torch.tensor(numbers))
 
@@ -239,13 +268,9 @@ class Guided(VQAModel):
         return Columns(self.vocabulary, fixed, batch)
 
     def scene_bytes(self, regions: Any, labels: Any, relations: Any, edges: Any) -> Any:
-        """The bytes for each object, label, edge and pair are rounded from the peak memory of a training
-        step.
-        """
-        common = 8 * regions * labels + 700 * edges
-        if self.contextual:
-            return common + 120 * regions**2 + 20_000 * (regions + labels + 2 * relations)
-        return common + 6_000 * regions + 1_000 * (labels + relations)
+        sizes = CONTEXTUAL_BYTES if self.contextual else PLAIN_BYTES
+        per_region = sizes.region + sizes.pair * regions + sizes.region_and_label * labels
+        return per_region * regions + sizes.label * labels + sizes.relation * relations + sizes.edge * edges
 
     def forward(self, batch: VQABatch) -> Tensor:
         """Log probabilities, of the run's answers and then of `more_answers`."""
@@ -253,10 +278,10 @@ class Guided(VQAModel):
         with torch.autocast(batch.tokens.device.type, enabled=False):
             lexicon = lexicon_of(batch)
             scenes = scenes_of(batch, lexicon, common_by_name=self.contextual)
-            # The encoder is faster with all new texts at once, and the later call finds them remembered.
-            texts = [*lexicon.words, *(in_context.scene_texts(lexicon) if self.contextual else ())]
-            vectors = self.unit_vectors(texts)[: len(lexicon.words)]
-            terms = Terms(vectors, batch.to_tensor(lexicon.term_words), len(lexicon.terms))
+            if self.contextual:  # One call of the encoder is faster than two, and it remembers the vectors.
+                self.unit_vectors([*lexicon.words, *in_context.scene_texts(lexicon)])
+            vectors = self.unit_vectors(lexicon.words)
+            terms = SceneTerms(vectors, batch.to_tensor(lexicon.term_words), len(lexicon.terms))
 
             understand = self._understand_in_context if self.contextual else self._understand_by_cosines
             understood = understand(batch, lexicon, scenes, terms)
@@ -267,10 +292,10 @@ class Guided(VQAModel):
                 chances = with_doubt(
                     chances, is_possible, understood.parse, understood.meanings, answers, scenes
                 )
-            return chances.clamp(min=1e-12).log().masked_fill(~is_possible, NEVER)
+            return chances.clamp(min=LEAST_CHANCE).log().masked_fill(~is_possible, NEVER)
 
     def _understand_by_cosines(
-        self, batch: VQABatch, lexicon: Lexicon, scenes: Scenes, terms: Terms
+        self, batch: VQABatch, lexicon: Lexicon, scenes: Scenes, terms: SceneTerms
     ) -> Understanding:
         table = self.embedding.weight
         known_labels, known_relations = (self._to_unit(table[is_known]) for is_known in self.known_as)
@@ -286,9 +311,9 @@ class Guided(VQAModel):
             tokens = in_familiar_words(tokens, self._to_unit(table[1:]))
         parse = self.reader(tokens, labels.means_any, relations.means_any)
 
-        bonus = EDGE_BONUS * relations.logits.sigmoid() * parse.gates.edge_strength.mT
+        by_relation = EDGE_BONUS * relations.logits.sigmoid() * parse.gates.edge_strength.mT
         forwards = parse.gates.edge_direction.sigmoid().mT
-        bonus = per_pair(bonus * forwards, bonus * (1 - forwards), "sum", batch, scenes)
+        bonus = per_pair(by_relation * forwards, by_relation * (1 - forwards), "sum", batch, scenes)
         return Understanding(
             tokens=tokens,
             parse=parse,
@@ -298,7 +323,7 @@ class Guided(VQAModel):
         )
 
     def _understand_in_context(
-        self, batch: VQABatch, lexicon: Lexicon, scenes: Scenes, terms: Terms
+        self, batch: VQABatch, lexicon: Lexicon, scenes: Scenes, terms: SceneTerms
     ) -> Understanding:
         tokens = as_written(terms.word_vectors, lexicon, batch)
         unmarked = terms.word_vectors.new_zeros(tokens.rows.shape)  # The parse must not depend on the scene.
@@ -308,7 +333,9 @@ class Guided(VQAModel):
             tokens, parse, by_type, self.match_terms, self.unit_vectors, batch, lexicon, scenes
         )
 
-    def _answer(self, understood: Understanding, batch: VQABatch, scenes: Scenes, terms: Terms) -> Answers:
+    def _answer(
+        self, understood: Understanding, batch: VQABatch, scenes: Scenes, terms: SceneTerms
+    ) -> Answers:
         tokens, parse = understood.tokens, understood.parse
         log_no_match = understood.log_no_match
         if self.looks:
@@ -321,7 +348,7 @@ class Guided(VQAModel):
         )
 
         conditions = conditions._replace(leads=steps.leads)
-        found = Found(steps.fit, conditions, understood.means_label, categories, understood.numbers)
+        found = Found(steps.fit, conditions, understood.means_label, categories, understood.word_values)
         answers = self.readout(found, scenes, tokens, parse, self.classifier)
         if not self.contextual:  # A taught parse needs no push towards simplicity.
             record_loss("complexity", COMPLEXITY_COST * (parse.complexity + answers.complexity))
@@ -341,7 +368,9 @@ class Guided(VQAModel):
         """Centres word vectors and scales them to length 1, so that their products are cosines."""
         return functional.normalize(vectors - self.centre, dim=1)
 
-    def _categories(self, terms: Terms, scenes: Scenes, tokens: QuestionTokens, parse: Parse) -> Categories:
+    def _categories(
+        self, terms: SceneTerms, scenes: Scenes, tokens: QuestionTokens, parse: Parse
+    ) -> Categories:
         keys = self.term_key(terms.vectors())
         return Categories(
             label_keys=functional.embedding(scenes.labels, keys) + scenes.is_name[..., None] * self.name_key,

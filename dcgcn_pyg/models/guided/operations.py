@@ -43,7 +43,7 @@ class Operations(NamedTuple, Generic[Value]):
     """Chances for each word. The first seven are `[Q, L]`, and the others `[Q, L, n]`."""
 
     joins: Value  # It forms one term with the word before it: "fire HYDRANT", "next TO".
-    is_name: Value  # As a condition, it names a thing and is no attribute.
+    names_a_thing: Value  # As a condition, it names a thing and is no attribute.
     is_negated: Value  # Its condition or its link must fail.
     is_alternative: Value  # Any one of the question's alternatives is enough: "RED or BLUE cups".
     is_required: Value  # The question takes for granted that its phrase has an object: "the CUP".

@@ -23,11 +23,18 @@ KEY_WIDTH = 16  # of the queries and keys by which two words find each other
 # A model that reads in context is taught its parses, and can use more capacity and surer gates.
 CONTEXT_KEY_WIDTH = 48
 CONTEXT_GATE_RANGE = 3  # multiplies the bounds of the gates
+FIRST_PASS_SCALE = 0.5  # It brings that layer's states to the size of an LSTM's, to which they are added.
+NUM_MARKS = 2  # further inputs of the LSTMs: whether a word means any label, and any relation
+ONE_PHRASE_STEEPNESS = 10
 LABEL_BONUS = 3  # What the logit of being a condition gains for a word that means a label.
 HEED_START = 4  # The logit that a cue word counts, at the start of training.
 CUT_BY_OR = 0.99  # The chance that "or" starts a new phrase.
 DISTANT_START = -4  # The logit that a word describes one of another phrase, at the start of training.
 DISTANT_COST = 0.2  # Each such pair costs this share of a cut.
+
+# These keep two logs finite.
+LEAST_CHANCE_OF_NO_LINK = 1e-5
+LEAST_CHANCE_OF_NO_CONDITION = 1e-4
 
 FARTHEST_WORD = 32  # Greater distances count as this one.
 # A link starts out attached to the word just before it. These are logits.
@@ -44,14 +51,14 @@ class Parse(NamedTuple):
     states: Tensor  # [Q, L, 2 * hidden]: from the LSTMs
     gates: Gates[Tensor]  # logits
     is_condition: Tensor  # [Q, L]
-    is_negated: Tensor  # [Q, L]: the objects must lack the condition's label
+    is_negated: Tensor  # [Q, L]: its condition must fail, and in a contextual model its link too
     links: Links[Tensor]  # [Q, L] each, which add up to 1
     describes: Tensor  # [Q, L, L]: the row's word is in the phrase of the column's word
     attaches: Tensor  # [Q, L, L]: the row's word links its own phrase to that of the column's word
     superlatives: Tensor  # [Q, L, AXES]: weights of any size and sign, such as -3 on x for "leftmost"
     cues: Cues[Tensor]  # [Q] each: the question uses this operation
-    complexity: Tensor  # [Q]: about the number of cuts, superlatives and ignored cue words
-    operations: Operations[Tensor] | None  # only where the words were read in context
+    complexity: Tensor  # [Q]: about the number of cuts, superlatives, distant words and ignored cues
+    operations: Operations[Tensor] | None  # Only a contextual model has these.
 
 
 class Reader(nn.Module):
@@ -59,16 +66,15 @@ class Reader(nn.Module):
 
     starts: Tensor
     bounds: Tensor
-    cues: Tensor  # [cues, width]: the vectors of CUE_WORDS
+    cues: Tensor  # [Cues, width]: the vectors of CUE_WORDS. A contextual model has zeros, so no cue fires.
 
     def __init__(self, width: int, hidden: int, dropout: float, context_width: int = 0) -> None:
         """With a `context_width`, it also reads a text encoder's states, and gives `Operations`."""
         super().__init__()
         self.key_width = CONTEXT_KEY_WIDTH if context_width else KEY_WIDTH
         self.project = nn.Linear(width, hidden, bias=False)
-        # Their two further inputs say whether a word means a label, and whether it means a relation.
-        self.ahead = nn.LSTM(hidden + 2, hidden)
-        self.back = nn.LSTM(hidden + 2, hidden)
+        self.ahead = nn.LSTM(hidden + NUM_MARKS, hidden)
+        self.back = nn.LSTM(hidden + NUM_MARKS, hidden)
         self.norm = nn.LayerNorm(2 * hidden)
         self.dropout = nn.Dropout(dropout)
 
@@ -99,30 +105,32 @@ class Reader(nn.Module):
     def forward(
         self,
         tokens: QuestionTokens,
-        means_label: Tensor,
-        means_relation: Tensor,
+        means_any_label: Tensor,
+        means_any_relation: Tensor,
         context: Tensor | None = None,
     ) -> Parse:
-        """`means_label` and `means_relation` are `[Q, L]`, from -1 to 1. `context` is `[W, width]`."""
+        """`means_any_label` and `means_any_relation` are `[Q, L]`. `context` is `[W, context_width]`."""
         is_word = tokens.is_word[..., None]
-        states = self._states(tokens, torch.stack([means_label, means_relation], dim=2).detach(), context)
+        states = self._states(
+            tokens, torch.stack([means_any_label, means_any_relation], dim=2).detach(), context
+        )
         operations = operations_from(self.operations(states), tokens.is_word) if self.operations else None
         logits = self.starts + self.bounds * (self.gates(states) / self.bounds).tanh()
         gates = Gates(*logits.split([len(gate) for gate in GATE_RANGES], dim=2))
 
         is_cue_word = likeness(tokens.clean @ self.cues.T)[tokens.rows] * is_word
         heed_logits = self.heeds(states)
-        cues = Cues(*(is_cue_word * heed_logits.sigmoid()).unbind(dim=2))
+        word_cues = Cues(*(is_cue_word * heed_logits.sigmoid()).unbind(dim=2))
 
-        is_condition = (gates.condition[..., 0] + LABEL_BONUS * means_label).sigmoid() * tokens.is_word
-        links = Links(*(gates.link.softmax(dim=2) * (1 - cues.near[..., None])).unbind(dim=2))
-        links = links._replace(near=links.near + cues.near)
+        is_condition = (gates.condition[..., 0] + LABEL_BONUS * means_any_label).sigmoid() * tokens.is_word
+        links = Links(*(gates.link.softmax(dim=2) * (1 - word_cues.near[..., None])).unbind(dim=2))
+        links = links._replace(near=links.near + word_cues.near)
         superlatives = gates.extreme_axes * gates.extreme.sigmoid() * is_word
 
         # The log of the chance that a word continues the phrase before it: it is no cut, no link and not
         # "or".
-        continues = functional.logsigmoid(-gates.cut[..., 0]) + (links.none + 1e-5).log()
-        continues = continues + (1 - CUT_BY_OR * Cues(*is_cue_word.unbind(dim=2)).either).log()
+        continues = functional.logsigmoid(-gates.cut[..., 0]) + (links.none + LEAST_CHANCE_OF_NO_LINK).log()
+        continues = continues + (1 - CUT_BY_OR * Cues(*is_cue_word.unbind(dim=2)).or_word).log()
         adjoining = _with_no_cut_between(continues)
         distant = (1 - adjoining) * self._describes_from_afar(states, is_word)
         describes = (adjoining + distant) * is_word
@@ -133,8 +141,10 @@ class Reader(nn.Module):
             + DISTANT_COST * distant.sum(dim=(1, 2))
             - (is_cue_word * functional.logsigmoid(heed_logits)).sum(dim=(1, 2))
         )
-        cues = cues._replace(same=cues.same * _follows_one_phrase(is_condition.detach(), describes.detach()))
-        is_negated = _until_next_condition(cues.negation, is_condition.detach())
+        word_cues = word_cues._replace(
+            same=word_cues.same * _follows_one_phrase(is_condition.detach(), describes.detach())
+        )
+        is_negated = _until_next_condition(word_cues.negation, is_condition.detach())
         return Parse(
             is_word=tokens.is_word,
             states=states,
@@ -143,9 +153,9 @@ class Reader(nn.Module):
             is_negated=operations.is_negated if operations else is_negated,
             links=links,
             describes=describes,
-            attaches=self._heads(states, is_word) @ describes * is_word,
+            attaches=self._attachment_targets(states, is_word) @ describes * is_word,
             superlatives=superlatives,
-            cues=Cues(*(each.amax(dim=1) for each in cues)),
+            cues=Cues(*(each.amax(dim=1) for each in word_cues)),
             complexity=complexity,
             operations=operations,
         )
@@ -154,12 +164,13 @@ class Reader(nn.Module):
         """`[Q, L, 2 * hidden]`. `marks` `[Q, L, 2]` are the LSTMs' further inputs."""
         layout = tokens.layout
         words = layout.pack(tokens.per_word(self.project(tokens.vectors)))
-        in_context = self.context(context, words, layout) if self.context else None
-        if in_context is not None:
-            words = torch.stack(in_context.chunk(2, dim=1)).sum(dim=0)
+        first_pass = self.context(context, words, layout) if self.context else None
+        if first_pass is not None:
+            ahead, back = first_pass.chunk(2, dim=1)
+            words = ahead + back
         states = _both_ways(self.ahead, self.back, torch.cat([words, layout.pack(marks)], dim=1), layout)
-        if in_context is not None:
-            states = states + in_context
+        if first_pass is not None:
+            states = states + first_pass
         return layout.pad(self.dropout(self.norm(states)))[0]
 
     def _describes_from_afar(self, states: Tensor, is_word: Tensor) -> Tensor:
@@ -168,11 +179,13 @@ class Reader(nn.Module):
 
         In "Is the cup on the table red?", "red" describes "cup" in this way.
         """
-        query, key, bias = self.far(states).split(self.key_width, dim=2)
+        described, describing, bias = self.far(states).split(self.key_width, dim=2)
         padding = NEVER * ~is_word
-        return (key @ query.mT / self.key_width**0.5 + bias + DISTANT_START + padding + padding.mT).sigmoid()
+        return (
+            describing @ described.mT / self.key_width**0.5 + bias + DISTANT_START + padding + padding.mT
+        ).sigmoid()
 
-    def _heads(self, states: Tensor, is_word: Tensor) -> Tensor:
+    def _attachment_targets(self, states: Tensor, is_word: Tensor) -> Tensor:
         """`[Q, L, L]`: each row is a distribution over the word that the row's word attaches to as a link."""
         query, key, bias = self.attach(states).split(self.key_width, dim=2)
         places = torch.arange(states.size(1), device=states.device)
@@ -199,7 +212,7 @@ class _ContextLayer(nn.Module):
     def forward(self, context: Tensor, words: Tensor, layout: Layout) -> Tensor:
         """From `context` `[W, context_width]` and `words` `[W, hidden]` to `[W, 2 * hidden]`."""
         inputs = self.dropout(torch.cat([self.project(context), words], dim=1))
-        return self.dropout(self.norm(_both_ways(self.ahead, self.back, inputs, layout))) / 2
+        return self.dropout(self.norm(_both_ways(self.ahead, self.back, inputs, layout))) * FIRST_PASS_SCALE
 
 
 def _both_ways(ahead: nn.LSTM, back: nn.LSTM, words: Tensor, layout: Layout) -> Tensor:
@@ -224,12 +237,12 @@ def _follows_one_phrase(is_condition: Tensor, describes: Tensor) -> Tensor:
     two_words_on = functional.pad(is_condition, (0, 2))[:, 2:]
     one_comes_later = two_words_on.flip(1).cummax(dim=1).values.flip(1)
     fails = torch.maximum(two_so_far, one_comes_later)
-    return (10 * (0.5 - fails)).sigmoid()  # a soft test that it is below a half
+    return (ONE_PHRASE_STEEPNESS * (0.5 - fails)).sigmoid()  # a soft test that it is below a half
 
 
 def _until_next_condition(marks: Tensor, is_condition: Tensor) -> Tensor:
     """`[Q, L]`: spreads each of `marks` to the words after it, up to and including the first condition."""
-    log_no_condition = (1 - is_condition + 1e-4).log().cumsum(dim=1)
+    log_no_condition = (1 - is_condition + LEAST_CHANCE_OF_NO_CONDITION).log().cumsum(dim=1)
     before_each = functional.pad(log_no_condition, (1, -1))
     reaches = (before_each[:, None] - log_no_condition[..., None]).clamp(max=0).exp().triu(1)
     return (marks[:, None] @ reaches)[:, 0].clamp(max=1)

@@ -4,12 +4,15 @@ import torch
 from torch import Tensor
 
 from .checks import Picked, label_totals
-from .finding import Conditions, with_superlative
+from .conditions import Conditions, with_superlative
 from .parse import Parse
 from .scenes import NEVER, Scenes
 from .tokens import QuestionTokens
 
 SHARPNESS = 2  # multiplies log shares, so that the object with the most weight decides
+# These are added inside logs. They set how far a label or an option with no weight is behind.
+LEAST_LABEL_SHARE = 1e-3
+LEAST_SHARE = 1e-4
 MENTION_SCALE = 2  # of the gate `mention`
 RIVALRY_BONUS = 8  # per unit of cosine between a word and the most similar other condition
 OPTION_SUPERLATIVE_PENALTY = 4  # Less than a failed condition, so that only the options compete.
@@ -28,7 +31,7 @@ def label_of_subject(
 
     `means_label` `[Q, V, L]` is from 0 to 1. A label that the question mentions is seldom its answer.
     """
-    has_it = (label_totals(subject, scenes) + 1e-3).log()
+    has_it = (label_totals(subject, scenes) + LEAST_LABEL_SHARE).log()
     mentioned = (means_label @ (parse.gates.mention * tokens.is_word[..., None]))[..., 0]
     return (SHARPNESS * sharpness * has_it + category_scores + MENTION_SCALE * mentioned).softmax(dim=1)
 
@@ -38,10 +41,10 @@ def relation_between(
 ) -> Tensor:
     """`[Q, K]`: the relation between `first` and `second`. "What is the man doing with the horse?"
 
-    `forwards` `[Q, 1]` is the chance that `first` is its subject. `category_scores` are `[Q, K]`.
+    `forwards` `[Q, 1]` is the chance that `first` is its source. `category_scores` are `[Q, K]`.
     """
     from_first, from_second = _relations_of_pair(picked, scenes)
-    scores = SHARPNESS * (from_second.lerp(from_first, forwards) + 1e-4).log() + category_scores
+    scores = SHARPNESS * (from_second.lerp(from_first, forwards) + LEAST_SHARE).log() + category_scores
     return scores.masked_fill(scenes.relations == 0, NEVER).softmax(dim=1)
 
 
@@ -54,13 +57,13 @@ def _relations_of_pair(picked: Picked[Tensor], scenes: Scenes) -> tuple[Tensor, 
     """`[Q, K]` each: the chance that a relation runs from `first` to `second`, and that it runs back."""
     first = picked.first.flatten()
     second = picked.second.flatten()
-    subjects, objects = scenes.edges
+    sources, targets = scenes.edges
 
     def per_relation(edge_weights: Tensor) -> Tensor:
         totals = edge_weights.new_zeros(scenes.relations.numel())
         return totals.index_add(0, scenes.edge_relations, edge_weights).view_as(scenes.relations)
 
-    return per_relation(first[subjects] * second[objects]), per_relation(second[subjects] * first[objects])
+    return per_relation(first[sources] * second[targets]), per_relation(second[sources] * first[targets])
 
 
 def offered_label(
@@ -86,9 +89,11 @@ def offered_label(
         return scores[..., 0].softmax(dim=1)
 
     by_all_conditions = best_objects(conditions.log_passes.sum(dim=2, keepdim=True))
-    by_own_option = best_objects(((fit + scenes.padding).softmax(dim=1) @ options + 1e-4).log())
-    has_it = (label_totals(by_all_conditions.lerp(by_own_option, are_separate), scenes) + 1e-3).log()
-    is_offered = ((means_label @ options)[..., 0] + 1e-4).log()
+    by_own_option = best_objects(((fit + scenes.padding).softmax(dim=1) @ options + LEAST_SHARE).log())
+    has_it = (
+        label_totals(by_all_conditions.lerp(by_own_option, are_separate), scenes) + LEAST_LABEL_SHARE
+    ).log()
+    is_offered = ((means_label @ options)[..., 0] + LEAST_SHARE).log()
     return (SHARPNESS * (has_it + is_offered)).masked_fill(scenes.labels == 0, NEVER).softmax(dim=1)
 
 
@@ -99,5 +104,5 @@ def _options(tokens: QuestionTokens, parse: Parse) -> Tensor:
     cosines = (tokens.clean @ tokens.clean.T).fill_diagonal_(0)[tokens.rows[..., None], tokens.rows[:, None]]
     is_condition = parse.is_condition[..., None]
     rivalry = (cosines * is_condition.detach().mT).amax(dim=2, keepdim=True)
-    logits = parse.gates.option + RIVALRY_BONUS * rivalry + (is_condition + 1e-4).log()
+    logits = parse.gates.option + RIVALRY_BONUS * rivalry + (is_condition + LEAST_SHARE).log()
     return (logits + NEVER * ~tokens.is_word[..., None]).softmax(dim=1)

@@ -13,7 +13,7 @@ from torch.nn import functional
 from . import checks, pointing
 from .categories import CATEGORY_WIDTH, Categories
 from .checks import NUM_CHECKS, Counts, Picked
-from .finding import Conditions, with_superlative
+from .conditions import Conditions, with_superlative
 from .gates import Roles, Value
 from .parse import Parse
 from .scenes import NEVER, Scenes
@@ -27,10 +27,12 @@ LATENESS = Roles[float](
 DECISION_BOUND = 4  # No logit of `Decisions` leaves this range, so that an early choice can still change.
 COUNT_OBJECTS_START = 2  # The first logit for counting objects. Those of the other `Counts` start at 0.
 EVIDENCE_SCALE = 2  # from the weighted checks to the logits of yes and no
-CHECK_COST = 0.1  # A check's weight costs this share of a cut.
+CHECK_COST = 0.1  # A check's weight costs this share of what a new phrase costs.
 # The optimiser moves all weights at about one speed. `set_bias` and `count_sharpness` move this much faster.
 SPEED_UP = 2
 NO_NUMBER = -1
+BOX_WIDTH = 4
+LEAST_CONDITION = 1e-3  # It keeps a log finite.
 
 
 class Ways(NamedTuple, Generic[Value]):
@@ -47,7 +49,7 @@ class Decisions(NamedTuple, Generic[Value]):
     """Logits `[Q, n]` that depend on the question alone."""
 
     ways: Value
-    counts: Value  # which of `Counts` is asked for
+    count_choice: Value  # which of `Counts` is asked for
     check_weights: Value
     forwards: Value  # for `pointing.relation_between`
     separate_options: Value  # for `pointing.offered_label`
@@ -63,11 +65,11 @@ class Found(NamedTuple):
     conditions: Conditions
     means_label: Tensor  # [Q, V, L]: the chance that the word means the label
     categories: Categories
-    numbers: Tensor | None = None  # [Q, L]: the value of each word's term, in a `contextual` model
+    word_values: Tensor | None = None  # [Q, L]: the value of each word's term, in a `contextual` model
 
 
 class Answers(NamedTuple):
-    """The first three are probabilities that add up to 1. The rest is for the loss and for explanations."""
+    """`listed`, `labels`, `relations` and `fixed` are the answers' chances. The rest explains them."""
 
     listed: Tensor  # [Q, answers]
     labels: Tensor  # [Q, V]
@@ -77,6 +79,7 @@ class Answers(NamedTuple):
     roles: Roles[Tensor]  # [Q, L] each: a distribution over the words
     picked: Picked[Tensor]
     weighted_checks: Tensor  # [Q, checks]
+    compares: Tensor  # [Q]: the chance that a side or a count is one of two phrases compared
     # Only a `contextual` model has these. What its chances lack of 1 is the chance that it cannot answer.
     fixed: Tensor | None = None  # [Q, n]: the chances of `fixed_answers.fixed_texts`
     support: Tensor | None = None  # [Q]: from 0 to 1, how far the scene bears the answer out
@@ -84,25 +87,26 @@ class Answers(NamedTuple):
 
 
 class Readout(nn.Module):
+    """The readout of a plain model."""
+
     lateness: Tensor
     numbers: Tensor  # [answers]: the number that each listed answer is, or NO_NUMBER
 
     def __init__(
-        self, hidden: int, feature_width: int, num_answers: int, dropout: float, counts: bool
+        self, hidden: int, feature_width: int, num_answers: int, dropout: float, can_count: bool
     ) -> None:
-        """Without `counts`, a set is a distribution like any other role. This is for ablations."""
+        """Without `can_count`, a set is a distribution like any other role. This is for ablations."""
         super().__init__()
-        self.counts = counts
+        self.can_count = can_count
         self.register_buffer("lateness", torch.tensor(LATENESS, dtype=torch.float32), persistent=False)
         self.register_buffer("numbers", torch.full((num_answers,), float(NO_NUMBER)), persistent=False)
         self.question = nn.Sequential(nn.Dropout(dropout), nn.Linear(2 * hidden, 2 * hidden), nn.GELU())
         self.decide = nn.Linear(2 * hidden, sum(_DECISION_SIZES))
-        # It reads the subject's features, the 4 values of its box, and its labels' keys.
-        self.describe = nn.Linear(feature_width + 4 + CATEGORY_WIDTH, 2 * hidden, bias=False)
+        # It reads the subject's features, its box, and its labels' keys.
+        self.describe = nn.Linear(feature_width + BOX_WIDTH + CATEGORY_WIDTH, 2 * hidden, bias=False)
         self.polarity = nn.Parameter(0.5 * torch.randn(num_answers))  # of each answer: 1 for yes, -1 for no
-        self.set_slope = nn.Parameter(
-            torch.tensor(1.0)
-        )  # These two turn a fit into the logit of being in a set.
+        # These two turn a fit into the logit of being in a set.
+        self.set_slope = nn.Parameter(torch.tensor(1.0))
         self.set_bias = nn.Parameter(torch.tensor(1.5))
         self.sharpness = nn.Parameter(torch.tensor(1.5))  # multiplies the fits where one object is chosen
         self.count_sharpness = nn.Parameter(torch.tensor(0.0))  # a log
@@ -111,7 +115,7 @@ class Readout(nn.Module):
         nn.init.zeros_(self.decide.bias)
         nn.init.zeros_(self.describe.weight)
         with torch.no_grad():
-            Decisions(*self.decide.bias.split(_DECISION_SIZES)).counts[0] = COUNT_OBJECTS_START
+            Decisions(*self.decide.bias.split(_DECISION_SIZES)).count_choice[0] = COUNT_OBJECTS_START
 
     def forward(
         self, found: Found, scenes: Scenes, tokens: QuestionTokens, parse: Parse, classifier: nn.Module
@@ -119,8 +123,8 @@ class Readout(nn.Module):
         """`classifier` turns a vector `[Q, 2 * hidden]` into logits for the listed answers."""
         roles, question, decisions = self._decide(tokens, parse)
         in_set = self.set_slope * found.fit + SPEED_UP * self.set_bias + scenes.padding
-        in_set = in_set.sigmoid() if self.counts else in_set.softmax(dim=1)
-        picked = self._objects_of_roles(self._one_object(found.fit, found, scenes), in_set, roles)
+        in_set = in_set.sigmoid() if self.can_count else in_set.softmax(dim=1)
+        picked = self._objects_of_roles(self._best_object(found.fit, found, scenes), in_set, roles)
 
         label_scores, relation_scores = found.categories.scores_for(roles.category, scenes)
         counts = checks.count(picked, scenes, label_scores)
@@ -137,7 +141,7 @@ class Readout(nn.Module):
         separate_options = decisions.separate_options.sigmoid()
         by_way = Ways(
             listed=listed.softmax(dim=1),
-            counted=self._nearest_numbers(counts, decisions.counts, parse),
+            counted=self._nearest_numbers(counts, decisions.count_choice, parse),
             label=pointing.label_of_subject(
                 picked.subject, label_scores, found.means_label, self.label_sharpness, scenes, tokens, parse
             ),
@@ -156,6 +160,7 @@ class Readout(nn.Module):
             roles=roles,
             picked=picked,
             weighted_checks=weighted,
+            compares=torch.zeros_like(evidence),
         )
 
     def _decide(
@@ -176,7 +181,9 @@ class Readout(nn.Module):
             *(ROLE_SHARPNESS * parse.gates.roles + place * self.lateness + NEVER * ~is_word).unbind(2)
         )
         # Only a condition can be the predicate.
-        logits = logits._replace(predicate=logits.predicate + (parse.is_condition.detach() + 1e-3).log())
+        logits = logits._replace(
+            predicate=logits.predicate + (parse.is_condition.detach() + LEAST_CONDITION).log()
+        )
         return Roles(*torch.stack(logits).softmax(dim=2))
 
     def _objects_of_roles(self, single: Tensor, in_set: Tensor, roles: Roles[Tensor]) -> Picked[Tensor]:
@@ -185,7 +192,7 @@ class Readout(nn.Module):
         sets = in_set @ torch.stack([roles.either, roles.other, roles.more, roles.fewer], dim=2)
         return Picked(*objects.unbind(dim=2), *sets.unbind(dim=2))
 
-    def _one_object(self, fit: Tensor, found: Found, scenes: Scenes) -> Tensor:
+    def _best_object(self, fit: Tensor, found: Found, scenes: Scenes) -> Tensor:
         """`[Q, N, L]`: for each word, a distribution over the objects, by their `fit` and any superlative."""
         return with_superlative(fit + scenes.padding, found.conditions.leads, self.sharpness).softmax(dim=1)
 
@@ -195,7 +202,7 @@ class Readout(nn.Module):
         In "Is the cup red?", "red" must not help to choose the cup.
         """
         own_part = found.conditions.log_passes * parse.describes.diagonal(dim1=1, dim2=2)[:, None]
-        tested = self._one_object(found.fit - own_part, found, scenes) @ predicate[..., None]
+        tested = self._best_object(found.fit - own_part, found, scenes) @ predicate[..., None]
         return (tested * (found.conditions.matches @ predicate[..., None])).sum(dim=(1, 2))
 
     def _describe(self, subject: Tensor, found: Found, scenes: Scenes) -> Tensor:
@@ -232,5 +239,5 @@ class Readout(nn.Module):
         shares = logits.masked_fill(~torch.stack(is_possible, dim=1), NEVER).softmax(dim=1)
         ways = Ways(*shares.split(1, dim=1))
         # A question with "or" is seldom one for yes or no. It offers labels to choose from.
-        moved = ways.listed * (parse.cues.either * has_labels)[:, None]
+        moved = ways.listed * (parse.cues.or_word * has_labels)[:, None]
         return ways._replace(listed=ways.listed - moved, offered=ways.offered + moved)

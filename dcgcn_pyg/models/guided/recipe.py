@@ -7,7 +7,7 @@ from dcgcn_pyg import Advice, DataSummary
 
 # It is five times the size of MiniLM, and much better at single words: it knows that "teal" is cyan.
 TEXT_ENCODER = "sentence-transformers/all-mpnet-base-v2"
-WHOLE_QUESTIONS = 256  # words: no question may have more
+MOST_QUESTION_WORDS = 256  # words: no question may have more
 
 _COMMON = {
     "data.text_encoder": TEXT_ENCODER,
@@ -23,7 +23,7 @@ _COMMON = {
     "prior_bias": False,
 }
 PRESETS = {
-    "paper": _COMMON | {"max_words": WHOLE_QUESTIONS, "lr": 2e-3, "epochs": 10},
+    "paper": _COMMON | {"max_words": MOST_QUESTION_WORDS, "lr": 2e-3, "epochs": 10},
     "small": _COMMON | {"hidden": 64, "dropout": 0.0},
 }
 # Muon takes steps of equal size in every direction, so on a few hundred questions it would also fit the
@@ -47,6 +47,7 @@ TAUGHT_RATE = 0.1  # Its taught weights learn at this share of the rate, so that
 
 
 def advice(data: DataSummary, chosen: Mapping[str, Any]) -> Advice:
+    """`auto` asks twice: first with the user's settings, and after an `init` also with that run's."""
     advised = Advice(
         priority=2 if data.has_scene_graphs else 0,
         preset="small",

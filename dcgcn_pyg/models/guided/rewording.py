@@ -23,8 +23,8 @@ MADE_UP_COSINE = 0.45  # A made-up filler is at most this close to the word that
 
 MEAN_INSERTED = 1.5  # fillers in a question
 MOST_INSERTED = 12
-MOST_HIDDEN_SHARE = 0.7  # of a reworded question's words
-LABEL_COSINE = 0.7  # A word that is this close to a label is never hidden, since the answer depends on it.
+MOST_REPLACED_SHARE = 0.7  # of a reworded question's words
+LABEL_COSINE = 0.7  # A word that is this close to a label is never replaced, since the answer depends on it.
 SHUFFLED_SHARE = 1 / 4  # of the reworded questions
 ROTATED_SHARE = 1 / 2  # as many questions as this share of the reworded ones
 FARTHEST_MOVE = 12  # places by which shuffling moves a word
@@ -42,7 +42,7 @@ class Noise(NamedTuple):
 def with_noise(
     vectors: Tensor, lexicon: Lexicon, batch: VQABatch, labels: Tensor, common: Tensor, noise: Noise
 ) -> QuestionTokens:
-    """Inserts fillers into every question, hides and reorders the words of some, and blurs some vectors.
+    """Inserts fillers into most questions, replaces and reorders the words of some, and blurs some vectors.
 
     `vectors` has a row for each of the lexicon's words. `labels` `[n, width]` are the words of training's
     labels, and `common` `[m, width]` the language's commonest words. All have length 1.
@@ -55,10 +55,10 @@ def with_noise(
     # One draw for each question decides whether it is reworded, shuffled or rotated.
     question_draw = _uniform(words, len(rows), 1)
     word_draw = _uniform(words, *rows.shape)
-    hidden_share = MOST_HIDDEN_SHARE * _uniform(words, len(rows), 1) * (question_draw < noise.reworded)
+    replaced_share = MOST_REPLACED_SHARE * _uniform(words, len(rows), 1) * (question_draw < noise.reworded)
     is_label = functional.pad(label_cosines > LABEL_COSINE, (0, FILLERS))[rows]
-    is_hidden = (word_draw < hidden_share) & is_word & ~is_label
-    rows = rows.where(~is_hidden, first_filler + torch.randint_like(rows, FILLERS))
+    is_replaced = (word_draw < replaced_share) & is_word & ~is_label
+    rows = rows.where(~is_replaced, first_filler + torch.randint_like(rows, FILLERS))
 
     is_shuffled = question_draw < SHUFFLED_SHARE * noise.reworded
     is_rotated = question_draw > 1 - ROTATED_SHARE * noise.reworded

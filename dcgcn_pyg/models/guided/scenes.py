@@ -22,12 +22,12 @@ class Scenes(NamedTuple):
     labels: Tensor  # [Q, V]: terms of the lexicon, or 0 for padding
     is_name: Tensor  # [Q, V]
     relations: Tensor  # [Q, K]: terms of the lexicon, or 0 for padding
-    edges: Tensor  # [2, E]: each relation's subject and object, as places in [Q * N]
+    edges: Tensor  # [2, E]: each relation's source and target, as places in [Q * N]
     edge_relations: Tensor  # [E]: places in `relations.flatten()`
     boxes: Tensor  # [Q, N, 4]: x1, y1, x2, y2 as shares of the image
     has_box: Tensor  # [Q, N]
     proportions: Tensor  # [Q, 2]: the image's width and height, as shares of the longer
-    detector_scores: Tensor  # [Q, N]: 1 where there is none
+    detector_scores: Tensor  # [Q, N]: 1 for an object without one, and 0 for padding
     ranks: Tensor  # [Q, N, AXES]: see `ranks`
     features: Tensor  # [Q, N, feature_width]
 
@@ -42,9 +42,6 @@ def scenes_of(batch: VQABatch, lexicon: Lexicon, common_by_name: bool = False) -
     sizes = batch.image_sizes.clamp(min=1)
     boxes = batch.boxes.to(batch.features.dtype) / sizes.repeat(1, 2)[batch.region_batch]
     boxes, is_object = batch.regions.pad(boxes)
-    scores = (
-        np.nan_to_num(batch.scenes.scores, nan=1) if batch.scenes else np.ones(len(batch.boxes), np.float32)
-    )
 
     labels = batch.to_tensor(lexicon.labels)
     has_label = boxes.new_zeros(*is_object.shape, labels.size(1))
@@ -64,10 +61,19 @@ def scenes_of(batch: VQABatch, lexicon: Lexicon, common_by_name: bool = False) -
         boxes=boxes,
         has_box=boxes.any(dim=2),
         proportions=(sizes / sizes.amax(dim=1, keepdim=True)).to(boxes),
-        detector_scores=batch.regions.pad(batch.to_tensor(scores)[:, None].to(boxes))[0][..., 0],
+        detector_scores=batch.regions.pad(batch.to_tensor(_detector_scores(batch))[:, None].to(boxes))[0][
+            ..., 0
+        ],
         ranks=ranks(boxes, has_label * is_name[:, None] if common_by_name else has_label, is_object),
         features=batch.regions.pad(batch.features)[0],
     )
+
+
+def _detector_scores(batch: VQABatch) -> np.ndarray:
+    """`[R]`. The batch gives an empty scene one blank region, which has no label. That one scores 0."""
+    if not batch.scenes:
+        return np.full(len(batch.boxes), batch.features.size(1) > 0, np.float32)
+    return np.nan_to_num(batch.scenes.scores, nan=1) * (batch.scenes.label_counts > 0).astype(np.float32)
 
 
 def ranks(boxes: Tensor, has_label: Tensor, is_object: Tensor) -> Tensor:

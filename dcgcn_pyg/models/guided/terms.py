@@ -1,4 +1,9 @@
-"""Terms of one or more words, such as "fire hydrant" and "next to", as vectors of meaning and of spelling."""
+"""SceneTerms of one or more words, such as "fire hydrant" and "next to", as vectors of meaning and of
+spelling.
+
+A scene's terms are its labels and relations. A question's terms are its words, joined where they belong
+together.
+"""
 
 from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache
@@ -14,7 +19,7 @@ from dcgcn_pyg import Vocabulary, VQABatch
 
 SPELLING_WIDTH = 256  # A text's letter trigrams are hashed into this many counts.
 LONGEST_NAME = 4  # words
-MOST_REMEMBERED = 50_000
+MOST_CACHED_SPELLINGS = 50_000
 Encode = Callable[[Sequence[str]], Tensor]  # from texts to unit vectors `[texts, width]`
 
 
@@ -40,7 +45,7 @@ def term_vectors(texts: Sequence[str], encode: Encode) -> TermVectors:
     return TermVectors(*meanings.chunk(3), *spellings.to(meanings).chunk(2))
 
 
-@lru_cache(maxsize=MOST_REMEMBERED)
+@lru_cache(maxsize=MOST_CACHED_SPELLINGS)
 def _trigram_counts(text: str) -> np.ndarray:
     padded = f" {text} "
     places = [xxh3_64_intdigest(padded[at : at + 3].encode()) % SPELLING_WIDTH for at in range(len(text))]

@@ -19,7 +19,7 @@ class QuestionTokens(NamedTuple):
     """Word vectors of a batch of questions. The batch has `T` distinct words."""
 
     vectors: Tensor  # [T, width], of length 1. In training they have noise.
-    clean: Tensor  # [T, width]: the same without noise. A word that training inserted has zeros.
+    clean: Tensor  # [T, width]: the same without noise. Training's fillers have zeros.
     rows: Tensor  # [Q, L]: each word's row in those two
     is_word: Tensor  # [Q, L]: false for padding
     layout: Layout

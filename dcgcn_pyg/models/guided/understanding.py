@@ -18,5 +18,5 @@ class Understanding(NamedTuple):
     edge_weights: Tensor  # [P, L]: how far the word opens each of `batch.region_pairs`
     # Only a contextual model has these.
     box_links: BoxLinks | None = None
-    numbers: Tensor | None = None  # [Q, L]: the value of the word's term, or 0
+    word_values: Tensor | None = None  # [Q, L]: the value of the word's term, or 0
     meanings: Meanings | None = None

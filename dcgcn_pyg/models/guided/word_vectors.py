@@ -45,7 +45,7 @@ class WordVectors:
         if len(self._remembered) > MOST_REMEMBERED:
             self._remembered.clear()
         if new := [word for word in words if word not in self._remembered]:
-            texts = ["not" if word == "n't" else word for word in new]  # The parser splits "isn't" in two.
+            texts = ["not" if word == "n't" else word for word in new]  # The tokenizer splits "isn't" in two.
             with torch.autocast("cpu", enabled=False):
                 vectors = self._encoder.encode(texts) if self._encoder else map(self._from_spelling, texts)
             self._remembered.update(zip(new, vectors, strict=True))
