@@ -147,7 +147,7 @@ def _as_a_set(received: Tensor, chosen: Tensor, parse: Parse) -> Tensor:
 
 
 def _leads_by_distance(chosen: Tensor, pairs: geometry.BoxPairs, scenes: Scenes, parse: Parse) -> Tensor:
-    """`[Q, N, L]`: leads for a phrase that is "nearest to" or "farthest from" the `chosen` objects of a link."""
+    """`[Q, N, L]`: leads for a phrase that is "nearest to" or "farthest from" what a link has `chosen`."""
     assert parse.operations is not None
     distances = Distances(*parse.operations.distance.unbind(dim=2))
     weights = (parse.links.near * (distances.nearest - distances.farthest))[..., None] * parse.attaches

@@ -90,7 +90,7 @@ class BoxPairs(NamedTuple):
         return torch.maximum(forwards, backwards).amax(dim=1)
 
     def _is_amid(self, sent: Tensor) -> Tensor:
-        """`[Q, N, L]`: whether an object is nearer to the middle of the `sent` ones than they are themselves."""
+        """`[Q, N, L]`: whether an object is nearer to the middle of the `sent` ones than they are."""
         shares = sent.detach() / sent.detach().sum(dim=1, keepdim=True).clamp(min=1)
         middles = shares.mT @ self.centres
         squares = (self.centres[:, :, None] - middles[:, None]).square().sum(dim=3)
