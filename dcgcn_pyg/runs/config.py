@@ -180,7 +180,8 @@ class Config(Struct, forbid_unknown_fields=True, kw_only=True):
         seed: The seed of the initial weights, the order of the questions and dropout.
         init: A run to fine-tune, such as `builtin:scenes`. The new run takes its model, settings and weights,
             and adds the new words. Its answers are those of the new data, but `guided` also keeps the old
-            ones. The features must come from the same extractor.
+            ones. The features must come from the same extractor. On scenes, `auto` may choose
+            `builtin:scenes`, and `null` declines that.
         model.name: The model. By default `auto` chooses it, and the other presets use `dcgcn`.
         model.image_graph: Which regions are joined. `pruned` joins boxes that overlap, `relations` is the
             scene graph, `spatial` joins each box to its 15 nearest, `complete` joins all, and `none` has no

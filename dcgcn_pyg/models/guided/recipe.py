@@ -40,6 +40,7 @@ FINE_TUNING = {
 
 
 BUILTIN = "builtin:scenes"
+MOST_QUESTIONS_FROM_BUILTIN = 100_000
 # A contextual model already answers most questions. It sees about this many more, whatever the set's size.
 SEEN_IN_FINE_TUNING = 10_000
 MOST_FINE_TUNING_EPOCHS = 10
@@ -68,4 +69,5 @@ def _can_start_from_builtin(data: DataSummary, chosen: Mapping[str, Any]) -> boo
     shapes_model = any(key.startswith("model.") and key != "model.name" for key in chosen)
     chooses_words = chosen.keys() & {"data.text_encoder", "data.glove"}
     has_features = data.feature_width or data.edge_attr_width
-    return data.is_english and not (has_features or shapes_model or chooses_words)
+    is_small = data.questions < MOST_QUESTIONS_FROM_BUILTIN
+    return data.is_english and is_small and not (has_features or shapes_model or chooses_words)
