@@ -44,7 +44,7 @@ def settle(
         return resumed_config(read_config(out), overrides, out), None
     is_auto = last_value(overrides, "preset") in (None, AUTO)
     if is_auto:
-        overrides = [*advised_source(cache, overrides), *overrides]
+        overrides = [*advised_source(cache, overrides, reporter), *overrides]
     names_graph = any(each.key in ("model.image_graph", "image_graph") for each in overrides)
     source = Run.open(init) if (init := last_value(overrides, "init")) else None
     if source:

@@ -51,6 +51,8 @@ class Advice(NamedTuple):
         alternatives: Sets of such changes that only validation can decide between, simplest first. Each is
             trained, and the first that is about as good as the best is used.
         init: A run to start from, as if the user had given it to `--init`.
+        least_init_accuracy: That run is used only if it already scores this, in percent, on a sample of the
+            training questions.
         fine_tuning: With `--init`, changes to `VQAModel.fine_tuning`. `chosen` then has that run's settings
             too.
     """
@@ -62,4 +64,5 @@ class Advice(NamedTuple):
     settings: Mapping[str, Any] = MappingProxyType({})
     alternatives: Sequence[Mapping[str, Any]] = ()
     init: str | None = None
+    least_init_accuracy: float = 0
     fine_tuning: Mapping[str, Any] = MappingProxyType({})

@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 
 from dcgcn_preprocess.base.devices import choose_device
 from dcgcn_preprocess.base.errors import InputError
+from dcgcn_preprocess.base.progress import Reporter
 from dcgcn_preprocess.cache.reader import Cache
 from dcgcn_preprocess.graphs.parsing.language import ENGLISH, language_of
 from dcgcn_pyg.data.batch import DEFAULT_GRAPH
@@ -19,6 +20,8 @@ from dcgcn_pyg.models import MODELS, model_class
 from dcgcn_pyg.models.advice import Advice, DataSummary
 from dcgcn_pyg.models.settings import settings_of
 from dcgcn_pyg.runs.config import NO_SPLIT, Config
+from dcgcn_pyg.runs.folder import Run
+from dcgcn_pyg.training.head_start import sampled_accuracy
 from dcgcn_pyg.training.settings import AUTO, Override, flat_settings, last_value, new_config, resolved
 from dcgcn_pyg.training.splits import main_splits
 
@@ -68,14 +71,29 @@ def with_auto_settled(
     return [*(Override(key, value, f"--preset {AUTO}") for key, value in settled.items()), *own], sentence
 
 
-def advised_source(cache: Cache, overrides: Sequence[Override]) -> list[Override]:
+def advised_source(cache: Cache, overrides: Sequence[Override], reporter: Reporter) -> list[Override]:
     """The `init` that the model advises, if the user has given none. `init=null` declines it."""
     if any(each.key == "init" for each in overrides):
         return []
     own = [each for each in overrides if each.key != "preset"]
     data = summarize(cache, own)
-    init = _advice(_choose_model(data, own), data, own).init
-    return [Override("init", init, f"--preset {AUTO}")] if init else []
+    advice = _advice(_choose_model(data, own), data, own)
+    if not advice.init:
+        return []
+    if advice.least_init_accuracy:
+        features, train = _features_and_train(own)
+        splits = main_splits([cache.split(name) for name in train.split("+")])
+        accuracy = sampled_accuracy(Run.open(advice.init), splits, cache.features(features))
+        is_used = accuracy >= advice.least_init_accuracy
+        outcome = (
+            "from it" if is_used else f"from nothing. Add --init {advice.init} to start from it all the same"
+        )
+        reporter.note(
+            f"auto: {advice.init} answers {accuracy:.0f}% of a sample of these questions, so training starts {outcome}"
+        )
+        if not is_used:
+            return []
+    return [Override("init", advice.init, f"--preset {AUTO}")]
 
 
 def advised_fine_tuning(cache: Cache, overrides: Sequence[Override]) -> list[Override]:
@@ -112,9 +130,8 @@ def simplest_of_the_best(scores: Sequence[float]) -> int:
 
 
 def summarize(cache: Cache, own: Sequence[Override]) -> DataSummary:
-    defaults = Config().data
-    features = cache.features(last_value(own, "data.features", "features") or defaults.features).entry
-    train = last_value(own, "data.train", "train") or defaults.train
+    name, train = _features_and_train(own)
+    features = cache.features(name).entry
     counted = _counted.setdefault(cache, {})
     if train not in counted:
         counted[train] = _count(cache, train.split("+"))
@@ -128,6 +145,13 @@ def summarize(cache: Cache, own: Sequence[Override]) -> DataSummary:
         is_english=is_english(cache, train.split("+")),
         device=choose_device(last_value(own, "system.device", "device") or "auto").type,
     )
+
+
+def _features_and_train(own: Sequence[Override]) -> tuple[str, str]:
+    """The values of `data.features` and `data.train`."""
+    defaults = Config().data
+    features = last_value(own, "data.features", "features") or defaults.features
+    return features, last_value(own, "data.train", "train") or defaults.train
 
 
 def _count(cache: Cache, splits: Sequence[str]) -> _Counts:

@@ -40,7 +40,10 @@ FINE_TUNING = {
 
 
 BUILTIN = "builtin:scenes"
-MOST_QUESTIONS_FROM_BUILTIN = 100_000
+# Fine-tuning mends a taught parse only slowly. Where the built-in run starts far off, as on CLEVR, a plain
+# model overtakes it from about this many questions on.
+ENOUGH_FOR_A_PLAIN_MODEL = 2_000
+LEAST_BUILTIN_ACCURACY = 75  # percent
 # A contextual model already answers most questions. It sees about this many more, whatever the set's size.
 SEEN_IN_FINE_TUNING = 10_000
 MOST_FINE_TUNING_EPOCHS = 10
@@ -55,10 +58,11 @@ def advice(data: DataSummary, chosen: Mapping[str, Any]) -> Advice:
         paper_from=1_000_000,
         questions_to_see=400_000,
         init=BUILTIN if _can_start_from_builtin(data, chosen) else None,
+        least_init_accuracy=LEAST_BUILTIN_ACCURACY if data.questions >= ENOUGH_FOR_A_PLAIN_MODEL else 0,
     )
     if not chosen.get("model.contextual"):
         return advised
-    epochs = min(max(round(SEEN_IN_FINE_TUNING / data.questions), 1), MOST_FINE_TUNING_EPOCHS)
+    epochs = min(max(round(SEEN_IN_FINE_TUNING / max(data.questions, 1)), 1), MOST_FINE_TUNING_EPOCHS)
     return advised._replace(
         fine_tuning={"optim.epochs": epochs, "optim.batch_size": 32, "model.dropout": 0.1}
     )
@@ -69,5 +73,4 @@ def _can_start_from_builtin(data: DataSummary, chosen: Mapping[str, Any]) -> boo
     shapes_model = any(key.startswith("model.") and key != "model.name" for key in chosen)
     chooses_words = chosen.keys() & {"data.text_encoder", "data.glove"}
     has_features = data.feature_width or data.edge_attr_width
-    is_small = data.questions < MOST_QUESTIONS_FROM_BUILTIN
-    return data.is_english and is_small and not (has_features or shapes_model or chooses_words)
+    return data.is_english and not (has_features or shapes_model or chooses_words)
