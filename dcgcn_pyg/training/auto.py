@@ -89,7 +89,8 @@ def advised_source(cache: Cache, overrides: Sequence[Override], reporter: Report
             "from it" if is_used else f"from nothing. Add --init {advice.init} to start from it all the same"
         )
         reporter.note(
-            f"auto: {advice.init} answers {accuracy:.0f}% of a sample of these questions, so training starts {outcome}"
+            f"auto: {advice.init} answers {accuracy:.0f}% of a sample of these questions, "
+            f"so training starts {outcome}"
         )
         if not is_used:
             return []
