@@ -68,9 +68,11 @@ def follow(page):
                 assert outcome.status == 0, f"{module.NAME} {shlex.join(arguments)}\n{outcome.messages}"
 
 
-def stand_in_for_the_hub(monkeypatch, tiny_encoders):
+def stand_in_for_the_hub(monkeypatch, tiny_encoders, keep=None):
+    """Tiny encoders take the place of all but the one that is named by `keep`."""
     kinds = {"siglip": "vit", "owlvit": "owlvit", "blip": "blip", "MiniLM": "bert", "mpnet": "bert"}
     folders = {name: str(tiny_encoders / kinds[key]) for name in REVISIONS for key in kinds if key in name}
+    folders.pop(keep, None)
     fetch = Pretrained.fetch
 
     def fetch_tiny(self, load, name, **options):

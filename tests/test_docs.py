@@ -10,10 +10,12 @@ from pathlib import Path
 import pytest
 
 import dcgcn_pyg
+from dcgcn_preprocess.encoders.text import ENGLISH_MODEL
 from dcgcn_pyg import add_images, add_questions, train
 from dcgcn_pyg.training import auto
 from scripts import reference
 from tests import manual
+from tests.builtin_runs import require_its_encoder
 from tests.manual import PAGES, ROOT, blocks_of, commands_in
 
 FOLLOWED_ELSEWHERE = {"reproducing.md"}  # by tests/test_recipes.py, on miniature downloads
@@ -41,7 +43,12 @@ def test_a_reader_can_follow_the_page(page, request, tiny_encoders, tmp_path, mo
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "stdin", io.StringIO("What is on the table?\n"))
     monkeypatch.setattr(auto, "MOST_EPOCHS", 1)
-    manual.stand_in_for_the_hub(monkeypatch, tiny_encoders)
+    trains_from_builtin = page.name == "scene-graphs.md"  # Those weights fit only the real encoder.
+    if trains_from_builtin:
+        require_its_encoder()
+    manual.stand_in_for_the_hub(
+        monkeypatch, tiny_encoders, keep=ENGLISH_MODEL if trains_from_builtin else None
+    )
     manual.write_inputs(tmp_path)
     code = "".join(block.text for block in blocks_of(page) if block.language in ("bash", "python"))
     if not re.search(r"dcgcn-preprocess images|add_images\(", code):
