@@ -12,6 +12,7 @@ from dcgcn_pyg.data.table import QuestionTable
 from dcgcn_pyg.evaluation.accuracy import question_scores
 from dcgcn_pyg.evaluation.calibration import Calibration, leading_logits
 from dcgcn_pyg.models.base import answers_of
+from dcgcn_pyg.runs.builtin import builtin_folder
 from dcgcn_pyg.runs.folder import Run
 from dcgcn_pyg.runs.inputs import Inputs
 from dcgcn_pyg.training.splits import TrainingData
@@ -28,7 +29,7 @@ def calibrate(run: Run, data: TrainingData, loader: Loader, batch_size: int, rep
         return
     val = _calibration_questions(data.val, data.images, run.inputs) if data.val and run.inputs else None
     if val is None:
-        reporter.note("confidences are not calibrated: that needs validation images, as from --holdout 0.1")
+        _calibrate_without_validation(run, reporter)
         return
 
     model = run.best_model()[0].to(loader.device)
@@ -43,11 +44,24 @@ def calibrate(run: Run, data: TrainingData, loader: Loader, batch_size: int, rep
         given_answers += [answers[column] for column in logits.argmax(dim=1).tolist()]
     scores = question_scores(given_answers, val.take(np.concatenate(row_sets)).references())
 
-    calibration = Calibration.fit(torch.cat(top_logits), torch.from_numpy(scores), model.has_softmax)
-    run.origin = msgspec.structs.replace(run.origin, calibration=calibration)
-    run.write_record()
+    _store(run, Calibration.fit(torch.cat(top_logits), torch.from_numpy(scores), model.has_softmax))
     doubt = ", which are too few to trust them" if len(val) < FEW_QUESTIONS else ""
     reporter.note(f"calibrated the confidences on {len(val):,} validation questions{doubt}")
+
+
+def _calibrate_without_validation(run: Run, reporter: Reporter) -> None:
+    """A built-in run was calibrated on many domains, and fine-tuning moves its weights little."""
+    source = run.config.init
+    if source and builtin_folder(source) and (calibration := Run.open(source).calibration):
+        _store(run, calibration)
+        reporter.note(f"confidences keep the calibration of {source}: --holdout 0.1 fits one to your data")
+    else:
+        reporter.note("confidences are not calibrated: that needs validation images, as from --holdout 0.1")
+
+
+def _store(run: Run, calibration: Calibration) -> None:
+    run.origin = msgspec.structs.replace(run.origin, calibration=calibration)
+    run.write_record()
 
 
 def _calibration_questions(val: QuestionTable, images: FeatureSet, inputs: Inputs) -> QuestionTable | None:

@@ -8,6 +8,7 @@ from dcgcn_preprocess.base.progress import Reporter
 from dcgcn_preprocess.cache.reader import Cache
 from dcgcn_pyg import Predictor, add_images, add_questions, train
 from dcgcn_pyg.models.guided import recipe
+from dcgcn_pyg.runs.folder import Run
 from dcgcn_pyg.training.auto import advised_source
 from dcgcn_pyg.training.settings import from_assignment
 from tests.builtin_runs import require_its_encoder
@@ -62,3 +63,4 @@ def test_a_run_that_starts_from_it_still_counts_past_its_answers_and_says_nothin
     assert json.loads((run / "config.json").read_text())["init"] == "builtin:scenes"
     answers = Predictor.load(run).ask(cups(12), ["How many cups are there?", "Where is the plate?"], top=1)
     assert [own[0].answer for own in answers] == ["12", "nothing"]
+    assert Run.open(run).calibration == Run.open("builtin:scenes").calibration is not None
