@@ -56,10 +56,7 @@ def _answer_batch(
         groundings = image.ground([each.text for each in questions], [each.tree for each in questions])
     batch = batcher.assemble(rows, regions, groundings).to(model.feature_mean.device)
 
-    choices = None
-    if any(question.choices for question in questions):
-        every_answer = tuple(run.vocabulary.answers)
-        choices = [question.choices or every_answer for question in questions]
+    choices = [question.choices or () for question in questions]
     ranker = Ranker([model], [run.vocabulary], table.form, [run.calibration])
     with collect_remarks() as remarks:
         (ranking,) = ranker.rank([batch], top, choices)

@@ -84,7 +84,7 @@ def evaluate(
             rows that were skipped.
         validated_on: How many of the questions were used to choose the run's epoch.
         runs, std, ensemble: For several runs: each `run` with its `accuracy`, their standard deviation, and
-            whether they answered together.
+            whether they answered together. With folds, the deviation is over the folds' mean accuracies.
         systems: Each system's `name` and report, and its difference `against_first`. With more than one
             system, the top level has no `accuracy`.
         against: The other system's `accuracy`, the `difference`, its `interval` and `p_value`, and the number

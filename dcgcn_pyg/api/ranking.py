@@ -109,16 +109,21 @@ def ranked(
 ) -> Ranking:
     """Each question's `top` answers in the order of `logits`, each with its value in `scores`.
 
-    Both are `[questions, answers]`. In a tie, the earlier answer or choice comes first.
+    Both are `[questions, answers]`. In a tie, the earlier answer or choice comes first. A question whose
+    `choices` are empty may get any answer.
     """
     if top < 1:
         raise InputError("top", f"{top} leaves no answer", "Give 1 or more.")
-    if choices:
+    ranking = _ranked_answers(logits, scores, vocabulary, top)
+    if choices and any(choices):
         questions = zip(choices, logits.cpu().numpy(), scores.cpu().numpy(), strict=True)
-        return [
-            _ranked_choices(own_choices, own_logits, own_scores, vocabulary, top, form)
-            for own_choices, own_logits, own_scores in questions
-        ]
+        for row, (own_choices, own_logits, own_scores) in enumerate(questions):
+            if own_choices:
+                ranking[row] = _ranked_choices(own_choices, own_logits, own_scores, vocabulary, top, form)
+    return ranking
+
+
+def _ranked_answers(logits: Tensor, scores: Tensor, vocabulary: Vocabulary, top: int) -> Ranking:
     if top == 1:
         best_ids = logits.argmax(dim=1, keepdim=True)
     else:

@@ -10,6 +10,7 @@ import msgspec
 from dcgcn_preprocess.base.errors import InputError
 from dcgcn_preprocess.base.files import decode_versioned, is_unused, sole_writer
 from dcgcn_preprocess.cache.reader import Cache
+from dcgcn_preprocess.limits import MAX_FOLDS
 from dcgcn_pyg.runs.checkpoint import FORMAT
 from dcgcn_pyg.runs.config import PATH_SETTINGS, shareable
 from dcgcn_pyg.runs.folder import (
@@ -65,8 +66,8 @@ def plan_folds(out: Path, overrides: list[Override]) -> Plan:
     folds = last_value(overrides, "data.folds", "folds")
     if not folds or _names_one_fold(overrides):
         return {out: overrides}
-    if folds < 2:
-        raise InputError("--folds", "needs at least 2", "Write, say, --folds 5.")
+    if not 2 <= folds <= MAX_FOLDS:
+        raise InputError("--folds", f"needs at least 2, and at most {MAX_FOLDS:,}", "Write, say, --folds 5.")
     if out.is_file() or not (is_unused(out) or fold_folders(out) or (out / FOLD_SETTINGS).exists()):
         raise InputError(out, "is neither a folder of folds nor an empty folder", "Give --out a new folder.")
     return {

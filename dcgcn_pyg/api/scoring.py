@@ -95,7 +95,8 @@ class Scorer:
         """The accuracy of each of these runs, and the standard deviation."""
         names = [self.answers.runs.names[at] for at in members]
         results = [self.answers.by_run[at].results for at in members]
-        return spread(names, results, self.rule)
+        folds = [self.answers.runs.runs[at].config.data.fold for at in members]
+        return spread(names, results, self.rule, folds)
 
     def _blind_baseline(self, system: System) -> Report:
         """With folds, each fold is answered from its own training questions."""

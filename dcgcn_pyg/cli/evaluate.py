@@ -233,7 +233,10 @@ def _print_report(report: dict[str, Any]) -> None:
         print(f"this is a validation score, not a test: {count:,} of these questions chose the epoch")
     if report.get("std") is not None:
         kind = "ensemble" if report["ensemble"] else "pooled score" if report.get("by_fold") else "mean"
-        print(f"the {kind} of {len(report['runs'])} runs, whose standard deviation is {report['std']:.2f}")
+        over = " over the folds" if report.get("by_fold") else ""
+        print(
+            f"the {kind} of {len(report['runs'])} runs, whose standard deviation{over} is {report['std']:.2f}"
+        )
     if metrics := [
         f"{name.replace('_', ' ')} {report[name]:.2f}" for name in _FURTHER if report.get(name) is not None
     ]:

@@ -149,10 +149,20 @@ def score_files(
     return report
 
 
-def spread(names: Iterable[str], runs: Sequence[Results], rule: str) -> dict[str, Any]:
-    """Each run's accuracy, and their sample standard deviation."""
+def spread(
+    names: Iterable[str], runs: Sequence[Results], rule: str, folds: Sequence[int] = ()
+) -> dict[str, Any]:
+    """Each run's accuracy, and their sample standard deviation.
+
+    `folds` has each run's fold. If they differ, the deviation is over the folds, each the mean of its seeds.
+    """
     scores = [percent(mean_scores([run], rule)) for run in runs]
-    known = [score for score in scores if score is not None]
+    units = folds if len(set(folds)) > 1 else range(len(runs))
+    scores_by_unit = defaultdict(list)
+    for unit, score in zip(units, scores, strict=True):
+        if score is not None:
+            scores_by_unit[unit].append(score)
+    known = list(map(fmean, scores_by_unit.values()))
     return {
         "std": round(stdev(known), 2) if known[1:] else None,
         "runs": [{"run": name, "accuracy": score} for name, score in zip(names, scores, strict=True)],

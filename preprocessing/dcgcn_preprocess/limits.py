@@ -23,6 +23,7 @@ Attributes:
         a Parquet column.
     MAX_PICKLE_BYTES: A pickled side file or answer list.
     MAX_NPZ_BYTES: An `.npz` file.
+    MAX_FOLDS: Folds of a cross-validation.
 """
 
 MAX_REGIONS = 2_048
@@ -45,3 +46,4 @@ MAX_JSON_BYTES = 2 * 2**30
 MAX_RECORD_CHARACTERS = 16_000_000
 MAX_PICKLE_BYTES = 64 * 2**20
 MAX_NPZ_BYTES = 512 * 2**20
+MAX_FOLDS = 10_000

@@ -107,3 +107,16 @@ def test_builtin_scenes_answers_about_a_detector_s_file(caplog):
     assert "matches no object" in caplog.text
     with pytest.raises(InputError, match="is not in English, which builtin:scenes was"):
         predictor.ask(DETECTIONS, "Wie viele Tassen gibt es?")
+
+
+def test_one_row_s_choices_leave_the_other_rows_their_whole_scene(tmp_path):
+    require_its_encoder()
+    scene = {"objects": [{"name": "kazoo"}, {"name": "bench"}], "relations": [[0, "on", 1]]}
+    (tmp_path / "scenes.jsonl").write_text(json.dumps(scene | {"image_id": "park"}))
+    rows = [
+        {"image_id": "park", "question": "What is on the bench?"},
+        {"image_id": "park", "question": "Is there a bench?", "choices": ["yes", "no"]},
+    ]
+    (tmp_path / "q.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    answered = Predictor.load("builtin:scenes").ask_file(tmp_path / "q.jsonl", tmp_path / "scenes.jsonl")
+    assert [row["prediction"] for row in answered] == ["kazoo", "yes"]

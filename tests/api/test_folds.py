@@ -9,6 +9,7 @@ import pytest
 
 from dcgcn_preprocess.cache.reader import Cache
 from dcgcn_pyg import InputError, add_images, add_questions, evaluate, predict, split, train
+from dcgcn_pyg.evaluation import summary
 from dcgcn_pyg.runs.folder import Run
 from dcgcn_pyg.training.splits import held_out_by
 from tests.commands import TINY, logged, scored, try_scoring
@@ -129,6 +130,13 @@ def test_folds_with_seeds_are_one_system_in_a_table(cache, folds, tmp_path):
     assert len((tmp_path / "table.md").read_text().splitlines()) == 4
 
 
+def test_the_deviation_of_folds_with_seeds_is_over_the_folds(cache, tmp_path, monkeypatch):
+    both = train(cache, tmp_path, folds=2, seeds=[0, 1], **SETTINGS)
+    accuracies = iter([10.0, 50.0, 20.0, 60.0])  # The folds' means are 30 and 40.
+    monkeypatch.setattr(summary, "percent", lambda _: next(accuracies))
+    assert evaluate(both, cache, "holdout")["std"] == 7.07
+
+
 def test_a_split_s_group_is_used_without_a_flag(cache, tmp_path):
     run = train(cache, tmp_path / "run", **SETTINGS | {"train": "train", "holdout": 0.3})
     assert Run.open(run).config.data.group == "patient"
@@ -157,6 +165,7 @@ def test_calibration_changes_confidences_and_no_answer(cache, folds, tmp_path):
     ("settings", "message"),
     [
         ({"folds": 1}, "at least 2"),
+        ({"folds": 10**9}, "at most 10,000"),
         ({"folds": 12, "group": "patient"}, "only 11 distinct"),
         ({"folds": 2, "group": "doctor"}, "has no such field"),
     ],
