@@ -261,3 +261,9 @@ def _check_logits(place: str, answers: int, model: VQAModel, inputs: tuple[VQABa
     if found != f"shape {expected}":
         remedy = f"Return logits of shape [questions, answers], here {expected}."
         raise InputError(place, f"forward returned {found}", remedy)
+
+
+def best_answers(model: VQAModel, vocabulary: Vocabulary, batch: VQABatch, logits: Tensor) -> list[str]:
+    """Each question's best answer, from the model's `logits` `[questions, answers]` for this batch."""
+    answers = answers_of(model, vocabulary, batch)
+    return [answers[column] for column in logits.argmax(dim=1).tolist()]

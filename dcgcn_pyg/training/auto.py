@@ -56,7 +56,7 @@ def with_auto_settled(
 
     If `preset` is given, `auto` starts from that one.
     """
-    own = [each for each in overrides if each.key != "preset"]
+    own = _without_preset(overrides)
     data = summarize(cache, own)
     model = _choose_model(data, own)
     preset = preset or _choose_preset(model, data, own)
@@ -75,7 +75,7 @@ def advised_source(cache: Cache, overrides: Sequence[Override], reporter: Report
     """The `init` that the model advises, if the user has given none. `init=null` declines it."""
     if any(each.key == "init" for each in overrides):
         return []
-    own = [each for each in overrides if each.key != "preset"]
+    own = _without_preset(overrides)
     data = summarize(cache, own)
     advice = _advice(_choose_model(data, own), data, own)
     if not advice.init:
@@ -99,7 +99,7 @@ def advised_source(cache: Cache, overrides: Sequence[Override], reporter: Report
 
 def advised_fine_tuning(cache: Cache, overrides: Sequence[Override]) -> list[Override]:
     """`overrides` has the settings that are inherited from the source, and so names the model."""
-    own = [each for each in overrides if each.key != "preset"]
+    own = _without_preset(overrides)
     advice = _advice(last_value(own, "model.name", "model"), summarize(cache, own), own)
     return [Override(key, value, "--init") for key, value in advice.fine_tuning.items()]
 
@@ -110,7 +110,7 @@ def open_choices(cache: Cache, overrides: Sequence[Override]) -> tuple[list[list
     """
     if last_value(overrides, "preset") not in (None, AUTO) or last_value(overrides, "init"):
         return [], []
-    own = [each for each in overrides if each.key != "preset"]
+    own = _without_preset(overrides)
     data = summarize(cache, own)
     model = _choose_model(data, own)
     advised = _advice(model, data, own).alternatives
@@ -146,6 +146,10 @@ def summarize(cache: Cache, own: Sequence[Override]) -> DataSummary:
         is_english=is_english(cache, train.split("+")),
         device=choose_device(last_value(own, "system.device", "device") or "auto").type,
     )
+
+
+def _without_preset(overrides: Sequence[Override]) -> list[Override]:
+    return [each for each in overrides if each.key != "preset"]
 
 
 def _features_and_train(own: Sequence[Override]) -> tuple[str, str]:

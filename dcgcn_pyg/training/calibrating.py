@@ -11,7 +11,7 @@ from dcgcn_pyg.data.loader import Loader
 from dcgcn_pyg.data.table import QuestionTable
 from dcgcn_pyg.evaluation.accuracy import question_scores
 from dcgcn_pyg.evaluation.calibration import Calibration, leading_logits
-from dcgcn_pyg.models.base import answers_of
+from dcgcn_pyg.models.base import best_answers
 from dcgcn_pyg.runs.builtin import builtin_folder
 from dcgcn_pyg.runs.folder import Run
 from dcgcn_pyg.runs.inputs import Inputs
@@ -40,8 +40,7 @@ def calibrate(run: Run, data: TrainingData, loader: Loader, batch_size: int, rep
         logits = model(batch)
         # A model's `more_answers` make some batches wider, so all are cut to the same width.
         top_logits.append(leading_logits(logits)[:, :num_answers].cpu())
-        answers = answers_of(model, run.vocabulary, batch)
-        given_answers += [answers[column] for column in logits.argmax(dim=1).tolist()]
+        given_answers += best_answers(model, run.vocabulary, batch, logits)
     scores = question_scores(given_answers, val.take(np.concatenate(row_sets)).references())
 
     _store(run, Calibration.fit(torch.cat(top_logits), torch.from_numpy(scores), model.has_softmax))

@@ -10,7 +10,7 @@ from dcgcn_preprocess.cache.reader import FeatureSet, Split
 from dcgcn_pyg.data.loader import Loader
 from dcgcn_pyg.data.table import QuestionTable
 from dcgcn_pyg.evaluation.accuracy import question_scores
-from dcgcn_pyg.models.base import answers_of
+from dcgcn_pyg.models.base import best_answers
 from dcgcn_pyg.runs.folder import Run
 
 QUESTIONS_SAMPLED = 400  # Their accuracy is within about 5 points of the whole set's.
@@ -30,6 +30,5 @@ def sampled_accuracy(run: Run, splits: Sequence[Split], images: FeatureSet) -> f
     given: list[str] = []
     with Loader(images, BATCH_SIZE, torch.device("cpu")) as loader:
         for batch in loader.batches(run.batcher(table, model), row_sets):
-            answers = answers_of(model, run.vocabulary, batch)
-            given += [answers[column] for column in model(batch).argmax(dim=1).tolist()]
+            given += best_answers(model, run.vocabulary, batch, model(batch))
     return 100 * float(np.nanmean(question_scores(given, table.references())))
