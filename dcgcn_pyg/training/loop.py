@@ -22,7 +22,7 @@ from dcgcn_pyg.data.batching import rows_by_image
 from dcgcn_pyg.data.loader import Loader
 from dcgcn_pyg.data.table import QuestionTable
 from dcgcn_pyg.evaluation.accuracy import percent, question_scores
-from dcgcn_pyg.models.base import answers_of
+from dcgcn_pyg.models.base import best_answers
 from dcgcn_pyg.runs.checkpoint import FORMAT, Checkpoint, EpochMetrics, Position, optimizer_tensors
 from dcgcn_pyg.runs.config import OptimSettings
 from dcgcn_pyg.runs.folder import STATE, WEIGHTS, Run
@@ -243,10 +243,10 @@ class Trainer:
         answer_of_row: dict[int, str] = {}
         with self._reporter.bar("validating", sum(map(len, row_sets))) as advance:
             for rows, batch in zip(row_sets, self._loader.batches(batcher, row_sets), strict=True):
-                columns = self._model(batch).argmax(dim=1).tolist()  # In float32, whatever training uses.
-                answers = answers_of(self._model, self._run.vocabulary, batch)
-                for row, column in zip(rows.tolist(), columns, strict=True):
-                    answer_of_row[row] = answers[column]
+                logits = self._model(batch)  # In float32, whatever training uses.
+                answers = best_answers(self._model, self._run.vocabulary, batch, logits)
+                for row, answer in zip(rows.tolist(), answers, strict=True):
+                    answer_of_row[row] = answer
                 advance(len(rows))
                 if self._received_signal:
                     break
