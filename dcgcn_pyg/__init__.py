@@ -76,6 +76,15 @@ if TYPE_CHECKING:
     from dcgcn_pyg.nn.recorder import is_explaining as is_explaining
     from dcgcn_pyg.nn.recorder import record_attention as record_attention
     from dcgcn_pyg.nn.vocabulary_axis import VocabularyAxis as VocabularyAxis
+    from dcgcn_pyg.models.guided import Link as Link
+    from dcgcn_pyg.models.guided import Order as Order
+    from dcgcn_pyg.models.guided import Phrase as Phrase
+    from dcgcn_pyg.models.guided import Plan as Plan
+    from dcgcn_pyg.models.guided import Planner as Planner
+    from dcgcn_pyg.models.advisers import AdvisedModel as AdvisedModel
+    from dcgcn_pyg.models.remarks import record_drawing as record_drawing
+    from dcgcn_pyg.data.encoders import Encoders as Encoders
+    from dcgcn_pyg.data.encoders import load_detector as load_detector
 
 __version__: str
 # Each name is imported on first use, so the layer comes without spaCy, lmdb or transformers.
@@ -106,11 +115,11 @@ _EXPORTS = {
     "dcgcn_pyg.models.dcgcn": ["DCGCN"],
     "dcgcn_pyg.models.glimpse": ["Glimpse", "GlimpseMembers"],
     "dcgcn_pyg.models.grounded": ["Grounded"],
-    "dcgcn_pyg.models.guided": ["Guided"],
+    "dcgcn_pyg.models.guided": ["Link", "Order", "Phrase", "Plan", "Planner", "Guided"],
     "dcgcn_pyg.models.guided_exact": ["GuidedExact"],
     "dcgcn_pyg.models.hiecoatt": ["HieCoAtt"],
     "dcgcn_pyg.models.losses": ["collect_losses", "record_loss"],
-    "dcgcn_pyg.models.remarks": ["is_asking", "record_remark"],
+    "dcgcn_pyg.models.remarks": ["record_drawing", "is_asking", "record_remark"],
     "dcgcn_pyg.models.mcan": ["MCAN"],
     "dcgcn_pyg.models.regat": ["ReGAT"],
     "dcgcn_pyg.models.settings": ["NonNegativeInt", "PositiveInt", "Probability"],
@@ -128,6 +137,8 @@ _EXPORTS = {
     "dcgcn_pyg.data.vocabulary": ["Vocabulary"],
     "dcgcn_pyg.models.advice": ["Advice", "DataSummary"],
     "dcgcn_pyg.nn.vocabulary_axis": ["VocabularyAxis"],
+    "dcgcn_pyg.models.advisers": ["AdvisedModel"],
+    "dcgcn_pyg.data.encoders": ["Encoders", "load_detector"],
 }
 __all__ = sorted(name for names in _EXPORTS.values() for name in names)
 

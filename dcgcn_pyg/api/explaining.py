@@ -12,6 +12,7 @@ from dcgcn_pyg.api.images import ImageInput
 from dcgcn_pyg.api.question_reader import tree_as_read, unknown_words
 from dcgcn_pyg.explain.explanation import Explanation
 from dcgcn_pyg.models.base import VQAModel
+from dcgcn_pyg.models.remarks import collect_drawings
 from dcgcn_pyg.nn.recorder import recording
 from dcgcn_pyg.runs.folder import Run
 
@@ -24,7 +25,7 @@ def explain_answer(
 ) -> Explanation:
     words, heads, relations = tree_as_read(run, question, tree)
     boxes, scene = _regions_to_draw(image)
-    with recording(len(words), len(boxes)) as attention:
+    with recording(len(words), len(boxes)) as attention, collect_drawings() as drawings:
         (reply,) = replies_about(run, model, image, [question_record(0, question, tree)], top)
     explanation = Explanation(
         question=question,
@@ -41,7 +42,7 @@ def explain_answer(
         photo=image.photo,
         attention=attention,
     )
-    return replace(explanation, drawings=list(model.own_figures(explanation)))
+    return replace(explanation, drawings=[*drawings, *model.own_figures(explanation)])
 
 
 def before_any_question(image: ImageInput) -> Explanation:

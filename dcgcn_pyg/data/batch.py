@@ -313,6 +313,7 @@ class VQABatch:
                 summaries=torch.zeros_like(grounding.summaries),
                 match_edges=no_edges,
                 matches=grounding.matches[:0],
+                answers=[()] * count,
             )
         return replace(
             self,
@@ -394,7 +395,7 @@ def _grounding_of_samples(data: HeteroData, word_counts: np.ndarray) -> Grounded
     found = grounded_words(
         stored, words, word_counts, heads, relations, is_symbol, of_each(data.mentioned_answers)
     )
-    return GroundedWords(*(each.to(tree.edge_index.device) for each in found))
+    return GroundedWords(*(each.to(tree.edge_index.device) for each in found[:-1]), found.answers)
 
 
 def _column_of_samples(written: dict[str, Any], is_batch: bool, name: str) -> list[Any]:

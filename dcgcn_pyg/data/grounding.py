@@ -9,7 +9,7 @@ from torch import Tensor
 
 from dcgcn_preprocess.graphs.grounding import PHRASES
 from dcgcn_preprocess.graphs.spatial import DIRECTIONS, FRAME_WORDS
-from dcgcn_preprocess.records.grounding import Grounding
+from dcgcn_preprocess.records.grounding import Grounding, OwnAnswers
 
 
 class GroundedWords(NamedTuple):
@@ -28,6 +28,8 @@ class GroundedWords(NamedTuple):
         heads: `[W]`: the row of each word's head in the dependency tree. A root has its own row.
         relations: `[W]`: the label of the edge to that head, as a position in `VQABatch.WORD_EDGE_TYPES`.
         directions: `[W, 2]`: where an English word points, rightwards and downwards. "Left" has (-1, 0).
+        answers: For each question, the joint encoder's own answers, best first. Each is a pair of a text and
+            the log of its chance. A text that ends in "…" is only the start of an answer.
     """
 
     states: Tensor
@@ -38,6 +40,7 @@ class GroundedWords(NamedTuple):
     heads: Tensor
     relations: Tensor
     directions: Tensor
+    answers: Sequence[OwnAnswers] = ()
 
     @staticmethod
     def direction_of(word: str) -> tuple[int, int]:
@@ -78,7 +81,8 @@ def grounded_words(
         "relations": relations.astype(np.int64),
         "directions": np.array(list(map(GroundedWords.direction_of, words)), np.float32),
     }
-    return GroundedWords(**{name: torch.from_numpy(array) for name, array in arrays.items()})
+    tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
+    return GroundedWords(**tensors, answers=[each.answers for each in groundings])
 
 
 def _empty(words: int) -> Grounding:
@@ -87,8 +91,8 @@ def _empty(words: int) -> Grounding:
 
 def _with_symbols(grounding: Grounding, is_symbol: np.ndarray) -> Grounding:
     """Makes room for signs such as `<`, which a stored grounding has no rows for. They get zeros."""
-    states, summary, edges, matches = grounding
+    states, summary, edges, matches, answers = grounding
     (places,) = (~is_symbol).nonzero()
     spread = np.zeros((len(is_symbol), states.shape[1]), states.dtype)
     spread[places] = states
-    return Grounding(spread, summary, np.stack([places[edges[0]], edges[1]]), matches)
+    return Grounding(spread, summary, np.stack([places[edges[0]], edges[1]]), matches, answers)

@@ -156,6 +156,7 @@ def _grounding(grounding: GroundedWords, questions: _Taken, words: _Taken) -> Gr
         heads=words.renumbered(grounding.heads, words),
         relations=words.of(grounding.relations),
         directions=words.of(grounding.directions),
+        answers=[grounding.answers[question] for question in questions.rows],
     )
 
 

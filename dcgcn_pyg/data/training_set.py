@@ -1,6 +1,6 @@
 """The training data as a model sees it while it sets itself up."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from types import MappingProxyType
@@ -19,7 +19,9 @@ from dcgcn_preprocess.encoders.pretrained import model_name
 from dcgcn_preprocess.encoders.text import TextEncoder, load_text_encoder
 from dcgcn_preprocess.encoders.things import THINGS
 from dcgcn_preprocess.records.recipe import FeatureRecipe
+from dcgcn_pyg.data.batch import VQABatch
 from dcgcn_pyg.data.batching import Batcher, soft_targets
+from dcgcn_pyg.data.encoders import Encoders
 from dcgcn_pyg.data.scenes import tally_scenes
 from dcgcn_pyg.data.table import QuestionTable
 from dcgcn_pyg.data.vocabulary import Vocabulary
@@ -65,11 +67,27 @@ class TrainingSet:
     is_english: bool
     _questions: QuestionTable
     _images: FeatureSet
+    _read_weights: Callable[[str], Mapping[str, Tensor]]
 
     @property
     def feature_width(self) -> int:
         """The width of the regions' features. It is 0 for scene graphs alone."""
         return self._images.recipe.width
+
+    @property
+    def num_questions(self) -> int:
+        """The number of training questions."""
+        return len(self._questions)
+
+    def batches(self, size: int, most: int) -> Iterator[VQABatch]:
+        """Yield at most `most` evenly spaced questions, on the CPU, with their `target` and any `grounding`."""
+        count = min(most, len(self._questions))
+        rows = np.arange(count) * len(self._questions) // max(count, 1)
+        batcher = Batcher(self._questions, self.vocabulary, targets=True, grounding=True)
+        stored = StoredGroundings(self._images) if self._images.recipe.is_grounded and self.is_english else None
+        for some in np.split(rows, range(size, count, size)):
+            groundings = stored.read(batcher.asked(some)) if stored else None
+            yield batcher.assemble(some, self._images.read(batcher.image_ids(some)), groundings)
 
     def label_words(self) -> list[str]:
         """Return the words in the names and attributes of the training images' objects."""
@@ -105,6 +123,20 @@ class TrainingSet:
         name = model_name(self.settings["data.text_encoder"])
         width = self.text_encoder.vectors(["a"]).size(1)  # This also downloads it, which fixes its revision.
         return EncoderChoice(name, self.text_encoder.pretrained.revisions.get(name, ""), width)
+
+    def weights_of(self, run: str) -> Mapping[str, Tensor]:
+        """Return the weights of a run, such as `builtin:photos`, by their names in its `state_dict`."""
+        return self._read_weights(run)
+
+    @property
+    def encoders(self) -> Encoders:
+        """The `Encoders` that read the photos. Keep them as a setting, to have them whenever the run is opened."""
+        recipe = self._images.recipe
+        if not (recipe.is_grounded and self.is_english):
+            return Encoders(key_width=self.key_width, tiles=self.tiles)
+        detector = recipe.settings.get("detector", "")
+        joint_width = self.joint_summaries(most=1).size(1)
+        return Encoders(detector, recipe.revisions.get(detector, ""), self.key_width, joint_width, self.tiles)
 
     @property
     def joint_encoder(self) -> JointEncoder | None:

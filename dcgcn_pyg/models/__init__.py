@@ -17,6 +17,7 @@ MODELS = Registry(
     "guided_exact",
     "glimpse",
     "grounded",
+    "advisers",
 )
 
 

@@ -202,7 +202,7 @@ def as_wide(of_listed: Tensor, logits: Tensor) -> Tensor:
 
 def answers_of(model: VQAModel, vocabulary: Vocabulary, batch: VQABatch) -> list[str]:
     """What each column of the model's logits for this batch stands for."""
-    more = [] if model._question_only else model.more_answers(batch)
+    more = model.more_answers(batch.without_images() if model._question_only else batch)
     return vocabulary.answers + more if more else vocabulary.answers
 
 

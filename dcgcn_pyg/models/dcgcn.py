@@ -4,6 +4,7 @@ All tensors here are packed rows `[rows, width]`.
 """
 
 import math
+from collections.abc import Mapping
 from functools import partial
 from typing import Any, ClassVar, Literal
 
@@ -14,24 +15,30 @@ from torch_geometric.data import HeteroData
 from dcgcn_preprocess.base.errors import InputError
 from dcgcn_preprocess.graphs.spatial import SPATIAL_CLASSES, spatial_classes
 from dcgcn_pyg.data.batch import VQABatch
+from dcgcn_pyg.data.encoders import Encoders
 from dcgcn_pyg.data.graphs import RELATIONS
 from dcgcn_pyg.data.training_set import Setup, TrainingSet
-from dcgcn_pyg.models.base import VQAModel, register_model
+from dcgcn_pyg.models.advice import Advice, DataSummary
+from dcgcn_pyg.models.advisers import AdvisedModel
+from dcgcn_pyg.models.advisers import recipe as advised_recipe
+from dcgcn_pyg.models.base import register_model
 from dcgcn_pyg.models.convs import GraphChannel
 from dcgcn_pyg.models.settings import NonNegativeInt, PositiveInt, Probability, checks_settings
 from dcgcn_pyg.nn.layout import Layout
 from dcgcn_pyg.nn.recorder import current_recording, record_attention
 
 RELATEDNESS_WIDTH = 64  # The width of the vectors whose dot product is two regions' relatedness.
+ADVISED_DROPOUT = 0.0
 FEED_FORWARD_FACTOR = 4  # A feed-forward block is this many times wider inside, as in the Transformer.
 
 
 @register_model("dcgcn")
-class DCGCN(VQAModel):
+class DCGCN(AdvisedModel):
     """DC-GCN (Huang et al., 2020) runs graph networks over the image's regions and over the question's
     dependency tree, and aligns the two by attention.
 
-    The defaults are the paper's.
+    The defaults are the paper's. On photos, `auto` chooses the preset `advised`: the question graph then starts
+    from the joint encoder's word states, and the image graph from the regions and their matches.
 
     Args:
         hidden: The width of the hidden layers.
@@ -66,6 +73,9 @@ class DCGCN(VQAModel):
     presets: ClassVar = {
         "small": {"hidden": 128, "image_layers": 2, "question_layers": 2, "alignment_levels": 2},
         "plus": {"gated_graphs": True, "answer_vectors": True},
+        "advised": advised_recipe.ADVISED
+        | {"hidden": 64, "image_layers": 1, "question_layers": 2, "alignment_levels": 1, "heads": 2}
+        | {"gated_graphs": True, "dependency_labels": True, "dropout": 0.3},
     }
 
     @checks_settings
@@ -95,26 +105,53 @@ class DCGCN(VQAModel):
         dropout: Probability = 0.1,
         question_only: bool = False,
         backend: Literal["auto", "fused", "scatter"] = "auto",
+        advised: bool = False,
+        reasoner: bool = True,
+        members: NonNegativeInt = 0,
+        precedents: NonNegativeInt = 20_000,
+        open_answers: bool = True,
+        encoders: Encoders = Encoders(),
     ) -> None:
-        super().__init__(feature_width, image_graph)
+        super().__init__(
+            num_words,
+            num_answers,
+            feature_width,
+            hidden=hidden,
+            dropout=dropout,
+            image_graph=image_graph,
+            advised=advised,
+            reasoner=reasoner,
+            members=members,
+            precedents=precedents,
+            open_answers=open_answers,
+            encoders=encoders,
+        )
         if alignment == "transformer" and hidden % heads:
             raise InputError("model.heads", f"{heads} must divide model.hidden ({hidden})", "Change either.")
         if dependency_labels and question_graph != "pruned":
             raise InputError(
                 "model.dependency_labels", "a complete question graph has none", "Change either."
             )
-        self.can_replay = conv == "dcgcn" and question_graph == "pruned"
+        if advised and (alignment == "literal" or answer_vectors):
+            problem = "has a head of its own, and needs the regions themselves after the alignment"
+            raise InputError("model.advised", problem, "Leave out alignment and answer_vectors, or use --preset plus.")
+        self.can_replay = conv == "dcgcn" and question_graph == "pruned" and not advised
         graph_channel = partial(GraphChannel, conv=conv, channels=hidden, backend=backend, gated=gated_graphs)
 
-        self.embedding = nn.Embedding(num_words, word_width, padding_idx=0)  # Unknown words get zeros.
-        self.lstm = nn.LSTM(word_width, hidden)
+        # With advisers, `AdvisedModel` has the layers before the graphs and after the alignment.
+        if not advised:
+            self.embedding = nn.Embedding(num_words, word_width, padding_idx=0)  # Unknown words get zeros.
+            self.lstm = nn.LSTM(word_width, hidden)
         word_edge_types = len(VQABatch.WORD_EDGE_TYPES) if dependency_labels else 0
         self.question_gcn = graph_channel("words", question_layers, edge_dim=None, num_types=word_edge_types)
-        self.pool_words = AttentionPooling(hidden, dropout)
+        if not advised:
+            self.pool_words = AttentionPooling(hidden, dropout)
 
-        if not question_only:
-            # Regions that have no features are described by the word vectors of their labels.
-            self.project_regions = nn.Linear(feature_width or word_width, hidden)
+        with_regions = advised or not question_only
+        if with_regions:
+            if not advised:
+                # Regions that have no features are described by the word vectors of their labels.
+                self.project_regions = nn.Linear(feature_width or word_width, hidden)
             if relatedness and image_layers:
                 self.relatedness = Relatedness(hidden)
             edge_dim = edge_attr_width
@@ -127,37 +164,52 @@ class DCGCN(VQAModel):
             self.image_gcn = graph_channel(
                 "regions", image_layers, edge_dim=edge_dim or None, num_types=region_edge_types
             )
-            self.pool_regions = AttentionPooling(hidden, dropout)
+            if not advised:
+                self.pool_regions = AttentionPooling(hidden, dropout)
 
         self.alignment = (
             LiteralAlignment(alignment_levels)
             if alignment == "literal"
-            else TransformerAlignment(
-                hidden, alignment_levels, heads, dropout, with_regions=not question_only
-            )
+            else TransformerAlignment(hidden, alignment_levels, heads, ADVISED_DROPOUT if advised else dropout, with_regions)
         )
-        self.norm = nn.LayerNorm(2 * hidden)
-        self.classifier = nn.Linear(2 * hidden, num_answers)
+        if not advised:
+            self.norm = nn.LayerNorm(2 * hidden)
+            self.classifier = nn.Linear(2 * hidden, num_answers)
         if answer_vectors:
             self.meanings = AnswerMeanings(2 * hidden, num_answers, word_width)
+
+    @classmethod
+    def advise_auto(cls, data: DataSummary, chosen: Mapping[str, Any]) -> Advice:
+        is_plain = chosen.get("model.alignment") == "literal" or chosen.get("model.answer_vectors")
+        return advised_recipe.advice(data, chosen) if advised_recipe.suits(data, chosen) and not is_plain else Advice()
 
     @classmethod
     def set_up(cls, data: TrainingSet) -> Setup:
         if data.settings.get("model.answer_vectors") and not data.text_encoder:
             problem = "model.answer_vectors come from a data.text_encoder, and none is set"
             raise InputError("the settings", problem, "Change one of them.")
-        return Setup()
+        return super().set_up(data)
 
     def fill_weights(self, data: TrainingSet) -> None:
+        super().fill_weights(data)
         if self.settings.answer_vectors and data.text_encoder:
             self.meanings.answer_vectors.copy_(data.text_encoder.vectors(data.vocabulary.answers))
+
+    def reason(self, batch: VQABatch, words: Tensor, regions: Tensor) -> tuple[Tensor, Tensor]:
+        words = self._question_channel(batch, words)
+        regions = self._image_channel(batch, regions)
+        return self.alignment(words, regions, batch)[:2]
 
     def forward(self, batch: VQABatch | HeteroData) -> Tensor:
         """Logits `[questions, answers]`, for our batch, PyG's, or one encoded sample."""
         settings = self.settings
         batch = self.prepare_batch(batch)
-        words = self._question_channel(batch)
-        regions = None if settings.question_only else self._image_channel(batch)
+        if settings.advised:
+            return super().forward(batch)
+        words = self._question_channel(batch, batch.words.recur(self.lstm, self.embedding(batch.tokens)))
+        regions = None
+        if not settings.question_only:
+            regions = self._image_channel(batch, self.project_regions(batch.region_inputs(self.embedding)))
 
         region_layout = batch.regions
         if settings.alignment_levels:
@@ -177,18 +229,16 @@ class DCGCN(VQAModel):
             logits = logits + self.meanings(joint)
         return logits
 
-    def _question_channel(self, batch: VQABatch) -> Tensor:
+    def _question_channel(self, batch: VQABatch, words: Tensor) -> Tensor:
         """The paper's Q-GCN: `[words, hidden]`."""
         settings = self.settings
-        words = batch.words.recur(self.lstm, self.embedding(batch.tokens))
         edges = batch.word_edges if settings.question_graph == "pruned" else batch.words.complete_edges()
         edge_type = batch.word_edge_type if settings.dependency_labels else None
         return self.question_gcn(words, edges, edge_type=edge_type)
 
-    def _image_channel(self, batch: VQABatch) -> Tensor:
+    def _image_channel(self, batch: VQABatch, regions: Tensor) -> Tensor:
         """The paper's I-GCN: `[regions, hidden]`, with each image once, however many questions it has."""
         settings = self.settings
-        regions = self.project_regions(batch.region_inputs(self.embedding))
         if not settings.image_layers:
             return regions
         edges = batch.tokens.new_empty(2, 0) if batch.region_edges is None else batch.region_edges

@@ -4,8 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from dcgcn_pyg.data.example import Drawing
+
 Remark = tuple[int, str]  # a question's place in its batch, and a sentence
 _collected: ContextVar[list[Remark] | None] = ContextVar("remarks", default=None)
+_drawings: ContextVar[list[Drawing] | None] = ContextVar("drawings", default=None)
 
 
 def is_asking() -> bool:
@@ -27,3 +30,22 @@ def collect_remarks() -> Iterator[list[Remark]]:
         yield remarks
     finally:
         _collected.reset(token)
+
+
+def record_drawing(drawing: Drawing) -> None:
+    """From inside `forward`, add a figure to the explanation, so that it shows the very values that were used.
+
+    An explanation runs the model on one question. Build the drawing only if `is_explaining()`.
+    """
+    if (drawings := _drawings.get()) is not None:
+        drawings.append(drawing)
+
+
+@contextmanager
+def collect_drawings() -> Iterator[list[Drawing]]:
+    drawings: list[Drawing] = []
+    token = _drawings.set(drawings)
+    try:
+        yield drawings
+    finally:
+        _drawings.reset(token)

@@ -57,6 +57,7 @@ def _training_set(config: Config, data: TrainingData, source: Run | None) -> Tra
         is_english=languages == {ENGLISH},
         _questions=data.train,
         _images=data.images,
+        _read_weights=lambda run: Run.open(run).best_checkpoint().tensors,
     )
 
 

@@ -1,7 +1,7 @@
 """Teaches the reader and the readout's decisions on generated questions. It needs no scene."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice, pairwise
 from random import Random
 from types import SimpleNamespace
@@ -36,6 +36,7 @@ BATCH_SIZE = 64
 SORTED_TOGETHER = 16  # batches, so that each has questions of about one length
 LEARNING_RATE = 3e-3
 LABELS_A_STEP = 96
+ALSO_NOUNS_SHARE = 0.08
 FORWARDS = 0.8  # "What is X doing with Y?" mostly asks for a relation from X to Y.
 FILLER_CHANCE = 0.12
 FILLERS = """
@@ -58,9 +59,16 @@ class Lesson(NamedTuple):
     targets: Targets
 
 
-def questions(lexicon: Lexicon, tokenizer: Any, rng: Random) -> Iterator[tuple[list[str], Targets]]:
+def questions(
+    lexicon: Lexicon, tokenizer: Any, rng: Random, also_nouns: Sequence[str] = ()
+) -> Iterator[tuple[list[str], Targets]]:
+    """`also_nouns` take the place of a share of the lexicon's."""
     pieces = tokenizer.get_vocab()
-    drawer = Drawer(read_rules(), slots.make_slots(lexicon, pieces.__contains__, rng), rng)
+    fillers = slots.make_slots(lexicon, pieces.__contains__, rng)
+    if also_nouns:
+        usual = fillers["noun"]
+        fillers["noun"] = lambda: rng.choice(also_nouns) if rng.random() < ALSO_NOUNS_SHARE else usual()
+    drawer = Drawer(read_rules(), fillers, rng)
     places = {text.replace("_", " ") for text in slots.PLACES.split()}
     places |= {each.name for each in lexicon.of_kind("room", "place")}
     while True:
@@ -130,10 +138,18 @@ def labels_of(lexicon: Lexicon, model: Guided) -> Labels:
     return Labels(functional.normalize(sums, dim=1), is_name.float(), is_of_category.float(), chances)
 
 
-def teach_parse(model: Guided, lexicon: Lexicon, encoder: Any, count: int, epochs: int, seed: int) -> None:
-    rng = Random(seed)
+def teach_parse(
+    model: Guided,
+    lexicon: Lexicon,
+    encoder: Any,
+    source: Iterator[tuple[list[str], Targets]],
+    count: int,
+    epochs: int,
+    rng: Random,
+    rate: float = LEARNING_RATE,
+) -> None:
+    """On `count` of the `source`'s questions."""
     rows: defaultdict[str, int] = defaultdict(lambda: len(rows))
-    source = questions(lexicon, encoder.tokenizer, rng)
     course = list(lessons(source, count // BATCH_SIZE, encoder, rows.__getitem__))
     table = model.unit_vectors(list(rows))
     labels = labels_of(lexicon, model)
@@ -147,7 +163,7 @@ def teach_parse(model: Guided, lexicon: Lexicon, encoder: Any, count: int, epoch
     parts = [model.reader, model.readout.question, model.readout.decide, model.readout.decide_more]
     parts += [model.term_key, model.word_category, model.state_category]
     weights = [model.name_key, *(weight for part in parts for weight in part.parameters())]
-    optimize("parse", weights, losses(), epochs * len(course), LEARNING_RATE)
+    optimize("parse", weights, losses(), epochs * len(course), rate)
 
 
 def _losses(model: Guided, lesson: Lesson, table: Tensor, labels: Labels) -> dict[str, Tensor]:

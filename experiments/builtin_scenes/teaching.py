@@ -1,5 +1,7 @@
 """The two halves of the lessons, and how long each is."""
 
+from random import Random
+
 import torch
 from torch import Tensor
 
@@ -8,7 +10,7 @@ from dcgcn_preprocess.encoders.text import ENGLISH_MODEL, HubTextEncoder
 from experiments.builtin_scenes.lexicon import read_lexicon
 from experiments.builtin_scenes.saving import new_run_config, untaught_model
 from experiments.builtin_scenes.teach_labels import teach_labels
-from experiments.builtin_scenes.teach_parse import teach_parse
+from experiments.builtin_scenes.teach_parse import questions, teach_parse
 from experiments.builtin_scenes.teach_relations import teach_relations
 
 QUESTIONS = 340_000
@@ -29,5 +31,7 @@ def taught_weights(is_matcher: bool, seed: int, share: float) -> dict[str, Tenso
         teach_relations(model, lexicon, round(share * RELATION_STEPS), seed)
         teach_labels(model, lexicon, set(encoder.tokenizer.get_vocab()), round(share * LABEL_STEPS), seed)
     else:
-        teach_parse(model, lexicon, encoder, round(share * QUESTIONS), EPOCHS, seed)
+        rng = Random(seed)
+        source = questions(lexicon, encoder.tokenizer, rng)
+        teach_parse(model, lexicon, encoder, source, round(share * QUESTIONS), EPOCHS, rng)
     return {name: each for name, each in model.state_dict().items() if name.startswith(MATCHER) == is_matcher}

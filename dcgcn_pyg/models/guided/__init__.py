@@ -38,6 +38,7 @@ encoder, and sends sets of objects. `model.py` runs these stages. Take "What is 
     fixed_answers.py       gives sides, counts of any size, "no" and "nothing"
     doubt.py               lowers the confidence of unsure answers, and remarks on words
 
+`planner.py` is stage 2 as a part for other models: `plan_building.py` turns each parse into one of `plans.py`.
 `recipe.py` has the training settings. `tests/models/reference_guided.py` has the plain model's equations, and
 `experiments/builtin_scenes` teaches the contextual one.
 
@@ -51,5 +52,7 @@ scenes. Saved runs do not store the constants, so changing one changes their ans
 """
 
 from .model import Guided
+from .planner import Planner
+from .plans import Link, Order, Phrase, Plan
 
-__all__ = ["Guided"]
+__all__ = ["Guided", "Link", "Order", "Phrase", "Plan", "Planner"]

@@ -1,19 +1,22 @@
-"""How the memos store a photo's patches and a question's grounding. Both are little-endian.
+"""How the memos store a photo's patches, a question's grounding and its answers. Numbers are little-endian.
 
 Patches are a matrix `[P, C]`: two uint32 for its shape, a float32 scale for each column, and int8 values.
 A grounding is three uint32 (edges, phrases and width), the float16 matches, the uint16 edges, the float16
-summary, and the transposed word states as such a matrix.
+summary, and the transposed word states as such a matrix. Its answers have a memo of their own, which older
+caches lack. They are a MessagePack list of pairs of a text and the log of its chance.
 """
 
 import struct
 
+import msgspec
 import numpy as np
 
-from dcgcn_preprocess.cache.rounding import RoundedGrounding, RoundedMatrix
-from dcgcn_preprocess.records.grounding import Grounding
+from dcgcn_preprocess.cache.rounding import RoundedGrounding, RoundedMatrix, rounded_answers
+from dcgcn_preprocess.records.grounding import Grounding, OwnAnswers
 
 _MATRIX_HEADER = struct.Struct("<2I")
 _GROUNDING_HEADER = struct.Struct("<3I")
+_ANSWERS = msgspec.msgpack.Decoder(OwnAnswers)
 
 
 def encode_patches(patches: np.ndarray) -> bytes:
@@ -26,7 +29,7 @@ def decode_patches(record: bytes | memoryview) -> np.ndarray:
 
 
 def encode_grounding(grounding: Grounding) -> bytes:
-    states, summary, edge_index, matches = RoundedGrounding.of(grounding)
+    states, summary, edge_index, matches, _ = RoundedGrounding.of(grounding)
     header = _GROUNDING_HEADER.pack(*matches.shape, len(summary))
     arrays = matches, edge_index, summary
     return b"".join([header, *(each.tobytes() for each in arrays), _encode_matrix(states)])
@@ -43,6 +46,14 @@ def decode_grounding(record: bytes | memoryview) -> Grounding:
         edge_index=edge_index.view("<u2").reshape(2, edges),
         matches=matches.reshape(edges, phrases),
     ).values()
+
+
+def encode_answers(grounding: Grounding) -> bytes:
+    return msgspec.msgpack.encode(rounded_answers(grounding.answers))
+
+
+def decode_answers(record: bytes | memoryview) -> OwnAnswers:
+    return _ANSWERS.decode(record)
 
 
 def _encode_matrix(matrix: RoundedMatrix) -> bytes:

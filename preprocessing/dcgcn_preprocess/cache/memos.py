@@ -11,13 +11,13 @@ import msgspec
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
 from dcgcn_preprocess.base.errors import InputError
-from dcgcn_preprocess.cache.grounded import decode_grounding
+from dcgcn_preprocess.cache.grounded import decode_answers, decode_grounding
 from dcgcn_preprocess.cache.reader import Cache, FeatureSet
 from dcgcn_preprocess.cache.store import Store
 from dcgcn_preprocess.records.grounding import Grounding
 from dcgcn_preprocess.records.recipe import FeatureRecipe
 
-PATCHES, GROUNDINGS = "patches", "groundings"
+PATCHES, GROUNDINGS, ANSWERS = "patches", "groundings", "answers"
 
 
 def memo_name(kind: str, recipe: FeatureRecipe) -> str:
@@ -63,11 +63,23 @@ def fingerprint(images: FeatureSet, image_id: str) -> int:
 
 class StoredGroundings:
     def __init__(self, images: FeatureSet) -> None:
-        self._images, self._memo = images, open_memo(Cache(images.folder), GROUNDINGS, images.recipe)
+        cache = Cache(images.folder)
+        self._images = images
+        self._groundings = open_memo(cache, GROUNDINGS, images.recipe)
+        self._answers = open_memo(cache, ANSWERS, images.recipe)
+
+    @property
+    def lacks_answers(self) -> bool:
+        """Whether some questions were added by a version that did not keep the joint encoder's answers."""
+        return not self._groundings.store_of.keys() <= self._answers.store_of.keys()
 
     def read(self, asked: Iterable[tuple[str, int]]) -> list[Grounding]:
         """For pairs of an image's id and a `question_hash`."""
-        return [
-            decode_grounding(bytes(self._memo.get(memo_key(fingerprint(self._images, id), question), id)))
-            for id, question in asked
-        ]
+        groundings = []
+        for image_id, question in asked:
+            key = memo_key(fingerprint(self._images, image_id), question)
+            grounding = decode_grounding(bytes(self._groundings.get(key, image_id)))
+            if key in self._answers:
+                grounding = grounding._replace(answers=decode_answers(self._answers.get(key, image_id)))
+            groundings.append(grounding)
+        return groundings

@@ -10,9 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from dcgcn_preprocess.records import Regions
-from dcgcn_preprocess.records.grounding import Grounding
+from dcgcn_preprocess.records.grounding import Grounding, OwnAnswers
 
 _LARGEST_INT8 = 127
+_LOG_CHANCE_DIGITS = 3
 _LEAST_MAGNITUDE = 1e-12  # keeps the scale of a column of zeros above 0
 
 
@@ -42,6 +43,10 @@ class RoundedMatrix(NamedTuple):
         return self.steps * self.scales
 
 
+def rounded_answers(answers: OwnAnswers) -> OwnAnswers:
+    return tuple((text, round(value, _LOG_CHANCE_DIGITS)) for text, value in answers)
+
+
 class RoundedGrounding(NamedTuple):
     """A `Grounding` in the types that the cache keeps."""
 
@@ -49,6 +54,7 @@ class RoundedGrounding(NamedTuple):
     summary: np.ndarray  # [width] float16
     edge_index: np.ndarray  # [2, E] uint16
     matches: np.ndarray  # [E, phrases] float16
+    answers: OwnAnswers = ()
 
     @classmethod
     def of(cls, grounding: Grounding) -> "RoundedGrounding":
@@ -57,10 +63,11 @@ class RoundedGrounding(NamedTuple):
             summary=grounding.summary.astype("<f2"),
             edge_index=grounding.edge_index.astype("<u2", order="C"),
             matches=grounding.matches.astype("<f2", order="C"),
+            answers=rounded_answers(grounding.answers),
         )
 
     def values(self) -> Grounding:
-        return Grounding(self.transposed_states.values().T, self.summary, self.edge_index, self.matches)
+        return Grounding(self.transposed_states.values().T, *self[1:])
 
 
 _MAGNITUDE = 0x7FFF_FFFF

@@ -9,17 +9,22 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
 
 from dcgcn_preprocess.base.errors import InputError
 from dcgcn_preprocess.encoders.base import CLIP_MEAN, CLIP_STD, normalized
+from dcgcn_preprocess.encoders.blip_decoder import Decoding, Tokens, attend
 from dcgcn_preprocess.encoders.joint import JointEncoder, Reading
+from dcgcn_preprocess.encoders.packing import PackedRows
 from dcgcn_preprocess.encoders.pretrained import Pretrained
+from dcgcn_preprocess.records.grounding import UNFINISHED
 from dcgcn_preprocess.records.recipe import FeatureRecipe
 
 MODEL = "Salesforce/blip-vqa-base"
 _TRAINING_PHOTO = re.compile(r"(train|val)201[47]|VG_100K")
+FRAGMENT_CHANCE = 0.65  # A token is no word if a word piece follows it with more than this chance.
 PROPOSED = 5  # answers for each question
+# The tokenizer parts marks from their words, as in "t - shirt", "mcdonald ' s" and "10 : 30".
+_SPACED_MARK = re.compile(r" [-'/] |(?<=\d) [.:] (?=\d)| (?=[,.%])")
 
 
 def training_overlap(recipe: FeatureRecipe, files: Iterable[str]) -> str | None:
@@ -42,6 +47,7 @@ class Blip(JointEncoder):
             remedy = f"Name one such as {MODEL}, or wrap yours with register_joint_encoder."
             raise InputError(f"--joint-encoder {name}", "is no BLIP", remedy)
         self.side, self._heads = config.vision_config.image_size, config.text_config.num_attention_heads
+        self._is_fragment: dict[int, bool] = {}
         self._last_photo: Tensor | None = None
         self._last_keys: dict[int, tuple[Tensor, Tensor]] = {}
 
@@ -58,6 +64,17 @@ class Blip(JointEncoder):
             network, network.vision_model, network.text_encoder, network.text_decoder.bert
         )
 
+    @cached_property
+    def _vocabulary_head(self) -> Any:
+        """A copy, since `answer_vectors` needs the weights before they are rounded."""
+        head = torch.nn.Sequential(self.network.text_decoder.cls.predictions.decoder)
+        return self.pretrained.placed(head, head)
+
+    @cached_property
+    def _pieces(self) -> list[str]:
+        tokens = range(self.network.config.text_config.vocab_size)
+        return [piece or "" for piece in self.tokenizer.convert_ids_to_tokens(tokens)]
+
     def look(self, pixels: Tensor) -> Tensor:
         return self.network.vision_model(normalized(pixels, CLIP_MEAN, CLIP_STD)).last_hidden_state
 
@@ -68,18 +85,22 @@ class Blip(JointEncoder):
             texts, padding=True, truncation=True, return_offsets_mapping=True, return_tensors="np"
         )
         is_real = tokens["attention_mask"].astype(bool)
-        rows = _Rows(is_real, self.pretrained.device)
+        rows = PackedRows(is_real, self.pretrained.device)
         ends = is_real.sum(axis=1).cumsum()[np.cumsum([len(own) for own in questions]) - 1].tolist()
+        _ = self._any_question  # First, so that it does not take the place of the last photo.
         states = self._encoded(torch.from_numpy(tokens["input_ids"]), rows, patches, ends)
-        summaries, lengths = self._decoded(states, rows).cpu(), is_real.sum(axis=1).tolist()
+        decoding = Decoding(self.network, self._vocabulary_head, states, rows)
+        found = decoding.answers()
+        self._find_fragments(answer[0] for answers in found for answer in answers if len(answer) == 1)
+        token_states = states[: ends[-1]].cpu().split(is_real.sum(axis=1).tolist())
         return [
-            Reading(own, spans[: len(own)], summary)
-            for own, spans, summary in zip(
-                states[: ends[-1]].cpu().split(lengths), tokens["offset_mapping"], summaries, strict=True
+            Reading(own, spans[: len(own)], summary, self._spelled(answers))
+            for own, spans, summary, answers in zip(
+                token_states, tokens["offset_mapping"], decoding.summaries.cpu(), found, strict=True
             )
         ]
 
-    def _encoded(self, ids: Tensor, rows: "_Rows", patches: Sequence[Tensor], ends: list[int]) -> Tensor:
+    def _encoded(self, ids: Tensor, rows: PackedRows, patches: Sequence[Tensor], ends: list[int]) -> Tensor:
         """Packed token states. All tokens about a photo attend to its patches in one product."""
         encoder = self.network.text_encoder
         x = rows.pack(encoder.embeddings(ids.to(self.pretrained.device)))
@@ -88,7 +109,7 @@ class Blip(JointEncoder):
         for number, layer in enumerate(encoder.encoder.layer):
             own, cross = layer.attention, layer.crossattention
             parts = (rows.pad(linear(x)) for linear in (own.self.query, own.self.key, own.self.value))
-            x = own.output(rows.pack(self._attend(*parts, mask=rows.mask)), x)
+            x = own.output(rows.pack(attend(*parts, heads=self._heads, mask=rows.mask)), x)
             seen = cross.self.query(x)
             for photo, (start, end) in zip(patches, pairwise([0, *ends]), strict=True):
                 keys = self._last_keys.get(number) or (
@@ -97,32 +118,40 @@ class Blip(JointEncoder):
                 )
                 if self._last_photo is not None:  # A second question about it need not project it again.
                     self._last_keys[number] = keys
-                seen[start:end] = self._attend(seen[None, start:end], *keys)[0]
+                seen[start:end] = attend(seen[None, start:end], *keys, heads=self._heads)[0]
             x = layer.feed_forward_chunk(cross.output(seen, x))
         return x.float()
 
-    def _decoded(self, states: Tensor, rows: "_Rows") -> Tensor:
-        """`[Q, width]`. The start token is alone, so attending to itself only takes its value."""
-        decoder, count = self.network.text_decoder, len(rows.mask)
-        start = rows.mask.new_full(
-            (_rounded_up(count), 1), self.network.decoder_start_token_id, dtype=torch.long
-        )
-        y = decoder.bert.embeddings(start)
-        for layer in decoder.bert.encoder.layer:
-            own, cross = layer.attention, layer.crossattention
-            y = own.output(own.self.value(y), y)
-            seen, keys = (
-                cross.self.query(y),
-                (rows.pad(cross.self.key(states)), rows.pad(cross.self.value(states))),
-            )
-            seen[:count] = self._attend(seen[:count], *keys, mask=rows.mask)
-            y = layer.feed_forward_chunk(cross.output(seen, y))
-        return decoder.cls.predictions.transform(y[:count, 0].float())
+    def _spelled(self, answers: dict[Tokens, float]) -> dict[str, float]:
+        best = max(answers, key=answers.__getitem__)
+        texts = {}
+        for tokens, log_chance in answers.items():
+            text = " ".join(self._pieces[token] for token in tokens).replace(" ##", "")
+            if len(tokens) > 1 or tokens == best:
+                texts[_SPACED_MARK.sub(lambda mark: mark[0].strip(), text)] = log_chance
+            elif text.isalnum():
+                texts[text + UNFINISHED * self._is_fragment[tokens[0]]] = log_chance
+        return texts
 
-    def _attend(self, *query_key_value: Tensor, mask: Tensor | None = None) -> Tensor:
-        """Each is `[B, n, width]`."""
-        query, key, value = (each.unflatten(2, (self._heads, -1)).transpose(1, 2) for each in query_key_value)
-        return scaled_dot_product_attention(query, key, value, mask).transpose(1, 2).flatten(2)
+    def _find_fragments(self, tokens: Iterable[int]) -> None:
+        """Notes which tokens only start a word, as "gi" does in "giraffe". That hardly depends on the question."""
+        if new := sorted(set(tokens) - self._is_fragment.keys()):
+            decoding = Decoding(self.network, self._vocabulary_head, *self._any_question)
+            chances = decoding.chances_after(torch.tensor(new, device=self.pretrained.device))
+            goes_on = chances[:, self._continues_a_word].sum(dim=1)
+            self._is_fragment.update(zip(new, (goes_on > FRAGMENT_CHANCE).tolist(), strict=True))
+
+    @cached_property
+    def _any_question(self) -> tuple[Tensor, PackedRows]:
+        """The token states of a question about a blank photo."""
+        ids = self.tokenizer(["what is it?"], return_tensors="pt")["input_ids"]
+        rows = PackedRows(np.ones(ids.shape, bool), self.pretrained.device)
+        blank = torch.zeros(1, self.network.config.vision_config.hidden_size, device=self.pretrained.device)
+        return self._encoded(ids, rows, [blank], [ids.size(1)]), rows
+
+    @cached_property
+    def _continues_a_word(self) -> Tensor:
+        return torch.tensor([piece.startswith("##") for piece in self._pieces], device=self.pretrained.device)
 
     def answer_vectors(self, answers: Sequence[str]) -> Tensor:
         tokens = self.tokenizer(list(answers), add_special_tokens=False, truncation=True)["input_ids"]
@@ -137,25 +166,3 @@ class Blip(JointEncoder):
         best = [head(part.to(head.weight)).topk(PROPOSED).indices for part in summaries.split(1024)]
         tokens = self.tokenizer.convert_ids_to_tokens(torch.cat(best).unique().tolist())
         return {token for token in tokens if token and token.isalnum()}
-
-
-def _rounded_up(rows: int) -> int:
-    """oneDNN plans a product anew for each number of rows, so few numbers should occur."""
-    step = max(4, 2 ** rows.bit_length() // 16)
-    return -(-rows // step) * step
-
-
-class _Rows:
-    """Between padded tokens `[Q, T, C]` and packed ones, after which spare rows follow."""
-
-    def __init__(self, is_real: np.ndarray, device: torch.device) -> None:
-        (real,) = is_real.reshape(-1).nonzero()
-        self._packed = torch.from_numpy(np.resize(real, _rounded_up(len(real)))).to(device)
-        self._padded = torch.from_numpy(is_real.cumsum().reshape(is_real.shape) - 1).to(device)
-        self.mask = torch.from_numpy(is_real[:, None, None]).to(device)
-
-    def pack(self, padded: Tensor) -> Tensor:
-        return padded.flatten(0, 1)[self._packed]
-
-    def pad(self, packed: Tensor) -> Tensor:
-        return packed[self._padded]

@@ -1,6 +1,7 @@
 """Making groundings: the joint encoder reads a question with its photo, and the detector finds its words."""
 
 from collections.abc import Sequence
+from itertools import starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -9,10 +10,13 @@ from torch import Tensor
 
 from dcgcn_preprocess.encoders.base import Extractor, advice_on_memory
 from dcgcn_preprocess.encoders.composed import ComposedExtractor
+from dcgcn_preprocess.encoders.joint import Reading, own_answers
 from dcgcn_preprocess.graphs.grounding import PHRASES, as_read, grounding_edges, word_phrases, word_pooling
-from dcgcn_preprocess.records.grounding import Grounding
+from dcgcn_preprocess.records.grounding import Grounding, OwnAnswers
 from dcgcn_preprocess.records.region_parts import RegionParts
 from dcgcn_preprocess.records.tree import Tree
+
+MOST_ANSWERS = 20  # of the joint encoder, for each question
 
 
 class PhotoQuestions(NamedTuple):
@@ -43,23 +47,24 @@ class Grounder:
             read = self._word_states(photos)
             matched = self._region_matches(photos)
         return [
-            Grounding(states, summary, edge_index, matches)
-            for (states, summary), (edge_index, matches) in zip(read, matched, strict=True)
+            Grounding(states, summary, edge_index, matches, answers)
+            for (states, summary, answers), (edge_index, matches) in zip(read, matched, strict=True)
         ]
 
-    def _word_states(self, photos: Sequence[PhotoQuestions]) -> list[tuple[np.ndarray, np.ndarray]]:
-        """For each question, the joint encoder's word states `[words, width]` and its summary `[width]`."""
+    def _word_states(self, photos: Sequence[PhotoQuestions]) -> list[tuple[np.ndarray, np.ndarray, OwnAnswers]]:
+        """For each question, the joint encoder's word states `[words, width]`, summary `[width]` and answers."""
         trees = [tree for photo in photos for tree in photo.trees]
         if not self.joint:
-            return [(np.zeros((len(tree.words), 0)), np.zeros(0)) for tree in trees]
+            return [(np.zeros((len(tree.words), 0)), np.zeros(0), ()) for tree in trees]
         texts_by_photo = [list(map(as_read, photo.texts)) for photo in photos]
         texts = [text for own in texts_by_photo for text in own]
         readings = self.joint.read(self._patch_tensors(photos), texts_by_photo)
         found = []
-        for (token_states, spans, summary), tree, text in zip(readings, trees, texts, strict=True):
-            pooling = word_pooling(text, tree.words, np.asarray(spans))
-            word_states = pooling @ token_states.float().cpu().numpy()
-            found.append((word_states, summary.float().cpu().numpy()))
+        for reading, tree, text in zip(starmap(Reading, readings), trees, texts, strict=True):
+            pooling = word_pooling(text, tree.words, np.asarray(reading.spans))
+            word_states = pooling @ reading.states.float().cpu().numpy()
+            answers = sorted(own_answers(self.joint, reading).items(), key=lambda answer: -answer[1])
+            found.append((word_states, reading.summary.float().cpu().numpy(), tuple(answers[:MOST_ANSWERS])))
         return found
 
     def _patch_tensors(self, photos: Sequence[PhotoQuestions]) -> list[Tensor]:

@@ -1,6 +1,7 @@
 """Joint encoders, whose word states have already looked at the photo."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 from torch import Tensor
@@ -15,11 +16,13 @@ class Reading(NamedTuple):
         states: A vector for each token, `[tokens, width]`.
         spans: For each token, its start and end in the question's text, as for a slice.
         summary: One vector for the whole question, `[width]`.
+        answers: If the network also answers by itself: its likeliest answers, each with the log of its chance.
     """
 
     states: Tensor
     spans: Sequence[tuple[int, int]]
     summary: Tensor
+    answers: Mapping[str, float] = MappingProxyType({})
 
 
 class JointEncoder:
@@ -49,7 +52,7 @@ class JointEncoder:
         raise NotImplementedError
 
     def answer_vectors(self, answers: Sequence[str]) -> Tensor | None:
-        """Write this if the network can also answer by itself.
+        """Write this and `proposals` if the network scores given answers, and its readings have no `answers`.
 
         Return `[2, answers, width + 1]`: the output weights of each answer's first token and of its last,
         with the bias at the end. They turn a reading's `summary` into that token's logit.
@@ -57,5 +60,15 @@ class JointEncoder:
         return None
 
     def proposals(self, summaries: Tensor) -> set[str]:
-        """Optionally, suggest answers for the questions with these summaries `[Q, width]`."""
+        """Suggest answers for the questions with these summaries `[Q, width]`."""
         return set()
+
+
+def own_answers(encoder: JointEncoder, reading: Reading) -> Mapping[str, float]:
+    """The reading's answers. If it has none, the encoder's proposals for it, by their first tokens."""
+    if reading.answers or not (texts := sorted(encoder.proposals(reading.summary[None]))):
+        return reading.answers
+    if (vectors := encoder.answer_vectors(texts)) is None:
+        return {}
+    logits = vectors[0, :, :-1] @ reading.summary.to(vectors) + vectors[0, :, -1]
+    return dict(zip(texts, logits.log_softmax(dim=0).tolist(), strict=True))

@@ -17,7 +17,7 @@ from dcgcn_preprocess.base.progress import Reporter
 from dcgcn_preprocess.base.ranks import current_world
 from dcgcn_preprocess.base.workers import usable_cores
 from dcgcn_preprocess.cache.encoding import encode_image
-from dcgcn_preprocess.cache.grounded import encode_grounding, encode_patches
+from dcgcn_preprocess.cache.grounded import encode_answers, encode_grounding, encode_patches
 from dcgcn_preprocess.encoders import ExtractorOptions
 from dcgcn_preprocess.encoders.base import Extractor, Seen
 from dcgcn_preprocess.encoders.blip import training_overlap
@@ -42,6 +42,12 @@ class Extracted(NamedTuple):
     fingerprint: int
     record: bytes
     patches: bytes  # empty without a joint encoder
+
+
+class Grounded(NamedTuple):
+    key: bytes
+    grounding: bytes
+    answers: bytes
 
 
 class _Resized(NamedTuple):
@@ -115,11 +121,11 @@ def grounded(
     recipe: FeatureRecipe,
     device: str,
     job: Job,
-) -> Iterator[tuple[bytes, bytes]]:
-    """Each question's key with its grounding. `total` counts the questions."""
+) -> Iterator[Grounded]:
+    """Each question's records. `total` counts the questions."""
     advance, estimate = job.task("grounding", total, "questions"), Estimate(job, total, "questions")
     for batch, seconds in current_world().share(partial(_GroundingWorker, recipe, device), batches):
-        estimate.after(len(batch), seconds, sum(len(record) for _, record in batch))
+        estimate.after(len(batch), seconds, sum(len(each.grounding) + len(each.answers) for each in batch))
         yield from batch
         advance(len(batch))
 
@@ -131,12 +137,15 @@ class _GroundingWorker:
 
     def __call__(
         self, batch: tuple[list[bytes], list[PhotoQuestions]]
-    ) -> tuple[list[tuple[bytes, bytes]], float]:
+    ) -> tuple[list[Grounded], float]:
         self._grounder.load_networks()
         keys, photos = batch
         started = time.monotonic()
-        records = map(encode_grounding, self._grounder.ground(photos))
-        return list(zip(keys, records, strict=True)), time.monotonic() - started
+        records = [
+            Grounded(key, encode_grounding(grounding), encode_answers(grounding))
+            for key, grounding in zip(keys, self._grounder.ground(photos), strict=True)
+        ]
+        return records, time.monotonic() - started
 
 
 def _batches_of_one_shape(

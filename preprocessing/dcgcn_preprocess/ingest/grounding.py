@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from dcgcn_preprocess.cache.encoding import QuestionRecord
 from dcgcn_preprocess.cache.grounded import decode_patches
 from dcgcn_preprocess.cache.memos import (
+    ANSWERS,
     GROUNDINGS,
     PATCHES,
     fingerprint,
@@ -34,13 +35,18 @@ def ground_questions(writer: CacheWriter, device: str, job: Job) -> None:
     for name, entry in cache.manifest.features.items():
         if entry.recipe.is_grounded and not entry.relations:  # A joined set has a scene's regions.
             sets[memo_name(GROUNDINGS, entry.recipe)].append(cache.features(name))
-    for name, alike in sets.items():
-        with updating(writer, name, repair=job.replace) as memo:
+    for alike in sets.values():
+        recipe = alike[0].recipe
+        with (
+            updating(writer, memo_name(GROUNDINGS, recipe), repair=job.replace) as groundings,
+            updating(writer, memo_name(ANSWERS, recipe), repair=job.replace) as answers,
+        ):
             wanted, photos = set[bytes](), set[bytes]()
             for images in alike:
                 waiting = defaultdict[str, _Waiting](dict)
                 for key, image_id, place in _questions(cache, images):
-                    if key not in wanted and not memo.has(key):
+                    is_stored = [memo.has(key) for memo in (groundings, answers)]
+                    if key not in wanted and not all(is_stored):
                         waiting[image_id][key] = place
                     wanted.add(key)
                 photos.update(memo_key(fingerprint(images, image_id)) for image_id in images.store_of)
@@ -48,12 +54,13 @@ def ground_questions(writer: CacheWriter, device: str, job: Job) -> None:
                     from dcgcn_preprocess.ingest.extraction import grounded  # It imports torch.
 
                     total = sum(map(len, waiting.values()))
-                    for key, record in grounded(
-                        _batches(cache, images, waiting), total, images.recipe, device, job
-                    ):
-                        memo.put(key, record)
-            memo.publish(wanted)
-        with updating(writer, memo_name(PATCHES, alike[0].recipe), repair=False) as patches:
+                    for key, *records in grounded(_batches(cache, images, waiting), total, recipe, device, job):
+                        for memo, record in zip((groundings, answers), records, strict=True):
+                            if not memo.has(key):  # Runs were trained on the one that is stored.
+                                memo.put(key, record)
+            answers.publish(wanted)
+            groundings.publish(wanted)
+        with updating(writer, memo_name(PATCHES, recipe), repair=False) as patches:
             patches.publish(photos)
 
 

@@ -1,0 +1,269 @@
+"""The base class of a model that builds on the advisers."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from dcgcn_pyg import (
+    Advice,
+    DataSummary,
+    Encoders,
+    GlimpseMembers,
+    NonNegativeInt,
+    PositiveInt,
+    Probability,
+    Setup,
+    TrainingSet,
+    Vocabulary,
+    VocabularyAxis,
+    VQABatch,
+    VQAModel,
+    is_asking,
+    is_explaining,
+    record_drawing,
+    record_loss,
+)
+
+from . import figure, recipe
+from .advisers import BUILTIN, Advisers
+from .briefs import Brief, Briefing, answer_list, briefing_of
+from .head import Head, for_all
+from .inputs import Inputs
+from .joint import K
+from .memory import briefs_for
+from .pointer import Pointer
+from .precedents import Aspects, Precedents, aspects_of, recall_losses
+from .reasoner import DIRECTIONS
+from .soft_scene import NEVER
+from .verdict import Verdicts
+
+FIRST_DEFERENCE = 1.0  # the logit that the graph's verdicts hold
+DEFERENCE_RATE = 10  # It is one number for a whole data set, and few questions name a direction.
+# Without members, this is added to the right answer's chance in the loss. A question that nothing could have
+# answered then teaches nothing, where it would teach the model to doubt the advisers.
+UNEXPLAINED = 0.03
+# Precedents get at most this share of an answer's chance. Members learn much of what they know.
+PRECEDENTS_SHARE = 0.7
+PRECEDENTS_SHARE_WITH_MEMBERS = 0.35
+FILLING_BATCH = 256
+
+
+class _Read(NamedTuple):
+    """What no trained weight has touched yet."""
+
+    briefing: Briefing
+    word_vectors: Tensor  # [W, text_width], of unit variance
+    appearance: Tensor  # [R, width]: the standardised features, without the detector's keys
+
+
+class AdvisedModel(VQAModel):
+    """The base class of a model for photos that starts from the answers of `builtin:photos`.
+
+    Override `reason`. The model then learns how far to trust each adviser, and what to add.
+
+    Args:
+        hidden: The width of the words' and regions' vectors.
+        dropout: The dropout rate.
+        image_graph: Which regions `batch.region_edges` joins.
+        advised: Build on the advisers. `auto` turns this on for photos that a detector or a joint encoder read.
+        reasoner: With advisers, use the graph over the detector's regions. Without it, the joint encoder is the
+            only adviser.
+        members: With advisers, the number of small networks that also learn from the image features, as in
+            `glimpse`. `auto` adds four where the advisers know little, as on scans.
+        precedents: With advisers, the most training questions that the run stores, as vectors with their
+            answers, to answer like questions alike. Each takes 2 kB.
+        open_answers: With advisers, also give their answers that the run's list lacks. `--answers` turns it off.
+        encoders: The pretrained networks that read the photos. Training sets it.
+    """
+
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {"advised": recipe.ADVISED}
+
+    def __init__(
+        self,
+        num_words: int,
+        num_answers: int,
+        feature_width: int,
+        *,
+        hidden: PositiveInt = 64,
+        dropout: Probability = 0.3,
+        image_graph: str = "pruned",
+        advised: bool = True,
+        reasoner: bool = True,
+        members: NonNegativeInt = 0,
+        precedents: NonNegativeInt = 20_000,
+        open_answers: bool = True,
+        encoders: Encoders = Encoders(),
+    ) -> None:
+        super().__init__(feature_width, image_graph)
+        self.advised = advised
+        if not advised:
+            return
+        self.has_softmax = self.reads_grounding = self.encodes_words = self.knows_every_word = True
+        self.reads_labels = self.shares_images = self.takes_static_shapes = False
+        self.open_answers = open_answers
+        self._encoders = encoders
+        self.advisers = Advisers(encoders, reasoner).requires_grad_(False)
+        text_width = self.advisers.planner.text.width
+        self.inputs = Inputs(encoders, feature_width, text_width, hidden, dropout)
+        self.head = Head(num_answers, encoders.joint_width, text_width, hidden, dropout)
+        self.pointer = Pointer(hidden, text_width) if self.advisers.detector else None
+        self.precedents = Precedents(precedents, encoders, text_width, feature_width) if precedents else None
+        self.deference = nn.Parameter(torch.full((len(DIRECTIONS),), FIRST_DEFERENCE))
+        self.members = GlimpseMembers(members, text_width, feature_width - encoders.key_width, num_answers)
+        if members:  # They learn a correction to each word's vector.
+            self.embedding = nn.Embedding(num_words, text_width, padding_idx=0)
+            nn.init.zeros_(self.embedding.weight)
+
+    def reason(self, batch: VQABatch, words: Tensor, regions: Tensor) -> tuple[Tensor, Tensor]:
+        """Override this to turn `words` `[W, hidden]` and `regions` `[R, hidden]` into new ones of those shapes.
+
+        A word starts from its state in the joint encoder. A region starts from its features, its box, and its
+        match with the question's phrases.
+        """
+        return words, regions
+
+    # Starting from the data.
+
+    @classmethod
+    def advise_auto(cls, data: DataSummary, chosen: Mapping[str, Any]) -> Advice:
+        return recipe.advice(data, chosen)._replace(priority=0)
+
+    @classmethod
+    def set_up(cls, data: TrainingSet) -> Setup:
+        return Setup(recipe.settings_from(data)) if data.settings.get("model.advised", True) else Setup()
+
+    def use_vocabulary(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
+
+    def fill_weights(self, data: TrainingSet) -> None:
+        if not self.advised:
+            return
+        weights = data.weights_of(data.settings["init"] or BUILTIN)
+        self.advisers.load_state_dict({name: weights[f"advisers.{name}"] for name in self.advisers.state_dict()})
+        self.head.answer_images.copy_(data.images_per_answer())
+        if self.precedents:
+            self._fill_precedents(self.precedents, data)
+
+    def _fill_precedents(self, precedents: Precedents, data: TrainingSet) -> None:
+        aspects, answers, photos = [], [], []
+        for batch in data.batches(FILLING_BATCH, most=len(precedents.answers)):
+            assert batch.target is not None
+            batch = batch.without_empty_images()
+            read = self._read(batch, briefs_for(batch, self.advisers)[0])
+            aspects.append(aspects_of(batch, *read))
+            answers.append(batch.target.argmax(dim=1).where(batch.target.any(dim=1), -1))
+            photos.append(read.briefing.photos)
+        joined = Aspects(*map(torch.cat, zip(*aspects, strict=True)))
+        precedents.fit(joined)
+        precedents.remember(precedents.keys_of(joined), torch.cat(answers), torch.cat(photos))
+
+    def vocabulary_axes(self) -> list[VocabularyAxis]:
+        return [VocabularyAxis("head.answer_images", "answers", keep="own")] if self.advised else []
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        return [{"params": [self.deference], "lr_factor": DEFERENCE_RATE, "weight_decay": 0}] if self.advised else []
+
+    # Answering.
+
+    def standardize_features(self, features: Tensor) -> Tensor:
+        """The advisers need the detector's keys as they are."""
+        return features if self.advised else super().standardize_features(features)
+
+    def more_answers(self, batch: VQABatch) -> list[str]:
+        if not (self.advised and self.open_answers):
+            return []
+        briefs, _ = briefs_for(self.prepare_batch(batch), self.advisers)
+        return answer_list(briefs, self._vocabulary)[0].more
+
+    def forward(self, batch: VQABatch) -> Tensor:
+        """Log chances, of the run's answers and then of `more_answers`."""
+        briefs, counsel = briefs_for(batch, self.advisers, afresh=is_asking())
+        read = self._read(batch, briefs)
+        briefing = read.briefing
+        words = self.inputs.words(batch, briefing, read.word_vectors)
+        regions = self.inputs.regions(batch, briefing, read.appearance)
+        words, regions = self.reason(batch, words, regions)
+        # Sums of log chances need float32, and these matrices are too small to gain from less.
+        with torch.autocast(words.device.type, enabled=False):
+            log_chances = self._learned(batch, read, words.to(briefing.advised), regions.to(briefing.advised))
+            log_chances = self._with_verdicts(self._with_precedents(log_chances, batch, read), briefing.verdicts)
+        if not self.open_answers:
+            log_chances = log_chances[:, : briefing.answers.num_listed]
+        if counsel and is_explaining():
+            answer = briefing.answers.texts[int(log_chances[0].argmax())]
+            record_drawing(figure.drawing(counsel, answer, defers=(self.deference > 0).tolist()))
+        return log_chances
+
+    def losses(self, logits: Tensor, target: Tensor) -> Tensor:
+        if not self.advised:
+            return super().losses(logits, target)
+        log_chances = logits[:, : target.size(1)]
+        # With members, this is the mean of their losses. A second softmax would tie their errors together.
+        return -(target * (log_chances if self.members else (log_chances.exp() + K('EPS',UNEXPLAINED)).log())).sum(dim=1)
+
+    def _read(self, batch: VQABatch, briefs: list[Brief]) -> _Read:
+        planner = self.advisers.planner
+        width = batch.features.size(1) - self._encoders.key_width
+        return _Read(
+            briefing_of(briefs, self._vocabulary, batch),
+            planner.unit_vectors(batch.word_texts) * planner.text.width**0.5,
+            (batch.features[:, :width] - self.feature_mean[:width]).mul_(self.feature_scale[:width]),
+        )
+
+    def _learned(self, batch: VQABatch, read: _Read, words: Tensor, regions: Tensor) -> Tensor:
+        """Log chances `[Q, A]`. With members, they are the mean of each member's."""
+        briefing = read.briefing
+        listed = briefing.answers.num_listed
+        answer_vectors = self.advisers.planner.unit_vectors(briefing.answers.texts)
+        question = self.head.read(batch, words)
+        logits = self.head(batch, briefing, question, regions, answer_vectors)
+
+        is_possible = briefing.spread(torch.ones_like(briefing.advised)) > 0
+        is_possible[:, listed:] &= self.open_answers
+        # In training, an answer that only the question's own photo has would be out of reach on a new one.
+        is_possible[:, :listed] |= self.head.images_without_own(batch) > 0 if self.training and not self.members else True
+        logits = logits.masked_fill(~is_possible, NEVER)
+        if self.pointer and self.advisers.detector:
+            logits = self.pointer(batch, briefing, logits, question, regions, answer_vectors, self.advisers.detector)
+        if not self.members:
+            return logits.log_softmax(dim=1)
+        by_members = self._by_members(batch, read, answer_vectors[:listed])
+        return (logits + for_all(by_members, briefing)).log_softmax(dim=2).mean(dim=0)
+
+    def _by_members(self, batch: VQABatch, read: _Read, answer_vectors: Tensor) -> Tensor:
+        """`[members, Q, listed answers]`. They read the tiles, since a detector finds little where they are needed."""
+        counts = batch.regions.counts
+        kept = np.minimum(counts, self._encoders.tiles or counts)
+        from_end = counts.cumsum().repeat(counts) - np.arange(counts.sum())
+        rows = batch.to_tensor(np.flatnonzero(from_end <= kept.repeat(counts)))
+        tiles = replace(batch, boxes=batch.boxes[rows], region_counts=kept)
+        words = read.word_vectors + self.embedding(batch.tokens)
+        return self.members(tiles, words, read.appearance[rows], answer_vectors * answer_vectors.size(1) ** 0.5)[0]
+
+    def _with_precedents(self, log_chances: Tensor, batch: VQABatch, read: _Read) -> Tensor:
+        """They train apart, since the rest of the model has seen its training photos and would outvote them."""
+        if not self.precedents:
+            return log_chances
+        recall = self.precedents(aspects_of(batch, *read), read.briefing)
+        if self.training:
+            if batch.target is not None:
+                record_loss("precedents", recall_losses(recall, read.briefing, batch.target))
+            return log_chances
+        share = K('SHARE',PRECEDENTS_SHARE_WITH_MEMBERS if self.members else PRECEDENTS_SHARE) * recall.trust.sigmoid()
+        by_precedents = (share * for_all(recall.chances, read.briefing)).log()
+        return torch.logaddexp(log_chances.log_softmax(dim=1) + (-share).log1p(), by_precedents)
+
+    def _with_verdicts(self, log_chances: Tensor, verdicts: Verdicts) -> Tensor:
+        """Training learns whether the graph's verdicts hold on this data. On a scan, "left" is the patient's."""
+        rows = verdicts.questions
+        free, decided = log_chances[rows], verdicts.applied(log_chances)[rows]
+        deference = self.deference[verdicts.axes, None]
+        if not self.training:
+            return log_chances.index_put((rows,), torch.where(deference > 0, decided, free))
+        mixed = torch.logaddexp(functional.logsigmoid(deference) + decided, functional.logsigmoid(-deference) + free)
+        return log_chances.index_put((rows,), mixed)

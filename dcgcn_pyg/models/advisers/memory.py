@@ -1,0 +1,39 @@
+"""Asks the frozen advisers once about each question, however many epochs, seeds and folds need it."""
+
+from collections.abc import Hashable
+from functools import lru_cache
+from itertools import islice
+
+import numpy as np
+import torch
+
+from dcgcn_pyg import VQABatch
+
+from .advisers import Advisers, Counsel
+from .briefs import Brief, briefs_of, photo_hashes
+
+MOST_REMEMBERED = 200_000  # briefs, of about 4 kB each
+
+
+@torch.no_grad()
+def briefs_for(batch: VQABatch, advisers: Advisers, afresh: bool = False) -> tuple[list[Brief], Counsel | None]:
+    """With the whole counsel, if the advisers had to be asked. Briefs that are made `afresh` are not kept."""
+    assert batch.grounding is not None
+    remembered = _remembered(advisers.fingerprint)
+    questions = map(" ".join, np.split(np.array(batch.word_texts, object), batch.words.starts[1:]))
+    keys = list(map(hash, zip(questions, photo_hashes(batch).tolist(), batch.grounding.answers, strict=True)))
+    if not afresh and all(key in remembered for key in keys):
+        return [remembered[key] for key in keys], None
+    counsel = advisers(batch)
+    briefs = briefs_of(counsel, batch.word_counts.tolist())
+    if not afresh:
+        if len(remembered) >= MOST_REMEMBERED:  # Dropping the oldest would drop each before it is needed again.
+            for key in list(islice(reversed(remembered), len(keys))):
+                del remembered[key]
+        remembered.update(zip(keys, briefs, strict=True))
+    return briefs, counsel
+
+
+@lru_cache(maxsize=1)
+def _remembered(advisers: Hashable) -> dict[int, Brief]:
+    return {}

@@ -1,0 +1,72 @@
+"""The two advisers alone, as a model."""
+
+from typing import Any, ClassVar
+
+from torch import Tensor
+
+from dcgcn_pyg import (
+    Encoders,
+    InputError,
+    Setup,
+    TrainingSet,
+    Vocabulary,
+    VQABatch,
+    VQAModel,
+    is_explaining,
+    record_drawing,
+    register_model,
+)
+
+from . import figure, recipe
+from .advisers import BUILTIN, Advisers
+
+
+@register_model("advisers")
+class AdvisersAlone(VQAModel):
+    """The model of `builtin:photos`. It gives the joint encoder's answer, except where a graph over the
+    detector's regions knows better. Training changes only the graph's thousand or so weights.
+
+    Args:
+        encoders: The pretrained networks that read the photos. Training sets it.
+    """
+
+    presets: ClassVar[dict[str, Any]] = dict.fromkeys(("paper", "small"), recipe.ADVISERS_ALONE)
+    has_softmax = True
+    reads_labels = False
+    reads_grounding = True
+    encodes_words = True
+    knows_every_word = True
+    takes_static_shapes = False
+
+    def __init__(
+        self, num_words: int, num_answers: int, feature_width: int, *, encoders: Encoders = Encoders()
+    ) -> None:
+        super().__init__(0)
+        self.advisers = Advisers(encoders)
+
+    @classmethod
+    def set_up(cls, data: TrainingSet) -> Setup:
+        if not data.encoders.detector:
+            remedy = "Ask in English, about photos from the default extractor."
+            raise InputError("model 'advisers'", "needs a detector that has read the questions", remedy)
+        return Setup({"encoders": data.encoders})
+
+    def use_vocabulary(self, vocabulary: Vocabulary) -> None:
+        self.advisers.vocabulary = vocabulary
+
+    def fill_weights(self, data: TrainingSet) -> None:
+        weights = data.weights_of(BUILTIN)
+        self.load_state_dict(weights)
+
+    def standardize_features(self, features: Tensor) -> Tensor:
+        return features
+
+    def more_answers(self, batch: VQABatch) -> list[str]:
+        return self.advisers.columns(batch).more
+
+    def forward(self, batch: VQABatch) -> Tensor:
+        counsel = self.advisers(batch)
+        logits = counsel.decided(counsel.logits)
+        if is_explaining():
+            record_drawing(figure.drawing(counsel, logits))
+        return logits

@@ -1,0 +1,122 @@
+"""Remembers training questions, and answers a new one as those most like it were answered.
+
+With a few thousand questions, this errs in other places than a network does, so a mix of both beats either.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from dcgcn_pyg import Encoders, VQABatch
+
+from .briefs import Briefing
+from .soft_scene import NEVER
+
+WIDTH = 96  # Each aspect keeps this many principal components.
+FIRST_SHARPNESS = 1.5  # the log of an aspect's weight on its cosine
+RATE = 25  # Its few weights have far to go, so they learn this much faster.
+UNEXPLAINED = 0.02  # Added to the right answer's chance, so that a question without precedent pulls on nothing.
+SUBJECT_SHARPNESS = 4
+USUAL_SUPPORT = -3.0
+
+
+class Aspects(NamedTuple):
+    """In what two questions about photos can be alike. Each is `[Q, width]`, where the width may be 0."""
+
+    answer: Tensor  # the joint encoder's state before it answers
+    reading: Tensor  # its mean word state
+    words: Tensor
+    subject: Tensor  # the detector's key of the region that the question points at
+    photo: Tensor
+
+
+class Recall(NamedTuple):
+    chances: Tensor  # [Q, listed answers]
+    trust: Tensor  # [Q, 1]: the logit that precedents know better than the advisers
+
+
+def aspects_of(batch: VQABatch, briefing: Briefing, words: Tensor, appearance: Tensor) -> Aspects:
+    """`words` `[W, width]` are the words' vectors, and `appearance` `[R, width]` the regions' first features."""
+    assert batch.grounding is not None
+    keys = batch.features[:, appearance.size(1) :].to(words)
+    scores = SUBJECT_SHARPNESS * briefing.match.is_subject + NEVER * (1 - briefing.match.is_detection)
+    return Aspects(
+        answer=batch.grounding.summaries.to(words),
+        reading=batch.words.pool(batch.grounding.states.to(words))[0],
+        words=batch.words.pool(words)[0],
+        subject=batch.regions.pool(keys, scores[:, None])[0],
+        photo=batch.regions.pool(appearance)[0],
+    )
+
+
+class Precedents(nn.Module):
+    centre: Tensor  # [the aspects' widths together]
+    components: Tensor  # [the same, WIDTH]
+    keys: Tensor  # [n, Aspects * WIDTH]
+    answers: Tensor  # [n]: a place in the run's list, or -1 for a row that is not used
+    photos: Tensor  # [n]: a hash of each one's photo
+
+    def __init__(self, count: int, encoders: Encoders, text_width: int, feature_width: int) -> None:
+        super().__init__()
+        joint, keys = encoders.joint_width, encoders.key_width
+        self._widths = [joint, joint, text_width, keys, feature_width - keys]
+        self.register_buffer("centre", torch.zeros(sum(self._widths)))
+        self.register_buffer("components", torch.zeros(sum(self._widths), WIDTH))
+        self.register_buffer("keys", torch.zeros(count, len(Aspects._fields) * WIDTH))
+        self.register_buffer("answers", torch.full((count,), -1))
+        self.register_buffer("photos", torch.zeros(count, dtype=torch.long))
+        self.sharpness = nn.Parameter(torch.full((len(Aspects._fields),), FIRST_SHARPNESS))
+        self.trust = nn.Linear(3, 1)
+        for weight in self.trust.parameters():
+            nn.init.zeros_(weight)
+
+    def parameter_groups(self) -> list[dict[str, object]]:
+        return [{"params": self.parameters(), "lr_factor": RATE, "weight_decay": 0}]
+
+    def fit(self, aspects: Aspects) -> None:
+        """Finds the principal components of each aspect."""
+        joined = torch.cat(aspects, dim=1)
+        self.centre.copy_(joined.mean(dim=0))
+        centred = (joined - self.centre).split(self._widths, dim=1)
+        for own, components in zip(centred, self.components.split(self._widths), strict=True):
+            found = torch.linalg.eigh(own.T @ own).eigenvectors.flip(1)[:, :WIDTH]
+            components[:, : found.size(1)] = found
+
+    def keys_of(self, aspects: Aspects) -> Tensor:
+        """`[Q, Aspects, WIDTH]`, of length 1."""
+        parts = zip(aspects, self.centre.split(self._widths), self.components.split(self._widths), strict=True)
+        return functional.normalize(torch.stack([(own - mean) @ axes for own, mean, axes in parts], dim=1), dim=2)
+
+    def remember(self, keys: Tensor, answers: Tensor, photos: Tensor) -> None:
+        """Takes as many of these as fit."""
+        for buffer, values in ((self.keys, keys.flatten(1)), (self.answers, answers), (self.photos, photos)):
+            buffer[: len(values)] = values[: len(buffer)]
+
+    def forward(self, aspects: Aspects, briefing: Briefing) -> Recall:
+        weights = self.sharpness.exp()
+        keys = self.keys_of(aspects)
+        # Each is the weighted sum of the aspects' cosines less 1, so it is 0 for the very same question.
+        likeness = (weights[:, None] * keys).flatten(1) @ self.keys.T - keys.square().sum(dim=2) @ weights[:, None]
+        is_hidden = self.answers < 0
+        if self.training:  # It must learn what helps on a new photo.
+            is_hidden = is_hidden | (briefing.photos[:, None] == self.photos)
+        likeness = likeness.masked_fill(is_hidden, NEVER)
+        support = likeness.logsumexp(dim=1, keepdim=True)
+        zeros = likeness.new_zeros(len(likeness), briefing.answers.num_listed)
+        chances = zeros.index_add(1, self.answers.clamp(min=0), (likeness - support).exp() * ~is_hidden)
+        clues = [
+            (support.clamp(min=10 * USUAL_SUPPORT) - USUAL_SUPPORT) / -USUAL_SUPPORT,
+            2 * chances.amax(dim=1, keepdim=True) - 1,
+            2 * briefing.advised[:, :1].exp() - 1,
+        ]
+        return Recall(chances, self.trust(torch.cat(clues, dim=1).detach()))
+
+
+def recall_losses(recall: Recall, briefing: Briefing, target: Tensor) -> Tensor:
+    """`[Q]`. Precedents are weighed against the advisers, since neither has seen the question's photo."""
+    by_precedents = (recall.chances * target).sum(dim=1, keepdim=True)
+    by_advisers = (briefing.spread(briefing.advised.exp())[:, : target.size(1)] * target).sum(dim=1, keepdim=True)
+    mixed = by_advisers.lerp(by_precedents.detach(), recall.trust.sigmoid())
+    return -(torch.cat([by_precedents, mixed], dim=1) + UNEXPLAINED).log().sum(dim=1)

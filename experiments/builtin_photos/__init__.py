@@ -1,0 +1,1 @@
+"""How `builtin:photos` is made."""
