@@ -1,8 +1,10 @@
-"""A new environment outside the checkout, from photos to an answer. `make test-install` runs it."""
+"""New environments outside the checkout, with the newest and the lowest versions: `make test-install`."""
 
+import configparser
 import csv
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -13,22 +15,84 @@ from PIL import Image, ImageDraw
 
 ROOT = Path(__file__).parents[1]
 COLORS = ("red", "blue")
+TESTED_EXTRAS = ("hdf5", "serve", "tensorboard", "wups")
+# The tests that lean most on our libraries.
+LIBRARY_TESTS = (
+    "tests/cli/test_serve.py",
+    "tests/evaluation/test_wups.py",
+    "tests/nn/test_conv.py",
+    "tests/nn/test_kernels.py",
+    "tests/preprocessing/cache",
+    "tests/preprocessing/encoders",
+    "tests/preprocessing/readers",
+    "tests/training/test_text_encoder.py",
+)
+
+
+def new_environment(folder):
+    """Returns a function that runs a command in it."""
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    environment["PATH"] = f"{folder / 'env' / 'bin'}{os.pathsep}{environment['PATH']}"
+
+    def run(*command, status=0, cwd=folder):
+        finished = subprocess.run(
+            command, cwd=cwd, env=environment, capture_output=True, text=True, check=False
+        )
+        assert finished.returncode == status, finished.stdout + finished.stderr
+        return finished
+
+    run(sys.executable, "-m", "venv", "env")
+    return run
+
+
+def write_balls(folder):
+    """`photos` of a red and a blue ball, and `questions.csv` about them."""
+    (folder / "photos").mkdir()
+    for color in COLORS:
+        photo = Image.new("RGB", (320, 240), "white")
+        ImageDraw.Draw(photo).ellipse([80, 40, 240, 200], color)
+        photo.save(folder / "photos" / f"{color}.jpg")
+    with (folder / "questions.csv").open("w", encoding="utf-8-sig", newline="") as file:
+        rows = [(f"{color}.jpg", "What color is the ball?", color) for color in COLORS]
+        csv.writer(file, delimiter=";").writerows([("Image ID", "Question", "Answer"), *rows])
+
+
+def lowest_versions():
+    """Each requirement of the package and of the tested extras, pinned to its lower bound."""
+    setup = configparser.ConfigParser()
+    setup.read(ROOT / "setup.cfg")
+    lists = [setup["options"]["install_requires"]]
+    lists += [setup["options.extras_require"][extra] for extra in TESTED_EXTRAS]
+    bounds = [re.match(r"([\w-]+)>=([\d.]+)", requirement) for requirement in " ".join(lists).split()]
+    return [f"{bound[1]}=={bound[2]}" for bound in bounds]
+
+
+@pytest.mark.install
+def test_the_lowest_versions_work(tmp_path):
+    run = new_environment(tmp_path)
+    run("git", "clone", ROOT, "clone")
+    package = f"./clone[{','.join(TESTED_EXTRAS)}]"
+    run("pip", "install", "--no-compile", package, *lowest_versions(), "pytest", "hypothesis", "selenium")
+    run("sh", ROOT / "scripts" / "install-spacy-pipeline.sh", "python")
+    run("pytest", "-q", *LIBRARY_TESTS, cwd=tmp_path / "clone")
+
+    write_balls(tmp_path)
+    run("dcgcn-preprocess", "images", "photos", "--cache", "cache")
+    run("dcgcn-preprocess", "questions", "questions.csv", "--split", "train", "--cache", "cache")
+    run("dcgcn-train", "--cache", "cache", "--out", "run", "--tensorboard")
+    asked = run(
+        "dcgcn-ask", "run", "photos/blue.jpg", "What color is the ball?", "--json", "--explain", "why.html"
+    )
+    assert json.loads(asked.stdout)["answers"][0]["answer"] == "blue"
+    detections = ROOT / "examples" / "detections.json"
+    asked = run("dcgcn-ask", "builtin:scenes", detections, "How many cups are left of the plate?", "--json")
+    assert json.loads(asked.stdout)["answers"][0]["answer"] == "2"
 
 
 @pytest.mark.install
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_photos_go_through_to_an_answer(source, tmp_path):
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    environment["PATH"] = f"{tmp_path / 'env' / 'bin'}{os.pathsep}{environment['PATH']}"
-
-    def run(*command, status=0):
-        finished = subprocess.run(
-            command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False
-        )
-        assert finished.returncode == status, finished.stderr
-        return finished
-
-    run(sys.executable, "-m", "venv", "env")
+    run = new_environment(tmp_path)
     run("sh", ROOT / "scripts" / "install-torch.sh", "python")
     if source == "wheel":
         run("git", "clone", ROOT, "clone")
@@ -39,15 +103,7 @@ def test_photos_go_through_to_an_answer(source, tmp_path):
     assert (installed / "dcgcn_pyg" / "py.typed").exists()
     assert not [name for name in ("preprocessing", "experiments", "tests") if (installed / name).exists()]
 
-    (tmp_path / "photos").mkdir()
-    for color in COLORS:
-        photo = Image.new("RGB", (320, 240), "white")
-        ImageDraw.Draw(photo).ellipse([80, 40, 240, 200], color)
-        photo.save(tmp_path / "photos" / f"{color}.jpg")
-    with (tmp_path / "questions.csv").open("w", encoding="utf-8-sig", newline="") as file:
-        rows = [(f"{color}.jpg", "What color is the ball?", color) for color in COLORS]
-        csv.writer(file, delimiter=";").writerows([("Image ID", "Question", "Answer"), *rows])
-
+    write_balls(tmp_path)
     run("dcgcn-preprocess", "images", "photos", "--cache", "cache")
     add_questions = "dcgcn-preprocess", "questions", "questions.csv", "--split", "train", "--cache", "cache"
     assert "python -m spacy download en_core_web_sm" in run(*add_questions, status=1).stderr

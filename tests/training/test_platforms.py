@@ -12,7 +12,10 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from dcgcn_preprocess.base.devices import choose_device
+from dcgcn_preprocess.base.errors import InputError
 from dcgcn_preprocess.cache.store import is_pinned, pin
+from dcgcn_preprocess.cache.writer import writing
 from dcgcn_pyg.api.ranking import BATCH_SIZES
 from dcgcn_pyg.nn.conv import DCGCNConv
 from dcgcn_pyg.training import trials
@@ -39,6 +42,35 @@ def test_on_mps_a_step_takes_only_operators_that_it_has(monkeypatch):
             stepper.step(0, 1e-3, np.arange(2), iter([trials.generated_batch(2, 0).to(torch.device("cpu"))]))
         assert used.isdisjoint(NOT_ON_MPS) == is_mps
     assert "mps" in BATCH_SIZES
+
+
+@pytest.mark.parametrize(("version", "is_taken"), [("2.8.0", False), ("2.13.0", True)])
+def test_mps_needs_a_torch_that_has_our_operators(version, is_taken, monkeypatch):
+    monkeypatch.setattr(torch.mps, "is_available", lambda: True)
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)(version))
+    if is_taken:
+        assert choose_device("mps").type == "mps"
+    else:
+        with pytest.raises(InputError, match=r"needs torch 2\.13"):
+            choose_device("mps")
+
+
+def test_where_an_open_file_cannot_be_deleted_its_store_stays_whole(tmp_path, monkeypatch):
+    def as_windows(path, **options):
+        if os.fspath(path).endswith("data.mdb"):
+            raise PermissionError(errno.EACCES, "The file is being used by another process")
+        unlink(path, **options)
+
+    unlink, store = os.unlink, tmp_path / "stores" / "old"
+    with writing(tmp_path):
+        store.mkdir(parents=True)
+        for name in ("data.mdb", "origins"):
+            (store / name).touch()
+        monkeypatch.setattr(os, "unlink", as_windows)
+    assert sorted(file.name for file in store.iterdir()) == ["data.mdb", "origins"]
+    monkeypatch.undo()
+    with writing(tmp_path):
+        assert not store.exists()
 
 
 class Reader:

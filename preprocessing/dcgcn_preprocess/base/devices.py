@@ -8,6 +8,9 @@ import torch
 
 from dcgcn_preprocess.base.errors import InputError
 
+# On mps, 2.6 lacks `index_copy` and `cummax`, and 2.8 `index_add` for int64. We test with this version.
+LOWEST_TORCH_FOR_MPS = "2.13"
+
 
 def choose_device(name: str) -> torch.device:
     """`name` is auto, cpu, cuda, cuda:N or mps."""
@@ -19,6 +22,9 @@ def choose_device(name: str) -> torch.device:
     if device.type != "cpu" and not getattr(torch, device.type).is_available():
         remedy = f"Use --device cpu, or a build of torch with {device.type.upper()}."
         raise InputError(f"--device {name}", f"torch {torch.__version__} finds no GPU", remedy)
+    if device.type == "mps" and torch.__version__ < LOWEST_TORCH_FOR_MPS:
+        problem = f"needs torch {LOWEST_TORCH_FOR_MPS} or newer, and this is {torch.__version__}"
+        raise InputError("--device mps", problem, "Run `pip install --upgrade torch`, or use --device cpu.")
     if device.index and device.index >= (count := torch.cuda.device_count()):
         raise InputError(f"--device {name}", f"torch finds {count} GPUs", "They are counted from cuda:0.")
     return device

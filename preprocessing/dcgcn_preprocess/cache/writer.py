@@ -3,7 +3,7 @@
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from dcgcn_preprocess.base.errors import InputError
@@ -45,7 +45,14 @@ class CacheWriter:
         shutil.rmtree(self.folder / DRAFTS / _SCRATCH, ignore_errors=True)
         for store in self.stores.glob("*"):
             if store.name not in current and not is_pinned(store / DATA_FILE):
-                shutil.rmtree(store, ignore_errors=True)
+                _remove_unless_open(store)
+
+
+def _remove_unless_open(store: Path) -> None:
+    """Windows refuses to delete an open file. The lists beside it must then stay too, so it goes first."""
+    with suppress(OSError):
+        (store / DATA_FILE).unlink(missing_ok=True)
+        shutil.rmtree(store)
 
 
 @contextmanager
