@@ -9,6 +9,13 @@ from torch import Tensor
 
 from dcgcn_preprocess.base.errors import InputError
 from dcgcn_preprocess.encoders.base import IMAGENET_MEAN, IMAGENET_STD, normalized, pool_boxes
+from dcgcn_preprocess.encoders.pixel_scaling import (
+    PixelScaling,
+    are_close,
+    corner_colours,
+    load_processor,
+    measured_scaling,
+)
 from dcgcn_preprocess.encoders.pretrained import Pretrained
 from dcgcn_preprocess.encoders.siglip import pooled_by_head
 
@@ -21,7 +28,8 @@ class ImageEncoder:
 
     You need this only for a network that transformers cannot load. `--extractor` already takes the id or the
     folder of ViT, DeiT, DINOv2, CLIP, SigLIP, Swin, ConvNeXt, ResNet and the like, if it has safetensors
-    weights and a `preprocessor_config.json`.
+    weights and a `preprocessor_config.json`. Colours are then scaled and ordered as its image processor does
+    it, but the whole photo is resized to a square, and never cropped.
 
     Attributes:
         side: Each photo is resized to a square of this many pixels. The default is 224.
@@ -68,7 +76,6 @@ class HubImageEncoder(ImageEncoder):
         super().__init__(pretrained)
         self.name, config = name, pretrained.fetch(AutoConfig.from_pretrained, name, trust_remote_code=False)
         self._config = getattr(config, "vision_config", config)
-        # transformers' image processors need torchvision, so we read only their settings.
         try:
             settings = pretrained.fetch(ImageProcessingMixin.get_image_processor_dict, name)[0]
         except InputError as error:
@@ -81,6 +88,26 @@ class HubImageEncoder(ImageEncoder):
         self.side = _side(
             cropped or getattr(self._config, "image_size", None) or settings.get("size", self.side)
         )
+        self._channels = getattr(self._config, "num_channels", 3)
+        self._scaling: PixelScaling | None = None  # None where the mean and the deviation say it all
+        if pretrained.follows_settings(name):
+            self._scaling = self._own_scaling(settings)
+            pretrained.record_reading(name, "pixels" if self._scaling else "")
+
+    def _own_scaling(self, settings: dict[str, Any]) -> PixelScaling | None:
+        if self._channels not in (1, 3):
+            raise self._refusal(f"it takes {self._channels} channels")
+        try:
+            processor = load_processor(self.pretrained, self.name, settings)
+            scaling = measured_scaling(processor, self._channels, self.side)
+        except (ImportError, KeyError, TypeError, ValueError) as error:
+            raise self._refusal(str(error)) from error
+        colours = corner_colours(self._channels)
+        is_plain = are_close(scaling.apply(colours), self._normalized(colours))
+        return None if is_plain else scaling
+
+    def _normalized(self, pixels: Tensor) -> Tensor:
+        return normalized(pixels, self._mean, self._deviation)
 
     @cached_property
     def network(self) -> Any:
@@ -99,12 +126,13 @@ class HubImageEncoder(ImageEncoder):
         return pooled_by_head(self.network.head, self.feature_map(pixels).flatten(2).mT, boxes)
 
     def feature_map(self, pixels: Tensor) -> Tensor:
-        if getattr(self._config, "num_channels", 3) == 1:
+        if self._channels == 1:
             pixels = pixels.mean(dim=1, keepdim=True)
         if self._config.model_type == "vit_mae":
             raise self._refusal("it hides and shuffles patches")
+        pixels = self._scaling.apply(pixels) if self._scaling else self._normalized(pixels)
         try:
-            states = self.network(normalized(pixels, self._mean, self._deviation)).last_hidden_state.float()
+            states = self.network(pixels).last_hidden_state.float()
         except (AttributeError, IndexError, TypeError, ValueError) as error:
             raise self._refusal(str(error)) from error
         if states.dim() == 4:

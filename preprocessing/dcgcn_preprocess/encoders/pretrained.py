@@ -15,6 +15,7 @@ from dcgcn_preprocess.base.devices import has_bfloat16
 from dcgcn_preprocess.base.errors import InputError
 from dcgcn_preprocess.base.files import file_checksum
 from dcgcn_preprocess.base.ranks import current_world
+from dcgcn_preprocess.records.recipe import READING_MARK, commit_of
 
 # The commits that our figures were measured with.
 REVISIONS = {
@@ -51,7 +52,8 @@ class Pretrained:
     def pin(self, name: str) -> str:
         """A hub model's commit, or the checksum of a folder's weights."""
         if name not in self.revisions:
-            folder, required = Path(name).expanduser(), self._required.get(name)
+            folder = Path(name).expanduser()
+            required = commit_of(self._required[name]) if name in self._required else None
             if not folder.is_dir() and (name.startswith(("~", ".")) or folder.is_absolute()):
                 raise InputError(name, "there is no such folder", "Put the model's files there.")
             if folder.is_dir():
@@ -64,9 +66,40 @@ class Pretrained:
             self.revisions[name] = found if folder.is_dir() else required or _commit(name)
         return self.revisions[name]
 
+    def follows_settings(self, name: str) -> bool:
+        """Whether the model's own settings for pixels or pooling must be read.
+
+        Those of our default models ask for nothing beyond the plain use. A revision that was recorded without
+        a reading had the plain use too, and keeps it, so that a run gets the features that it learned from.
+        """
+        if name in self._required:
+            return READING_MARK in self._required[name]
+        return name not in REVISIONS
+
+    def record_reading(self, name: str, reading: str) -> None:
+        """`reading` stands for what the model's settings change, and is empty if they change nothing."""
+        revision = commit_of(self.pin(name)) + (READING_MARK + reading if reading else "")
+        if self._required.get(name, revision) != revision:
+            problem = "has other settings than those that the run or the features were made with"
+            raise InputError(name, problem, "Put all of the model's first files back, or start anew.")
+        self.revisions[name] = revision
+
+    def file(self, name: str, path: str) -> Path | None:
+        """One of the model's files, if it has it."""
+        from transformers.utils import cached_file
+
+        found = self.fetch(
+            cached_file,
+            name,
+            filename=path,
+            _raise_exceptions_for_missing_entries=False,
+            _raise_exceptions_for_connection_errors=False,  # Offline, the files on the disk are all there is.
+        )
+        return Path(found) if found else None
+
     def fetch(self, load: Any, name: str, **options: Any) -> Any:
         """Call one of transformers' loaders, such as `AutoTokenizer.from_pretrained`."""
-        revision = self.pin(name)
+        revision = commit_of(self.pin(name))
         with _fetching(name, revision):
             return load(
                 os.fspath(Path(name).expanduser()) if name[0] == "~" else name, revision=revision, **options

@@ -5,6 +5,18 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import astuple
 
+READING_MARK = "+"  # In a revision, it is followed by how the model's own settings changed its use.
+
+
+def commit_of(revision: str) -> str:
+    """What the hub knows a recorded revision by."""
+    return revision.partition(READING_MARK)[0]
+
+
+def _shortened(revision: str) -> str:
+    commit, mark, reading = revision.partition(READING_MARK)
+    return f"{commit[:7]}{mark}{reading}"
+
 
 class FeatureRecipe(Struct, frozen=True, omit_defaults=True):
     """How a feature set was made. A run accepts only sets made as its own was."""
@@ -31,7 +43,7 @@ class FeatureRecipe(Struct, frozen=True, omit_defaults=True):
             return "scene graphs without features"
         origin = "feature files" if self.extractor == "file" else self.extractor
         settings = "".join(f", {key} {value}" for key, value in self.settings.items())
-        revisions = "/".join(revision[:7] for revision in self.revisions.values())
+        revisions = "/".join(map(_shortened, self.revisions.values()))
         version = f", revision {revisions}" * bool(revisions) + f", --precision {self.precision}" * bool(
             self.precision
         )
