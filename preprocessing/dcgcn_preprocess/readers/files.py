@@ -132,7 +132,7 @@ def read_head(path: Path, size: int) -> bytes:
 def refuse_failed_download(head: bytes, asked_for: int, place: object) -> None:
     start = head.removeprefix(b"\xef\xbb\xbf").lstrip()[:64].lower()
     if not start and len(head) < asked_for:
-        raise InputError(place, "is empty", DOWNLOAD_AGAIN)
+        raise InputError(place, "is empty", f"{DOWNLOAD_AGAIN} If you are writing it, save it first.")
     if start.startswith((b"<!doctype", b"<html", b"<head", b"<body", b"<?xml")):
         raise InputError(place, "is an HTML or XML page, as a failed download leaves", "Download it again.")
     if start.startswith(b"version https://git-lfs"):

@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 import msgspec
 
 from dcgcn_preprocess.base.errors import InputError
-from dcgcn_preprocess.limits import MAX_JSON_BYTES
-from dcgcn_preprocess.readers.files import read_whole
+from dcgcn_preprocess.limits import MAX_JSON_BYTES, MAX_RECORD_CHARACTERS
+from dcgcn_preprocess.readers.files import open_binary, read_whole
+from dcgcn_preprocess.readers.json_syntax import syntax_error
 from dcgcn_preprocess.readers.text import SAVE_AS_UTF8, read_text_head
 
 JSON_ERRORS = (msgspec.DecodeError, ValueError, RecursionError)
@@ -31,9 +32,23 @@ def read_json(path: Path, kind: Any) -> Any:
             path, f"holds something else ({error})", "Check that it is the right file."
         ) from error
     except JSON_ERRORS as error:
+        if mistake := typing_mistake(path):
+            raise mistake from error
         offset = re.search(r"\(byte ([0-9]+)\)", str(error))
         line = content.count(b"\n", 0, int(offset[1]) if offset else len(content)) + 1
         raise json_error(error, f"{path}, line {line}", FIX_THE_FILE) from error
+
+
+def typing_mistake(path: Path) -> InputError | None:
+    """Of a file that is not valid JSON. A large one was not typed, and is not read again."""
+    with open_binary(path) as stream:
+        content = stream.read(MAX_RECORD_CHARACTERS + 1)
+    if len(content) > MAX_RECORD_CHARACTERS:
+        return None
+    try:
+        return syntax_error(content.decode("utf-8-sig"), path)
+    except UnicodeError:
+        return None
 
 
 def inside(raw: msgspec.Raw) -> Document:

@@ -8,7 +8,7 @@ from typing import IO, Any
 
 from dcgcn_preprocess.limits import MAX_RECORD_CHARACTERS
 from dcgcn_preprocess.readers.files import Advance, ignore_progress, open_binary
-from dcgcn_preprocess.readers.json_files import FIX_THE_FILE, json_error
+from dcgcn_preprocess.readers.json_files import FIX_THE_FILE, json_error, typing_mistake
 
 CHUNK_BYTES, _DEEPEST = 2**13, 1_000
 _HALF_A_PAIR = re.compile(rb"\\u[dD][89abAB]\w\w[^\\]")  # ijson would read it as a question mark.
@@ -53,4 +53,5 @@ def streamed(
                 key, value = (None, record) if items else record
                 yield f"{path}, record {number}", key, value
         except (ijson.JSONError, ValueError) as error:
-            raise json_error(error, f"{path}, record {number + 1}", FIX_THE_FILE) from error
+            place = f"{path}, record {number + 1}"
+            raise typing_mistake(path) or json_error(error, place, FIX_THE_FILE) from error

@@ -50,6 +50,11 @@ def check_boxes(boxes: np.ndarray, place: str) -> None:
     ):
         if faulty.any():
             row = faulty.any(axis=1).argmax()
+            if fault == "is inverted" and (boxes[row, 2:] > 0).all():
+                corners = np.hstack([boxes[row, :2], boxes[row, :2] + boxes[row, 2:]])
+                remedy += (
+                    f" Or write its corners, which are then [{', '.join(f'{each:g}' for each in corners)}]."
+                )
             raise InputError(place, f"box {row} {fault}: {boxes[row].tolist()}", remedy)
 
 

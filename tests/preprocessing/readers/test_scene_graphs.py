@@ -170,7 +170,7 @@ def with_object(**changes):
     [
         (json.dumps(OWN | {"relations": [[0, "on", 2]]}), r"line 1, image 7: the relation .* names object 2"),
         (json.dumps(OWN | {"relations": [[-1, "on", 1]]}), "names object -1"),
-        (json.dumps(OWN | {"relations": [[0, 1, "on"]]}), "not laid out as expected"),
+        (json.dumps(OWN | {"relations": [[0, 1, "on"]]}), r'in the middle: \[0, "on", 1]'),
         (json.dumps(OWN | {"relations": [[0, "on", 1, 0.5], [1, "under", 0]]}), "differ in length"),
         (
             json.dumps({"7": GQA}).replace('"object": "15"', '"object": "16"'),
@@ -183,8 +183,8 @@ def with_object(**changes):
             "record 2, image 7: is a duplicate",
         ),
         (json.dumps(OWN) + "\n" + with_object(name="mug"), "line 2, image 7: is a duplicate id: .*line 1"),
-        (json.dumps({"7": GQA, "8": GQA}, indent=1)[:-40], "record 2: is not valid JSON.*cut short"),
-        (json.dumps([GENOME]) + "]", "trailing garbage"),
+        (json.dumps({"7": GQA, "8": GQA}, indent=1)[:-40], r"line \d\d: is not valid JSON.*cut short"),
+        (json.dumps([GENOME]) + "]", "line 1: .*Remove what follows the last bracket"),
         (json.dumps(OWN) + "\n" + json.dumps(OWN)[:50], "line 2: is not valid JSON"),
         (json.dumps(OWN).replace('"relations"', '"edges"'), "Give it as 'relations'"),
         (json.dumps(OWN).replace('"box"', '"bbox"'), "object 0, image 7: has the key 'bbox'"),

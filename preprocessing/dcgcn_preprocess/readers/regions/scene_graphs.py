@@ -17,8 +17,18 @@ from dcgcn_preprocess.readers.faults import attempt
 from dcgcn_preprocess.readers.files import Advance, size_on_disk
 from dcgcn_preprocess.readers.json_files import converted, json_error, object_or_empty
 from dcgcn_preprocess.readers.json_stream import streamed
+from dcgcn_preprocess.readers.json_syntax import syntax_error
 from dcgcn_preprocess.readers.paths import folded
 from dcgcn_preprocess.readers.regions.checks import check_region_count, image_size, naming_image
+from dcgcn_preprocess.readers.regions.typed_scenes import (
+    OBJECT_KEYS,
+    SCENE_KEYS,
+    checked_fields,
+    checked_object,
+    checked_relation,
+    meant_as,
+    unread_keys,
+)
 from dcgcn_preprocess.readers.text import filled_lines, read_text_head
 from dcgcn_preprocess.records.boxes import in_pixels
 from dcgcn_preprocess.records.image_ids import checked_image_id, identifier
@@ -69,7 +79,7 @@ def _lines(path: Path, advance: Advance) -> Records:
         try:
             yield place, None, json.loads(line, object_pairs_hook=_Members)
         except (ValueError, RecursionError) as error:
-            yield place, None, json_error(error, place, _FIX)
+            yield place, None, syntax_error(line, path, number) or json_error(error, place, _FIX)
     advance(size_on_disk(path))
 
 
@@ -84,7 +94,7 @@ def _document(path: Path, head: str, advance: Advance) -> Records:
             before += [(place, key, value)] * (not has_begun)
     if has_begun:
         yield from before
-    elif any(folded(str(key)) == "objects" for _, key, _ in before):
+    elif meant_as("objects", [folded(str(key)) for _, key, _ in before]):
         yield str(path), None, _Members((str(key), value) for _, key, value in before)
 
 
@@ -105,7 +115,7 @@ def _scene(record: Any, name: Any, place: str) -> Regions:
     # Ours have names, and only ours may come with any kind of box.
     is_own = not isinstance(first, dict) or "name" in map(folded, first)
     try:
-        if isinstance(objects, dict):
+        if isinstance(objects, dict) and not _are_keyed_by_name(objects):
             regions = replace(_gqa(record, image_id, place), box_format=CORNERS)
         elif not is_own and (isinstance(fields.get("relationships"), dict) or "pixel_coords" in first):
             regions = replace(_clevr(record, image_id, place), box_format=CORNERS)
@@ -116,6 +126,11 @@ def _scene(record: Any, name: Any, place: str) -> Regions:
     except InputError as error:
         raise naming_image(error, image_id) from error
     return replace(regions, name=str(name))
+
+
+def _are_keyed_by_name(objects: dict[str, Any]) -> bool:
+    """As somebody may type them. GQA keys its objects by id, and gives each a box."""
+    return bool(objects) and not any(isinstance(each, dict) and "x" in each for each in objects.values())
 
 
 def _fields(record: Any, place: str) -> dict[str, Any]:
@@ -156,64 +171,43 @@ def _edges(triples: Sequence[tuple[Any, str, Any]], ids: Sequence[Any], place: s
     }
 
 
-class _Object(Struct):
-    name: str
-    attributes: list[str] | str = []
-    box: tuple[float, float, float, float] = (0, 0, 0, 0)
-    score: float = math.nan
-    id: Any = None
-
-
-class _Scene(Struct):
-    objects: list[dict[str, Any] | str]
-    relations: list[list[Any]] = []
-
-
-# Left unread, these would lose part of a scene in silence.
-_OTHER_NAMES = {
-    "relations": ("relationships", "relation", "edges", "triples", "triplets", "rels"),
-    "attributes": ("attribute", "attrs", "color", "colour", "material"),
-    "box": ("bbox", "boxes", "boundingbox", "rect", "x", "x1"),
-    "score": ("conf", "confidence"),
-}
-
-
 def _own(fields: dict[str, Any], image_id: str, place: str) -> Regions:
-    def known(fields: dict[str, Any], place: str, *names: str) -> dict[str, Any]:
-        for name in set(names) - fields.keys():
-            for other in fields.keys() & _OTHER_NAMES[name]:
-                remedy = f"Give it as {name!r}" + (
-                    ", with --boxes xywh unless it has two corners." if name == "box" else f". {_LAYOUT}"
-                )
-                raise InputError(place, f"has the key {other!r}", remedy)
-        return fields
-
-    if isinstance(listed := fields.get("relationships"), list) and all(type(each) is list for each in listed):
-        fields = {"relations": listed} | fields  # sg2im's name
-    record, objects = converted(known(fields, place, "relations"), _Scene, place), []
-    for number, given in enumerate(record.objects):
+    listed = fields.get("relationships")
+    if "relations" not in fields and isinstance(listed, list) and all(type(each) is list for each in listed):
+        fields["relations"] = fields.pop("relationships")  # sg2im's name
+    record = checked_fields(fields, SCENE_KEYS, place)
+    if "objects" not in record:
+        raise InputError(place, "has no objects", _LAYOUT)
+    cautions = unread_keys(fields, SCENE_KEYS, "a scene")
+    objects = []
+    for number, given in enumerate(record["objects"]):
         at = f"{place}, object {number}"
-        own = {"name": given} if isinstance(given, str) else _fields(given, at)
-        objects.append(converted(known(own, at, "attributes", "box", "score"), _Object, at))
-        if record.relations and type(objects[-1].id) is int and objects[-1].id != number:
-            problem = f"has the id {objects[-1].id}, so a relation's number could be an id or a position"
+        own = {"name": given} if isinstance(given, str) else _fields(fields["objects"][number], at)
+        objects.append(checked_object(own, at))
+        cautions += unread_keys(own, OBJECT_KEYS, "an object")
+        if record.get("relations") and type(own.get("id")) is int and own["id"] != number:
+            problem = f"has the id {own['id']}, so a relation's number could be an id or a position"
             raise InputError(at, problem, "Drop the ids, and count the objects from 0.")
-    triples = converted([relation[:3] for relation in record.relations], list[tuple[int, str, int]], place)
-    values = converted([relation[3:] for relation in record.relations], list[list[float]], place)
+
+    names = [each["name"] for each in objects]
+    attributes = [each.get("attributes", []) for each in objects]
+    relations = [checked_relation(each, names, place) for each in record.get("relations", ())]
+    values = converted([numbers for _, numbers in relations], list[list[float]], place)
     if len(set(map(len, values))) > 1:
         raise InputError(
             place, "its relations differ in length", "End all of them in as many numbers, or none."
         )
     with np.errstate(all="ignore"):
         scene = Scene(
-            [each.name for each in objects],
-            [[each.attributes] if isinstance(each.attributes, str) else each.attributes for each in objects],
-            np.array([each.score for each in objects], np.float32),
-            **_edges(triples, range(len(objects)), place),
+            names,
+            [[each] if isinstance(each, str) else each for each in attributes],
+            np.array([each.get("score", math.nan) for each in objects], np.float32),
+            **_edges([triple for triple, _ in relations], range(len(objects)), place),
             edge_attr=np.array(values, np.float32) if values else None,
         )
-    size = fields.get("width"), fields.get("height")
-    return _regions(image_id, [each.box for each in objects], size, scene, place)
+    boxes = [each.get("box", (0, 0, 0, 0)) for each in objects]
+    regions = _regions(image_id, boxes, (fields.get("width"), fields.get("height")), scene, place)
+    return replace(regions, cautions=tuple(dict.fromkeys(cautions)))
 
 
 class _Boxed(Struct, kw_only=True):
