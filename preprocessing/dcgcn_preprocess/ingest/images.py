@@ -18,8 +18,10 @@ from dcgcn_preprocess.encoders import ExtractorOptions
 from dcgcn_preprocess.ingest import Job
 from dcgcn_preprocess.ingest.feature_set import FeatureSetUpdate, ImageCounts
 from dcgcn_preprocess.ingest.joining import joined
+from dcgcn_preprocess.ingest.left_out import tell_left_out
 from dcgcn_preprocess.readers.files import is_archive, is_folder, open_binary, size_on_disk
 from dcgcn_preprocess.readers.label_files import LabelFormat, label_format, labels_by_format, with_their_names
+from dcgcn_preprocess.readers.left_out import counted_by_kind
 from dcgcn_preprocess.readers.regions import files_of_one_image, holds_scene_graphs, read_regions
 from dcgcn_preprocess.readers.sources import find_sources, is_feature_file
 from dcgcn_preprocess.readers.values import paths_in
@@ -60,6 +62,11 @@ def _from_files(
     """Feature files are taken over the photos beside them, unless the options ask for an extractor."""
     found = find_sources(paths)
     photos, files = found.photos, found.feature_files
+    tell_left_out(found.left_out, job)
+    if found.originals:
+        job.warn(
+            f"left out files that have a namesake in a commoner format: {counted_by_kind(found.originals)}"
+        )
     graphs = [path for path in files if not is_feature_file(path) and holds_scene_graphs(path)]
     if graphs and (photos or len(graphs) < len(files)):
         remedy = "Add the photos or features first. Then add the graphs with --join default --features NAME."

@@ -13,9 +13,10 @@ from dcgcn_preprocess.encoders import ExtractorOptions
 from dcgcn_preprocess.ingest import Job
 from dcgcn_preprocess.ingest.extraction import Photo, extracted
 from dcgcn_preprocess.ingest.feature_set import FeatureSetUpdate, ImageCounts
+from dcgcn_preprocess.ingest.left_out import tell_left_out
 from dcgcn_preprocess.ingest.memos import updating
-from dcgcn_preprocess.readers.photo_files import PhotoFile, photo_files
-from dcgcn_preprocess.readers.sources import is_photo
+from dcgcn_preprocess.readers.photo_files import LeftOut, PhotoFile, photo_files
+from dcgcn_preprocess.readers.sources import is_table, is_tar
 from dcgcn_preprocess.records.image_ids import checked_image_id, name_parts, usable_id
 from dcgcn_preprocess.records.image_index import first_copies, is_embedded
 
@@ -34,7 +35,7 @@ def add_photo_files(
         files = (file for file in photo_files(paths, on_bad_row=lambda _: None) if file[:2] in waiting)
         return (waiting.pop(file[:2])._replace(file=file) for file in files), len(waiting)
 
-    sources = list(dict.fromkeys(path.parent if is_photo(path) else path for path in paths))
+    sources = list(dict.fromkeys(path if is_tar(path) or is_table(path) else path.parent for path in paths))
     return _add_photos(update, select, sources, options, job)
 
 
@@ -103,7 +104,8 @@ def _identified(paths: Sequence[Path], update: FeatureSetUpdate, job: Job) -> It
     advance = job.task("listing photos", None, "photos")
     claims = Counter(name_parts(path) for path in paths)
     listed: dict[str, tuple[str, int]] = {}
-    for file in photo_files(paths, on_bad_row=job.reject):
+    left_out = LeftOut()
+    for file in photo_files(paths, job.reject, left_out):
         advance(1)
         try:
             checked_image_id(file.name, file.place)
@@ -114,6 +116,11 @@ def _identified(paths: Sequence[Path], update: FeatureSetUpdate, job: Job) -> It
                 raise InputError(file.place, "is in the archive twice, with other content", "Remove one.")
         except InputError as error:
             yield error
+    tell_left_out(left_out.members, job)
+    if left_out.rows:
+        job.warn(
+            f"rows left out because they have no image: {len(left_out.rows):,}, such as {left_out.rows[0]}"
+        )
     same_as = first_copies(listed)
     distinct = {name: own for name, (_, own) in listed.items() if same_as[name] == name}
     ids = update.names.of_files(distinct, are_photos=True, copies=same_as)

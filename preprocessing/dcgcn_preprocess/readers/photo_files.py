@@ -2,6 +2,7 @@
 
 import tarfile
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
@@ -10,6 +11,7 @@ from dcgcn_preprocess.base.errors import InputError
 from dcgcn_preprocess.limits import MAX_PHOTO_BYTES
 from dcgcn_preprocess.readers.faults import DOWNLOAD_AGAIN
 from dcgcn_preprocess.readers.files import is_hidden, open_binary, read_head, read_whole
+from dcgcn_preprocess.readers.photo_signatures import PHOTO_SIGNATURE, SIGNATURE_BYTES, has_no_extension
 from dcgcn_preprocess.readers.questions import file_records
 from dcgcn_preprocess.readers.questions.cells import images_in
 from dcgcn_preprocess.readers.questions.columns import usual_field
@@ -36,18 +38,31 @@ def _raise(error: InputError) -> None:
     raise error
 
 
+@dataclass
+class LeftOut:
+    """What `photo_files` passed over."""
+
+    members: list[Path] = field(default_factory=list)  # of tar archives
+    rows: list[str] = field(default_factory=list)  # the places of those that have no image
+
+
 def photo_files(
-    paths: Iterable[Path], on_bad_row: Callable[[InputError], None] = _raise
+    paths: Iterable[Path], on_bad_row: Callable[[InputError], None] = _raise, left_out: LeftOut | None = None
 ) -> Iterator[PhotoFile]:
+    left_out = left_out or LeftOut()
     for path in paths:
         if is_tar(path):
-            yield from _in_tar(path)
+            yield from _in_tar(path, left_out.members)
         elif not is_photo(path) and is_table(path):
             for place, row in file_records(Source(path))[1]:
                 try:
-                    yield from photo_in_row(row, place, path.parent)
+                    photos = photo_in_row(row, place, path.parent)
                 except InputError as error:
                     on_bad_row(error)
+                    continue
+                if not photos:
+                    left_out.rows.append(place)
+                yield from photos
         else:
             yield _on_disk(path)
 
@@ -96,7 +111,20 @@ class _Guarded:
         return block
 
 
-def _in_tar(path: Path) -> Iterator[PhotoFile]:
+def _photo_in_member(archive: tarfile.TarFile, member: tarfile.TarInfo, file: Path) -> bytes | None:
+    could_be_photo = member.isfile() and (is_photo(file) or has_no_extension(file))
+    if not (stream := archive.extractfile(member) if could_be_photo else None):
+        return None
+    start = stream.read(SIGNATURE_BYTES)
+    if not (is_photo(file) or PHOTO_SIGNATURE.match(start)):
+        return None
+    if member.size > MAX_PHOTO_BYTES:
+        problem = f"is over the limit of {MAX_PHOTO_BYTES // 2**20} MiB"
+        raise InputError(file, problem, "Scale it down, or remove it.")
+    return start + stream.read()
+
+
+def _in_tar(path: Path, left_out: list[Path]) -> Iterator[PhotoFile]:
     read_head(path, 1024)
     with open_binary(path) as stream:
         guarded: Any = _Guarded(stream, path)
@@ -106,11 +134,11 @@ def _in_tar(path: Path) -> Iterator[PhotoFile]:
                     archive.members.clear()  # type: ignore[attr-defined]
                     parts = [part for part in member.name.split("/") if part not in ("", ".")]
                     file = path.joinpath(*parts)
-                    if member.isfile() and is_photo(file) and not any(map(is_hidden, parts)):
-                        if member.size > MAX_PHOTO_BYTES:
-                            problem = f"is over the limit of {MAX_PHOTO_BYTES // 2**20} MiB"
-                            raise InputError(file, problem, "Scale it down, or remove it.")
-                        content = (archive.extractfile(member) or guarded).read()
+                    if member.isdir() or any(map(is_hidden, parts)):
+                        continue
+                    if (content := _photo_in_member(archive, member, file)) is None:
+                        left_out.append(file)
+                    else:
                         yield PhotoFile(str(file.absolute()), str(file), partial(bytes, content))
             if not guarded.is_at_end:
                 raise tarfile.ReadError("no end of archive")

@@ -7,15 +7,21 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pillow_heif
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from dcgcn_preprocess.base.errors import InputError
 from dcgcn_preprocess.limits import MAX_PHOTO_BYTES, MAX_PIXELS
+from dcgcn_preprocess.readers import dicom
 from dcgcn_preprocess.readers.faults import as_damage
 from dcgcn_preprocess.readers.files import open_binary, read_whole, refuse_failed_download
+from dcgcn_preprocess.readers.levels import stretched, value_range
+from dcgcn_preprocess.readers.photo_signatures import DICOM_SIGNATURE, SIGNATURE_BYTES
 
-_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP")
-_NAMED = "JPEG, PNG, WebP, TIFF or BMP"
+pillow_heif.register_heif_opener()
+
+_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "AVIF", "HEIF")
+_NAMED = "JPEG, PNG, WebP, TIFF, BMP, HEIC, AVIF or DICOM"
 _TOO_LARGE = f"has more than {MAX_PIXELS:,} pixels", "Scale it down."
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -38,6 +44,10 @@ def read_photo(path: Path) -> Image.Image:
 def photo_size(path: Path) -> tuple[int, int]:
     """The width and height of the upright photo, from its header alone."""
     with open_binary(path) as stream, as_damage(path, Exception):
+        is_dicom = DICOM_SIGNATURE.match(stream.read(SIGNATURE_BYTES))
+        stream.seek(0)
+        if is_dicom:
+            return dicom.size_of(stream, path)
         photo = Image.open(stream, formats=_FORMATS)
         # To find a PNG's late EXIF, Pillow would decode all of it.
         has_exif = photo.format != "PNG" or "exif" in photo.info
@@ -49,6 +59,8 @@ def photo_size(path: Path) -> tuple[int, int]:
 
 def decode_photo(content: bytes | bytearray, place: object) -> Image.Image:
     with as_damage(place, Exception):  # Pillow's decoders raise many kinds
+        if DICOM_SIGNATURE.match(content):
+            return _dicom_photo(content, place)
         try:
             photo = Image.open(io.BytesIO(content), formats=_FORMATS)
         except Image.DecompressionBombError as error:
@@ -61,6 +73,13 @@ def decode_photo(content: bytes | bytearray, place: object) -> Image.Image:
         if photo.format == "TIFF" and getattr(photo, "is_animated", False):
             raise InputError(place, "holds several pages", "Save the one that the questions are about.")
         return upright_rgb(_loaded(photo, content))
+
+
+def _dicom_photo(content: bytes | bytearray, place: object) -> Image.Image:
+    width, height = dicom.size_of(io.BytesIO(content), place)
+    if width * height > MAX_PIXELS:
+        raise InputError(place, *_TOO_LARGE)
+    return Image.fromarray(dicom.shown_pixels(io.BytesIO(content), place)).convert("RGB")
 
 
 def photo_bytes(photo: Image.Image, place: str) -> bytes:
@@ -91,7 +110,7 @@ def _loaded(photo: Any, content: bytes | bytearray) -> Image.Image:
     ]
     pixels = np.array(photo)
     values = pixels[..., :3].astype(np.uint16) << 8 | np.asarray(lower)[..., :3]
-    bits = max(int(_range(values.max(axis=2))[1]).bit_length(), 8)
+    bits = max(int(value_range(values.max(axis=2))[1]).bit_length(), 8)
     pixels[..., :3] = (values >> (bits - 8)).clip(max=255)
     photo.frombytes(Image.fromarray(pixels).tobytes())
     return photo
@@ -109,30 +128,7 @@ def upright_rgb(photo: Image.Image) -> Image.Image:
 
 def _to_rgb(photo: Image.Image) -> Image.Image:
     if photo.mode.startswith(("I", "F")):  # Pillow would clip deep grey to white.
-        photo = Image.fromarray(_stretched(np.asarray(photo)))
+        photo = Image.fromarray(stretched(np.asarray(photo)))
     if photo.has_transparency_data:
         photo = Image.alpha_composite(Image.new("RGBA", photo.size, "white"), photo.convert("RGBA"))
     return photo if photo.mode == "RGB" else photo.convert("RGB")
-
-
-def _range(values: np.ndarray) -> tuple[float, float]:
-    """Without hot and dead pixels: the outer thousandth, if it lies as far out as the rest is wide."""
-    few = max(values.size // 1000, values.size >= 16)
-    low, high = map(float, np.partition(values.ravel(), [few, values.size - 1 - few])[[few, -1 - few]])
-    if low < high:
-        values = values[(2 * low - high <= values) & (values <= 2 * high - low)]
-    return float(values.min()), float(values.max())
-
-
-def _stretched(values: np.ndarray) -> np.ndarray:
-    """From the darkest to the brightest: scanners fill 10 or 12 of the 16 bits.
-
-    A flat image keeps its level.
-    """
-    known = values[np.isfinite(values)] if values.dtype.kind == "f" else values
-    low, high = _range(known) if known.size else (0, 0)
-    low, high = (low, high) if low < high else (0, 65535)
-    scaled = np.nan_to_num(values.astype(np.float32), copy=False, nan=low)
-    scaled -= low
-    scaled *= 255 / (high - low)
-    return scaled.round(out=scaled).clip(0, 255, out=scaled).astype(np.uint8)

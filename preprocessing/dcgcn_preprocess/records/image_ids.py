@@ -8,8 +8,20 @@ from pathlib import Path
 from dcgcn_preprocess.base.errors import InputError
 from dcgcn_preprocess.limits import MAX_IMAGE_ID_BYTES
 
-PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".bmp")
-_SUFFIXES = re.compile(r"(\.(jpe?g|png|webp|tiff?|bmp|npz|npy)){1,3}$", re.IGNORECASE)
+COMMON_PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".bmp")
+PHOTO_SUFFIXES = (
+    *COMMON_PHOTO_SUFFIXES,
+    ".jfif",
+    ".jpe",
+    ".heic",
+    ".heif",
+    ".avif",
+    ".dcm",
+    ".dicom",
+    ".ima",
+)
+_ANY_SUFFIX = "|".join(map(re.escape, (*PHOTO_SUFFIXES, ".npz", ".npy")))
+_SUFFIXES = re.compile(f"({_ANY_SUFFIX}){{1,3}}$", re.IGNORECASE)
 # The trailing ".0" is what a spreadsheet makes of a whole number. "42.000" may mean 42,000, so it stays text.
 _NUMBER = re.compile(r"(?:COCO_(?:train|val|test)[0-9]{4}_)?([0-9]+)(?:\.00?)?", re.IGNORECASE)
 # What a spreadsheet leaves in place of an id: 4.59E+05, 458,752, 42,0, #REF! or N/A.
