@@ -101,4 +101,6 @@ class ImageSearch:
         remedy = f"Give their {kind} with --images."
         if any(index.find_anywhere(name) for names in missing.values() for name in names):
             remedy += " If the ones in other folders are the same images, add --ignore-folders."
+        else:
+            remedy += " If another field of the questions names them, add --field image_id=NAME."
         return InputError(self.source, problem, remedy)

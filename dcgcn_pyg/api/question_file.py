@@ -6,6 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from dcgcn_preprocess.base.errors import InputError
+from dcgcn_preprocess.base.progress import Reporter
 from dcgcn_preprocess.cache.encoding import QuestionRecord
 from dcgcn_preprocess.readers.questions import read_questions
 from dcgcn_preprocess.readers.questions.choices import shuffled
@@ -24,11 +25,14 @@ class QuestionFile:
         self.path = path
         self.questions: list[Question] = []
         self.rows_by_image: dict[str, list[int]] = defaultdict(list)
-        for row, question in enumerate(read_questions(path, options=options).questions):
+        file = read_questions(path, options=options)
+        for row, question in enumerate(file.questions):
             if isinstance(question, InputError):
                 raise question
             self.questions.append(question)
             self.rows_by_image[self.image_name(row)].append(row)
+        for warning in file.left_out:
+            Reporter().warn(warning)
 
         self.trees: list[Tree] = []
         parsed = reader.parser.parse(question.text for question in self.questions)

@@ -4,14 +4,16 @@ Their keywords are the command's flags. Bad input raises `InputError`, and the c
 Each imports only the readers that it needs.
 """
 
+import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, TypeVar
 
 from dcgcn_preprocess.base.plugins import load_plugin
 from dcgcn_preprocess.base.ranks import current_world
-from dcgcn_preprocess.cache.manifest import read_manifest
+from dcgcn_preprocess.cache.manifest import read_manifest, staging
 from dcgcn_preprocess.cache.writer import CacheWriter, writing
 from dcgcn_preprocess.encoders import ExtractorOptions
 from dcgcn_preprocess.ingest import Job
@@ -74,7 +76,10 @@ def add_images(
     )
     options = ImageOptions(features, join, boxes, photos)
     job = Job(replace, skip_bad, verbose)
-    return _change(cache, device, job, lambda writer: write_images(writer, sources, options, job))
+    # Photos take long to extract, so they are kept even if grounding then fails. The same command continues.
+    return _change(
+        cache, device, job, lambda writer: write_images(writer, sources, options, job), is_staged=False
+    )
 
 
 def add_questions(
@@ -122,6 +127,7 @@ def add_questions(
 
     _load_plugins(plugin)
     reading = ReadOptions.parse(field, where, images_in, metric, separator, choices_from)
+    reading = dataclasses.replace(reading, awaits_images=True)
     options = SplitOptions(split, fspath(parser), language, allow_missing_images, ignore_folders)
     job = Job(replace, skip_bad, verbose)
 
@@ -136,7 +142,9 @@ def add_questions(
             finds_image=finds_image,
         )
 
-    return _change(cache, device, job, lambda writer: write_split(writer, read, options, job))
+    written = _change(cache, device, job, lambda writer: write_split(writer, read, options, job))
+    current_world().on_main(lambda: written.announce(job))
+    return written.entry.questions
 
 
 def split(
@@ -174,9 +182,13 @@ def _load_plugins(plugins: Place | Sequence[Place]) -> None:
         load_plugin(fspath(plugin))
 
 
-def _change(cache: Place, device: str, job: Job, write: Callable[[CacheWriter], Result]) -> Result:
+def _change(
+    cache: Place, device: str, job: Job, write: Callable[[CacheWriter], Result], is_staged: bool = True
+) -> Result:
+    """A change that `is_staged` is published together with its groundings, or not at all."""
+
     def task() -> Result:
-        with writing(Path(cache)) as writer, job:
+        with writing(Path(cache)) as writer, job, staging(writer.folder) if is_staged else nullcontext():
             result = write(writer)
             ground_questions(writer, device, job)
         if job.skipped:

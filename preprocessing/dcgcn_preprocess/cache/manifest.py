@@ -1,7 +1,9 @@
 """The manifest. Replacing it is the only step that changes what a cache holds."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 import msgspec
@@ -102,8 +104,28 @@ def source_name(path: Path) -> str:
     return os.fsencode(path.absolute().name).decode(errors="replace")
 
 
+# Inside `staging`: the latest manifest of that folder, which is not on the disk yet.
+_staged: ContextVar[dict[Path, bytes] | None] = ContextVar("staged", default=None)
+
+
+@contextmanager
+def staging(folder: Path) -> Iterator[None]:
+    """Only this thread sees the manifests that the block writes. If it ends well, the last is published."""
+    path = folder / MANIFEST
+    published = path.read_bytes()
+    token = _staged.set(staged := {folder: published})
+    try:
+        yield
+    finally:
+        _staged.reset(token)
+    if staged[folder] != published:
+        write_atomically(path, staged[folder])
+
+
 def read_manifest(folder: Path) -> Manifest:
     path = folder / MANIFEST
+    if (staged := _staged.get()) and folder in staged:
+        return decode_versioned(staged[folder], Manifest, FORMAT, path)
     if not path.is_file():
         raise InputError(
             folder,
@@ -115,4 +137,8 @@ def read_manifest(folder: Path) -> Manifest:
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
     manifest.format = FORMAT
-    write_atomically(folder / MANIFEST, msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
+    content = msgspec.json.format(msgspec.json.encode(manifest)) + b"\n"
+    if (staged := _staged.get()) and folder in staged:
+        staged[folder] = content
+    else:
+        write_atomically(folder / MANIFEST, content)

@@ -62,10 +62,27 @@ class _Row(NamedTuple):
     metric: str | None
 
 
+class WrittenSplit(NamedTuple):
+    name: str
+    entry: SplitEntry
+    is_unchanged: bool
+    removed: list[str]  # the parts of the split that it replaces
+
+    def announce(self, job: Job) -> None:
+        """Call it once the cache has the change."""
+        for part in self.removed:
+            job.warn(
+                f"removed {part!r}, which came from the old {self.name!r}. Divide the new one with `split`"
+            )
+        state = "unchanged" if self.is_unchanged else "stored"
+        counts = f"{self.entry.questions:,} questions {state}, {self.entry.answered:,} with answers"
+        job.note(f"split {self.name!r}: {counts}")
+
+
 def write_split(
     writer: CacheWriter, read: Callable[[Finder], QuestionFile], options: SplitOptions, job: Job
-) -> int:
-    """`read` is told which names find an image. Returns the number of questions."""
+) -> WrittenSplit:
+    """`read` is told which names find an image."""
     cache, name = Cache(writer.folder), options.name
     parser = load_parser(options.parser, options.language or ENGLISH)
     if parser.description["name"] == "chain" != options.parser:
@@ -79,7 +96,7 @@ def write_split(
     rows = list(_read(file, options, job) if job.skip_bad else _unique(_read(file, options, job), job))
     for note in file.notes:
         job.note(note)
-    for warning in file.warnings:
+    for warning in (*file.left_out, *file.warnings):
         job.warn(warning)
     rows = images.joined(rows, file)
     metric = _metric(rows, file.format, file.paths[0])
@@ -108,11 +125,8 @@ def write_split(
         manifest.splits[each].metric = metric
     if manifest != cache.manifest:
         writer.publish(manifest)
-    for stale in cache.manifest.splits.keys() - manifest.splits.keys():
-        job.warn(f"removed {stale!r}, which came from the old {name!r}. Divide the new one with `split`")
-    entry, state = manifest.splits[name], "unchanged" if is_unchanged else "stored"
-    job.note(f"split {name!r}: {entry.questions:,} questions {state}, {entry.answered:,} with answers")
-    return entry.questions
+    removed = sorted(cache.manifest.splits.keys() - manifest.splits.keys())
+    return WrittenSplit(name, manifest.splits[name], bool(is_unchanged), removed)
 
 
 def _make_room(manifest: Manifest, name: str, place: object, job: Job) -> None:

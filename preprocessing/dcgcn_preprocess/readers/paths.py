@@ -55,6 +55,11 @@ def _step(value: Any, step: str) -> Any:
     return [_step(each, step) for each in value] if isinstance(value, list) else None
 
 
+def without_positions(name: str) -> str:
+    """`turns.0.say` gives `turns.say`, which names that value of every turn."""
+    return re.sub(r"\.-?[0-9]+(?=\.|$)", "", name)
+
+
 def is_asking(value: object) -> bool:
     return isinstance(value, str) and value.rstrip().endswith(("?", "\N{FULLWIDTH QUESTION MARK}"))
 

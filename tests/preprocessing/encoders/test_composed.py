@@ -27,7 +27,7 @@ from dcgcn_preprocess.graphs.grounding import grounding_edges, word_phrases, wor
 from dcgcn_preprocess.ingest import extraction, grounding
 from dcgcn_preprocess.records.grounding import Grounding
 from dcgcn_preprocess.records.tree import Tree
-from tests.preprocessing.commands import attempt, refused, run
+from tests.preprocessing.commands import attempt, contents, refused, run
 from tests.tiny_encoders import SIZES, encoder_flags, square_photos, square_questions
 
 QUESTIONS = [["is the square red?", "what?"], ["is the blue square left of the red square or right of it?"]]
@@ -226,6 +226,21 @@ def test_an_interrupted_grounding_resumes_and_says_how_long_it_takes(steps, work
     del work["stop after"]
     assert "4 questions will take" in run(tmp_path / "cache", *steps[1])
     assert (work["questions"], len(memos(tmp_path / "cache")["groundings"])) == (12, 12)
+
+
+def test_a_replacement_that_fails_while_grounding_loses_nothing(steps, work, tmp_path):
+    cache = tmp_path / "cache"
+    for step in (*steps, ("split", "train", "--into=a=0.5,b=0.5")):
+        run(cache, *step)
+    before = contents(cache), memos(cache)
+    (tmp_path / "q.jsonl").write_text((tmp_path / "q.jsonl").read_text().replace("square", "s q"))
+    work["stop after"] = work["questions"]
+    failed = attempt(cache, *steps[1], "--replace")
+    assert (failed.status, "removed" in failed.messages, "stored" in failed.messages) == (130, False, False)
+    assert (contents(cache), memos(cache)) == before
+    del work["stop after"]
+    assert "removed 'a'" in run(cache, *steps[1], "--replace")
+    assert memos(cache)["groundings"].keys().isdisjoint(before[1]["groundings"])
 
 
 def test_what_is_replaced_goes_and_what_is_damaged_is_repaired(steps, tmp_path):

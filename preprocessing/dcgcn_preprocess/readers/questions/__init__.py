@@ -43,7 +43,8 @@ class QuestionFile:
     questions: Rows  # a bad row is yielded; a bad file raises
     # For the user, complete once `questions` is exhausted:
     notes: list[str]
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)  # about the answers
+    left_out: list[str] = field(default_factory=list)  # warnings about questions that are not read
 
 
 def read_questions(
@@ -58,7 +59,11 @@ def read_questions(
     """Several files are read as one, such as the shards of a table. Python's records may stand for a file."""
     options, notes, warnings = options or ReadOptions(), list[str](), list[str]()
     paths = [path, *more] if isinstance(path, Path) else [Path("the questions")]
-    sources = [Source(_choose_file(each, notes), options, notes, image_data, genome_photos) for each in paths]
+    left_out: list[str] = []
+    sources = [
+        Source(_choose_file(each, notes), options, notes, image_data, genome_photos, left_out)
+        for each in paths
+    ]
     if isinstance(path, Path):
         names, records = zip(*map(file_records, sources), strict=True)
     else:
@@ -77,7 +82,8 @@ def read_questions(
         questions = join_annotations(questions, annotations, notes, is_whole=not options.where)
     metric = metric_of_format(names[0])
     paths += filter(None, (annotations, image_data))
-    return QuestionFile(names[0], paths, _finished(questions, sources[0], metric, warnings), notes, warnings)
+    questions = _finished(questions, sources[0], metric, warnings)
+    return QuestionFile(names[0], paths, questions, notes, warnings, left_out)
 
 
 def file_records(source: Source) -> tuple[str, Records]:

@@ -6,7 +6,16 @@ from collections.abc import Callable, Sequence
 from difflib import get_close_matches
 from typing import Any
 
-from dcgcn_preprocess.readers.paths import KEY, Record, folded, is_asking, is_blank, leaves
+from dcgcn_preprocess.readers.paths import (
+    KEY,
+    Record,
+    folded,
+    is_asking,
+    is_blank,
+    leaves,
+    value_at,
+    without_positions,
+)
 from dcgcn_preprocess.readers.questions.columns import (
     ANSWERS,
     ONE_IMAGE,
@@ -15,8 +24,12 @@ from dcgcn_preprocess.readers.questions.columns import (
     UnknownLayout,
     field_flag,
     is_own_name,
+    listed,
     usual_field,
 )
+from dcgcn_preprocess.readers.questions.fields import soft_labels
+from dcgcn_preprocess.readers.questions.parallel import are_questions
+from dcgcn_preprocess.readers.questions.unread import count_asking
 from dcgcn_preprocess.records.image_ids import is_photo_name
 
 MANY_QUESTIONS = 100  # on one image
@@ -43,11 +56,9 @@ def check_columns(columns: Columns, separator: str | None) -> None:
         raise columns.rivalry("image_id", photos)
     for field in ("question", "image_id"):
         if field not in columns.names:
-            flags = " ".join(field_flag(*pair) for pair in _likely_fields(columns).items())
             values = ", ".join(f"{name}: {value!r:.50}" for name, value in leaves(columns.sample[0]))
             problem = f"has no field for the {field.removesuffix('_id')}. Its first record has {values:.700}"
-            remedy = f"Say which is which, perhaps with {flags}" if flags else f"Add a field {field}."
-            raise UnknownLayout(columns.place, problem, remedy)
+            raise UnknownLayout(columns.place, problem, _advice(columns) or f"Add a field {field}.")
     if "question" not in columns.given and not is_own_name(question := columns.names["question"][0]):
         asking = columns.share(question, is_asking)
         if rivals := [key for key in unused if columns.share(key, is_asking) > asking + 0.5]:
@@ -78,8 +89,43 @@ def _naming_photos(columns: Columns, keys: list[str]) -> list[str]:
     return [key for key in keys if columns.share(key, is_photo_name) > 0.5]
 
 
-def _likely_fields(columns: Columns) -> dict[str, str]:
-    """For the question, the image and the answer, where the file's names do not tell. It is only advice."""
+def _advice(columns: Columns) -> str:
+    """The flags that would read every question of the file, if there are any."""
+    likely, answers = _likely_fields(columns)
+    question = likely.get("question", "")
+    whole_list = without_positions(question)
+    texts = [value_at(record, whole_list) for record in columns.sample]
+    if whole_list != question and any(count_asking(each) > 1 for each in texts):
+        asking = sum(map(count_asking, texts))
+        is_of_questions = all(map(are_questions, texts)) and 2 * asking > sum(map(len, texts))
+        if not is_of_questions:  # such as the turns of a chat
+            return f"Give each question under {whole_list} a record of its own, with `question` and `answer`."
+        likely["question"] = whole_list
+        # A field that has an answer's name may hold its list further in.
+        named = {key: columns.sample[0].get(key) for key in columns.names.get("answer", ())}
+        inner = [name for name, _ in leaves(named) if without_positions(name) not in named]
+        answers = _lists_as_long(texts, answers or inner, columns)
+        answers = [name for name in answers if name != whole_list]
+    likely |= {"answer": answers[0]} if answers else {}
+    flags = " ".join(field_flag(*pair) for pair in likely.items())
+    others = f" (the answer could also be {listed(answers[1:])})" if answers[1:] else ""
+    return flags and f"Say which is which, perhaps with {flags}{others}"
+
+
+def _lists_as_long(lists: Sequence[Any], names: Sequence[str], columns: Columns) -> list[str]:
+    """Of the lists that `names` lead into, those that have an entry for each entry of `lists`."""
+
+    def is_as_long(name: str) -> bool:
+        values = (value_at(record, name) for record in columns.sample)
+        pairs = zip(values, lists, strict=True)
+        return all(isinstance(ours, list) and len(ours) == len(theirs) for ours, theirs in pairs)
+
+    outer = (re.split(r"\.[0-9]+(?=\.|$)", name)[0] for name in names)
+    return list(filter(is_as_long, dict.fromkeys(outer)))
+
+
+def _likely_fields(columns: Columns) -> tuple[dict[str, str], list[str]]:
+    """The question and the image, where the file's names do not tell, and what may be the answer."""
     values = dict(pair for record in columns.sample[19::-1] for pair in leaves(record))
     likely, free = {}, [name for name in values if name not in columns.used]
     ranks: dict[str, Callable[[Any], tuple[int, int]]] = {
@@ -93,7 +139,20 @@ def _likely_fields(columns: Columns) -> dict[str, str]:
     order = list(values)  # An answer usually follows its question.
     question = likely.get("question") or columns.names.get("question", [""])[0]
     free.sort(key=lambda name: question in values and order.index(name) < order.index(question))
-    return likely | ({"answer": free[0]} if free and not columns.names.keys() & set(ANSWERS) else {})
+    if columns.names.keys() & set(ANSWERS):
+        return likely, []
+    return likely, list(dict.fromkeys(_whole_answer(name, columns) for name in free))
+
+
+def _whole_answer(name: str, columns: Columns) -> str:
+    """In soft labels such as `{"red": 1}`, the answer is the key, and one of several answers is not all."""
+    outer = name.rpartition(".")[0]
+    values = columns.filled(outer) if outer else []
+    are_scores = all(isinstance(each, dict) and soft_labels(each) for each in values)
+    has_varying_keys = are_scores and len({tuple(each) for each in values}) > 1
+    question_is_there = any(map(count_asking, values))
+    is_list = all(isinstance(each, list) for each in values) and not question_is_there
+    return outer if values and (has_varying_keys or is_list) else name
 
 
 def _check_images(columns: Columns, unused: list[str]) -> None:
@@ -102,13 +161,24 @@ def _check_images(columns: Columns, unused: list[str]) -> None:
         are_named_so = [
             key for key in unused if re.search("(image|img|photo|pic).*(id|name|key)$", folded(key))
         ]
-        if rivals := _naming_photos(columns, unused) or are_named_so:
+        inner = [name for name, _ in leaves({key: columns.sample[0].get(key) for key in unused})]
+        found = columns.share(KEY, columns.finds)
+        finding = [key for key in unused if not found and columns.share(key, columns.finds) == 1]
+        photos = _naming_photos(columns, unused) or (not found and _naming_photos(columns, inner))
+        if rivals := photos or are_named_so or finding:
             raise columns.rivalry("image_id", [*rivals, KEY])
     if columns.share(image, columns.finds) < 1:
         for template in _in_folders(columns, image):
-            if columns.share(template, columns.finds) == 1:
+            helps = any(_finds_only(template, image, record, columns) for record in columns.sample)
+            if helps and columns.share(template, columns.finds) == 1:
                 problem = f"the names under {image} each fit several images"
                 raise AmbiguousFile(columns.place, problem, f"Add {columns.offers('image_id', [template])}.")
+
+
+def _finds_only(name: str, other: str, record: Record, columns: Columns) -> bool:
+    """Whether `name` gives the record an image, where `other` does not."""
+    ours, theirs = (value_at(record, each, is_id=True) for each in (name, other))
+    return not is_blank(ours) and columns.finds(ours) and not columns.finds(theirs)
 
 
 def _check_pointers(columns: Columns, unused: list[str]) -> None:
@@ -122,7 +192,8 @@ def _check_pointers(columns: Columns, unused: list[str]) -> None:
         for key in lists + [key for key in columns.names.get("answers", []) if not is_own_name(name)]:
             pairs = ((str(each.get(name)), each.get(key)) for each in columns.sample)
             if all(
-                type(listed) is list and listed[1:] and mark not in map(str, listed) for mark, listed in pairs
+                type(offered) is list and offered[1:] and mark not in map(str, offered)
+                for mark, offered in pairs
             ):
                 flags = f"{field_flag('choices', key)} {field_flag('answer', name)}"
                 remedy = f"If so, add {flags}. If not, add `--field choices=`."

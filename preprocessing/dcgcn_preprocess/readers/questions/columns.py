@@ -90,7 +90,9 @@ class Columns:
         given: Mapping[str, str],
         finds: Callable[[object], bool],
         place: object,
+        awaits_images: bool = False,
     ) -> None:
+        self._awaits_images = awaits_images
         self.sample, self.given, self.finds, self.place = sample, given, finds, place
         self.keys = dict.fromkeys(key for record in sample for key in record)
         self.names = {field: self._declared(field, name) for field, name in given.items()}
@@ -216,17 +218,28 @@ class Columns:
             raise self.rivalry("answer", [own[0], *rivals])
         return [key for key in own if key in ranks] + others
 
+    def _names_own_files(self, key: str, keys: list[str]) -> bool:
+        """Whether its values are no web addresses, and say something else than another of `keys`."""
+        if self.share(key, lambda name: "://" in str(name)):
+            return False
+        pairs = ((record.get(key), record.get(other)) for record in self.sample for other in keys)
+        return not all(could_be_one(*pair) for pair in pairs if not any(map(is_blank, pair)))
+
     def _image(self, keys: list[str]) -> list[str]:
         """A file may give one image's number, its file's name and its content. It may not give two images."""
 
         def promise(key: str) -> tuple[float, ...]:
             values, is_file = set(map(str, self.filled(key))), self.share(key, is_photo_name) == 1
             needs_folders = is_file and len({name_parts(value)[0] for value in values}) < len(values)
+            found = self.share(key, self.finds)
+            # Images that come later will have their files' names, not the data set's own numbers.
+            is_awaited = self._awaits_images and is_file and not found and self._names_own_files(key, keys)
             is_id = folded(key) in ("imageid", "imgid")
             return (
                 self.share(key, is_embedded) > 0,
-                self.share(key, self.finds),
+                found,
                 needs_folders,
+                is_awaited,
                 is_id,
                 is_file,
             )

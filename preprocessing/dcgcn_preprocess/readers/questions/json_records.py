@@ -11,14 +11,20 @@ from dcgcn_preprocess.base.errors import InputError
 from dcgcn_preprocess.readers.files import plain_name
 from dcgcn_preprocess.readers.json_files import JSON_ERRORS, Document, decode_record, inside, object_or_empty
 from dcgcn_preprocess.readers.paths import KEY, Record, folded
-from dcgcn_preprocess.readers.questions.columns import listed
-from dcgcn_preprocess.readers.questions.nested import flattened, holds_question
+from dcgcn_preprocess.readers.questions.columns import AmbiguousFile, listed
+from dcgcn_preprocess.readers.questions.nested import (
+    SPLIT_NAMES,
+    Sign,
+    flattened,
+    holds_question,
+    question_sign,
+)
 from dcgcn_preprocess.readers.questions.source import Records, Source
 from dcgcn_preprocess.readers.text import filled_lines
 from dcgcn_preprocess.readers.values import numbered, plain_value
 
 _RECORD = msgspec.json.Decoder(dict[str, Any] | list[Any])
-_WRAPPERS = {"data", "rows", "annotations", "train", "val", "valid", "validation", "dev", "test"}
+_WRAPPERS = {"data", "rows", "annotations", *SPLIT_NAMES}
 _LOOKED_AT, _MOST_PARTS = 50, 8
 
 
@@ -101,14 +107,17 @@ def _records_in(document: Document, inherited: Record, source: Source) -> Record
 def _decoded(raw: Any, inherited: Record, place: str, source: Source) -> Records:
     try:
         return flattened(decode_record(_RECORD, raw, place), inherited, place, source)
+    except AmbiguousFile:
+        raise
     except InputError as error:
         return [(place, error)]
 
 
 def _parts(document: dict[str, msgspec.Raw], source: Source) -> list[str]:
     """The keys that wrap records. There are none if the keys are the records' ids, or their images."""
-    if "questions" in document:
-        return ["questions"]
+    if "questions" in document:  # The annotations of VQA's kind may repeat them.
+        others = (key for key in document if key not in ("questions", "annotations"))
+        return ["questions", *(key for key in others if _surely_holds_questions(document[key], source))]
     samples = {key: _sample(raw) for key, raw in islice(document.items(), _LOOKED_AT)}
     parts = [key for key, sample in samples.items() if holds_question(sample, source)]
     if not parts:  # The question goes by an unknown name, or each value is a record.
@@ -126,7 +135,14 @@ def _parts(document: dict[str, msgspec.Raw], source: Source) -> list[str]:
         or _WRAPPERS & set(map(folded, parts))
         or 2 * len(parts) <= len(samples) <= _MOST_PARTS
     )
-    return parts if are_wrapped else []
+    if not are_wrapped:
+        return []
+    later_keys = islice(document, _LOOKED_AT, None)
+    return parts + [key for key in later_keys if holds_question(_sample(document[key]), source)]
+
+
+def _surely_holds_questions(collection: msgspec.Raw, source: Source) -> bool:
+    return question_sign(_sample(collection), source) is Sign.SURE
 
 
 def _sample(collection: msgspec.Raw | list[msgspec.Raw]) -> list[Any]:

@@ -19,6 +19,7 @@ from dcgcn_preprocess.readers.questions.fields import (
 )
 from dcgcn_preprocess.readers.questions.published import published_set
 from dcgcn_preprocess.readers.questions.source import Finder, ReadOptions, Records, Rows, Source
+from dcgcn_preprocess.readers.questions.unread import UnreadQuestions
 from dcgcn_preprocess.records import ANY, AOKVQA, RIGHT_CHOICE, SOFT, VQA, Question
 from dcgcn_preprocess.records.image_ids import inside, is_photo_name
 
@@ -49,6 +50,7 @@ def questions_from(records: Numbered, source: Source, finds: Finder, are_cells: 
     head = list(islice(records, SAMPLED))
     sample = [record for *_, record in head if isinstance(record, dict)]
     converter, count, images = None, 0, set[str]()
+    unread = UnreadQuestions()
     for position, place, record in chain(head, records):
         if isinstance(record, InputError):
             yield record
@@ -56,6 +58,7 @@ def questions_from(records: Numbered, source: Source, finds: Finder, are_cells: 
         if converter is None or converter.lacks_a_field_of(record):
             sample = sample + [record] * (converter is not None or not sample)
             converter = _Converter(sample, source, finds, are_cells)
+        unread.look_at(record, converter.columns, place)
         try:
             yield (question := converter.question(record, position, place))
         except AmbiguousFile:
@@ -66,6 +69,7 @@ def questions_from(records: Numbered, source: Source, finds: Finder, are_cells: 
             count += 1
             if len(images) < 2:
                 images.add(question.image_name or question.image_id)
+    source.left_out += unread.warnings()
     if converter:
         if len(images) == 1:
             checks.refuse_one_image(converter.columns, count, *images)
@@ -87,6 +91,7 @@ class _Converter:
             choices.lettered_columns(sample, given) | given,
             lambda name: finds(inside(folder, str(name))),
             source.path,
+            options.awaits_images,
         )
         checks.check_columns(columns, options.separator)
         self._options = replace(options, metric=known.metric)

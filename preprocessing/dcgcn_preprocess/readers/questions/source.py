@@ -32,6 +32,7 @@ class ReadOptions:
     metric: str | None = None
     separator: str | None = None
     choices_from: str | None = None
+    awaits_images: bool = False  # whether images that are not at hand may be added later
 
     @classmethod
     def parse(
@@ -84,6 +85,7 @@ class Source:
     notes: list[str] = field(default_factory=list)
     image_data: Path | None = None
     genome_photos: bool = False
+    left_out: list[str] = field(default_factory=list)  # warnings about questions that are not read
 
     @cached_property
     def head(self) -> str:
