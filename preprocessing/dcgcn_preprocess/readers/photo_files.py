@@ -115,7 +115,7 @@ def _photo_in_member(archive: tarfile.TarFile, member: tarfile.TarInfo, file: Pa
     could_be_photo = member.isfile() and (is_photo(file) or has_no_extension(file))
     if not (stream := archive.extractfile(member) if could_be_photo else None):
         return None
-    start = stream.read(SIGNATURE_BYTES)
+    start = b"" if is_photo(file) else stream.read(SIGNATURE_BYTES)
     if not (is_photo(file) or PHOTO_SIGNATURE.match(start)):
         return None
     if member.size > MAX_PHOTO_BYTES:
