@@ -9,7 +9,7 @@ import msgspec
 
 from dcgcn_preprocess.base.errors import InputError
 from dcgcn_preprocess.limits import MAX_JSON_BYTES, MAX_RECORD_CHARACTERS
-from dcgcn_preprocess.readers.files import open_binary, read_whole
+from dcgcn_preprocess.readers.files import open_binary, plain_name, read_whole
 from dcgcn_preprocess.readers.json_syntax import syntax_error
 from dcgcn_preprocess.readers.text import SAVE_AS_UTF8, read_text_head
 
@@ -49,6 +49,13 @@ def typing_mistake(path: Path) -> InputError | None:
         return syntax_error(content.decode("utf-8-sig"), path)
     except UnicodeError:
         return None
+
+
+def refuse_text_before_json(path: Path) -> None:
+    """For a file in no known format, which may be JSON under a comment, or as pasted from a chat."""
+    is_named_so = plain_name(path).endswith((".json", ".jsonl"))
+    if is_named_so and read_text_head(path).startswith(("/", "#", "`")) and (mistake := typing_mistake(path)):
+        raise mistake
 
 
 def inside(raw: msgspec.Raw) -> Document:

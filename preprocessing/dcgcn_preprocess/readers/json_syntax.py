@@ -12,15 +12,24 @@ _MISTAKES = {
     "'": 'Write double quotes, as in "cup", not single ones.',
     "//|/\\*|#": "Remove the comment, since JSON has none.",
     r"(True|False|None)\b": "Write true, false or null.",
+    "NaN|-?Infinity": "Write a number, or null for none.",
+    "```": "Remove the lines of backticks around it.",
     "\u00a0": "Replace the no-break space with a plain one.",
 }
+_TEXT = r'"(?:[^"\\]++|\\.)*+"'
 _CUT_SHORT = "Close every bracket and quote or, if the file is cut short, download it again."
 
 
 def syntax_error(text: str, file: object, first_line: int = 1) -> InputError | None:
     """None if Python's parser finds no fault in the text, or gives it no place."""
+
+    def refuse(constant: str) -> None:
+        """Python's parser takes NaN and Infinity, which JSON lacks."""
+        outside_texts = (found for found in re.finditer(rf"{_TEXT}|{constant}", text) if found[0] == constant)
+        raise json.JSONDecodeError("Expecting value", text, next(outside_texts).start())
+
     try:
-        json.loads(text)
+        json.loads(text, parse_constant=refuse)
     except json.JSONDecodeError as error:
         position, remedy = _located(error)
         line = first_line + text.count("\n", 0, position)

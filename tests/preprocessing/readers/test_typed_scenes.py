@@ -35,6 +35,8 @@ def scene_with(old, new, folder):
         ('"red"', "red", "line 3", 'in double quotes: "red"'),
         ('"table"}', '"table}', "line 4", "Close the text"),
         ('"table"}', '"table"} // big', "line 4", "Remove the comment"),
+        ('"table"}', '"NaN",\n"score": NaN}', "line 5", "Write a number"),
+        ("{\n", "// my desk\n{\n", "line 1", "Remove the comment"),
         ("1]]\n}", "1]]", "line 6", "Close every bracket"),
         ('"attributes"', '"atributes"', "has the key 'atributes'", "Give it as 'attributes'"),
         ('"attributes"', '"colors"', "has the key 'colors'", '"attributes": ["red", "small"]'),
@@ -48,7 +50,7 @@ def scene_with(old, new, folder):
         ('[0, "on", 1]', '[0, 1, "on"]', '[0, 1, "on"]', '[0, "on", 1]'),
         ('[0, "on", 1]', '["on", 1, 0]', '["on", 1, 0]', '[1, "on", 0]'),
         ('[[0, "on", 1]]', '[0, "on", 1]', "the relation 0", '[0, "on", 1]'),
-        ('[0, "on", 1]', '["mug", "on", 1]', "no object is called 'mug'", "The names are cup, table"),
+        ('[0, "on", 1]', '["mug", "on", 1]', "no object is called 'mug'", 'The names are ["cup", "table"]'),
     ],
 )
 def test_a_mistake_gets_its_place_and_what_to_write(old, new, place, advice, tmp_path):

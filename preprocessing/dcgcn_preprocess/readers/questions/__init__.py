@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from dcgcn_preprocess.base.errors import InputError
 from dcgcn_preprocess.limits import MAX_QUESTIONS
 from dcgcn_preprocess.readers.files import archive_members, only_file
+from dcgcn_preprocess.readers.json_files import refuse_text_before_json
 from dcgcn_preprocess.readers.questions import derived, json_records, line_files, tables
 from dcgcn_preprocess.readers.questions.annotations import join_annotations
 from dcgcn_preprocess.readers.questions.rows import questions_from, with_images_named
@@ -91,6 +92,7 @@ def file_records(source: Source) -> tuple[str, Records]:
     for name, (recognises, records) in FORMATS.items():
         if recognises(source):
             return name, records(source)
+    refuse_text_before_json(source.path)
     remedy = "Give JSON, JSON Lines, Parquet, xlsx, or a table with commas, semicolons, tabs or bars."
     raise InputError(source.path, "is in no known format of questions", remedy)
 

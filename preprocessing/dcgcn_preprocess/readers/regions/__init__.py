@@ -17,6 +17,7 @@ from dcgcn_preprocess.readers.files import (
     plain_name,
     read_head,
 )
+from dcgcn_preprocess.readers.json_files import refuse_text_before_json
 from dcgcn_preprocess.readers.label_files import LabelFormat, label_format, labels_in
 from dcgcn_preprocess.readers.regions import coco, hdf5, numpy_files, scene_graphs, tsv, vinvl, voc, vrd, yolo
 from dcgcn_preprocess.readers.sources import is_feature_file, is_scene_file
@@ -104,6 +105,7 @@ def _read_file(path: Path, advance: Advance) -> Iterator[Regions | InputError]:
         for signature, read in FORMATS.values():
             if signature.search(head):
                 return read(path, advance)
+    refuse_text_before_json(path)
     remedy = (
         f"Use one of: {', '.join(FORMATS)}, COCO, YOLO, Pascal VOC, VRD. "
         "JSON has nothing before its first bracket. "

@@ -119,9 +119,7 @@ def _position(end: int | str, names: Sequence[str], place: str, problem: str) ->
     if positions:
         remedy = f"Write the number of the one that is meant: {' or '.join(map(str, positions))}."
         raise InputError(place, f"{problem}, and {len(positions)} objects are called {end!r:.60}", remedy)
-    remedy = (
-        f"Write an object's name, or its number from 0 without quotes. The names are {', '.join(names):.200}."
-    )
+    remedy = f"Write an object's name, or its number from 0 without quotes. The names are {_as_typed(names)}."
     raise InputError(place, f"{problem}, and no object is called {end!r:.60}", remedy)
 
 
