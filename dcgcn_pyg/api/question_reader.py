@@ -5,12 +5,16 @@ from functools import cached_property
 
 from dcgcn_preprocess.base.errors import InputError
 from dcgcn_preprocess.graphs.parsing import Parser, load_parser
-from dcgcn_preprocess.graphs.parsing.language import ENGLISH, language_of, looks_foreign
+from dcgcn_preprocess.graphs.parsing.base import CHECK_THE_COLUMN
+from dcgcn_preprocess.graphs.parsing.english import is_gibberish, is_other_language
+from dcgcn_preprocess.graphs.parsing.language import ENGLISH, language_of
 from dcgcn_preprocess.graphs.parsing.words import is_word
 from dcgcn_preprocess.records.tree import Tree
 from dcgcn_pyg.api.warner import Warner
 from dcgcn_pyg.data.table import tree_to_read
 from dcgcn_pyg.runs.folder import Run
+
+_ASK_SOMETHING = 'Ask a short question, such as "What is on the table?".'
 
 
 class QuestionReader:
@@ -32,12 +36,15 @@ class QuestionReader:
         for place, text in questions.items():
             if not isinstance(text, str) or not text.strip():
                 problem = "is empty" if isinstance(text, str) else f"is {text!r}, which is not text"
-                raise InputError(place, problem, 'Ask something, such as "What is on the table?".')
+                raise InputError(place, problem, _ASK_SOMETHING)
         parsed = self.parser.parse(" ".join(text.split()) for text in questions.values())
         trees = []
         for place, tree in zip(questions, parsed, strict=True):
             if isinstance(tree, InputError):
-                raise InputError(place, tree.problem.removeprefix("the question "), tree.remedy)
+                # These questions were typed, so they cannot be the wrong column of a file.
+                is_about_a_file = tree.remedy == CHECK_THE_COLUMN
+                remedy = _ASK_SOMETHING if is_about_a_file else tree.remedy
+                raise InputError(place, tree.problem.removeprefix("the question "), remedy)
             trees.append(tree)
         return trees
 
@@ -50,29 +57,45 @@ class QuestionReader:
         return trees
 
     def refusal(self, text: str, tree: Tree, place: str) -> InputError | None:
-        """The error for a question in another language, or without a known word. It also warns of a long one.
+        """The error for gibberish, for another language, or for a question without a known word.
 
-        The model would give such a question its commonest answer, and seem sure of it.
+        The model would give such a question its commonest answer, and seem sure of it. This also warns of
+        the question's `cautions`.
         """
+        for caution in self.cautions(text, tree):
+            self._warner.warn(caution)
+        words = set(filter(is_word, tree_as_read(self._run, text, tree).words))
+        if not words.difference(unknown_words(self._run, text, tree)):
+            remedy = "Ask in the words and the language of its training questions."
+            all_unknown = InputError(place, f"has no word that {self._run.name} knows", remedy)
+            return self._not_english(text, place) or all_unknown
+        # Whatever training's own words are, the run has learned to read them.
+        if self._language != ENGLISH or all(map(self._run.vocabulary.word_id, words)):
+            return None
+        if is_gibberish(text):
+            return InputError(place, "is not made of English words", f"Check the spelling. {_ASK_SOMETHING}")
+        return self._not_english(text, place)
+
+    def cautions(self, text: str, tree: Tree) -> list[str]:
+        """How the model's reading of this question may differ from what was meant."""
         data = self._run.config.data
+        cautions = [self._run.other_parser(self.parser.description, "the question")]
         # Reading one word more than the model does shows whether the question is cut.
         read_words = tree_to_read(text, tree, data.max_words + 1, data.dropped_relations).words
         if len(read_words) > data.max_words:
-            self._warner.warn(
+            cautions.append(
                 f"the model reads only the first {data.max_words} words of a question: shorten it"
             )
-        words = set(filter(is_word, read_words[: data.max_words]))
-        known = words.difference(unknown_words(self._run, text, tree))
-        is_mostly_unknown = len(known) < len(words) / 2
-        # Known words can show that a question is English after all, but not if every word is known.
-        may_be_foreign = is_mostly_unknown or self._run.knows_every_word
-        if self._language == ENGLISH and looks_foreign(text) and may_be_foreign:
-            remedy = "Ask in English, or train a run on questions that were added with --language."
-            return InputError(place, f"is not in English, which {self._run.name} was trained on", remedy)
-        if not known:
-            remedy = "Ask in the words and the --language of its training questions."
-            return InputError(place, f"has no word that {self._run.name} knows", remedy)
-        return None
+        return list(filter(None, cautions))
+
+    def _not_english(self, text: str, place: str) -> InputError | None:
+        if self._language != ENGLISH or not is_other_language(text):
+            return None
+        remedy = (
+            "Ask in English, and check the spelling. "
+            "For another language, train a run on questions that were added with --language."
+        )
+        return InputError(place, f"is not in English, which {self._run.name} was trained on", remedy)
 
     @property
     def _training_parser(self) -> dict[str, str]:
