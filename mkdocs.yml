@@ -9,6 +9,15 @@ theme:
   font: false
   features: [content.code.copy, navigation.footer, navigation.sections]
 
+plugins:
+  - search:
+      pipeline: []  # The usual one drops words such as "where", which are flags here.
+      separator: '[\s\-,:;!?=()\[\]{}"`/|]+|\.(?!\d)|&\w+;'
+  - offline
+extra:
+  polyfills: [scripts/site/iframe-worker.js]
+extra_css: [scripts/site/site.css]
+
 markdown_extensions:
   - pymdownx.highlight
   - pymdownx.superfences

@@ -21,6 +21,7 @@ def on_files(files: Files, config: Any) -> Files:
             target = Path(os.path.normpath(Path(path).parent / link)).as_posix()
             if target not in paths and (ROOT / target).is_file():
                 paths.append(target)
+    paths += [*config.extra["polyfills"], *config.extra_css]
     theme = [file for file in files if file.src_dir != config.docs_dir]
     return Files([*theme, *(File(path, str(ROOT), config.site_dir, False) for path in paths)])
 
@@ -29,7 +30,7 @@ def on_page_markdown(markdown: str, **_: Any) -> str:
     """Equations become MathML, which browsers draw without a script or a font from elsewhere."""
     markdown = re.sub(
         r"^```math\n(.*?)^```",
-        lambda found: f"<div>{convert(found[1], display='block')}</div>",
+        lambda found: _equations(found[1]),
         markdown,
         flags=re.DOTALL | re.MULTILINE,
     )
@@ -38,4 +39,20 @@ def on_page_markdown(markdown: str, **_: Any) -> str:
 
 
 def on_page_content(html: str, **_: Any) -> str:
-    return re.sub(r"\$<code>(.*?)</code>\$", lambda found: convert(unescape(found[1])), html)
+    html = re.sub(r"\$<code>(.*?)</code>\$", lambda found: convert(unescape(found[1])), html)
+    return re.sub(r"<table>.*?</table>", lambda table: _with_whole_names(table[0]), html, flags=re.DOTALL)
+
+
+def _equations(latex: str) -> str:
+    """Those that stand side by side go under each other on a narrow screen."""
+    parts = "".join(f"<div>{convert(part, display='block')}</div>" for part in latex.split(r"\qquad"))
+    return f'<div class="equation">{parts}</div>'
+
+
+def _with_whole_names(table: str) -> str:
+    """A browser would break `--skip-bad` at a hyphen. The style sheet keeps each span on one line."""
+
+    def spanned(code: re.Match[str]) -> str:
+        return re.sub(r"\S+", r"<span>\g<0></span>", code[0])
+
+    return re.sub(r"(?<=<code>)[^<]*(?=</code>)", spanned, table)

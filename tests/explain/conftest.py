@@ -1,5 +1,6 @@
 import os
 import shutil
+from contextlib import contextmanager
 
 import pytest
 
@@ -21,3 +22,13 @@ def browser():
     with Chrome(options, ChromeService(programs[1])) as driver:
         driver.set_window_size(1280, 1000)
         yield driver
+
+
+@contextmanager
+def on_a_phone(driver, width=390, height=720):
+    screen = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": True}
+    driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
+    try:
+        yield width, height
+    finally:
+        driver.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
