@@ -1,6 +1,7 @@
 """Answering one question while recording what an `Explanation` draws."""
 
-import math
+import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +10,7 @@ from dcgcn_preprocess.records.scene import Scene
 from dcgcn_preprocess.records.tree import Tree
 from dcgcn_pyg.api.asking import question_record, replies_about
 from dcgcn_pyg.api.images import ImageInput
+from dcgcn_pyg.api.photo_fit import stated_size
 from dcgcn_pyg.api.question_reader import tree_as_read, unknown_words
 from dcgcn_pyg.explain.explanation import Explanation
 from dcgcn_pyg.models.base import VQAModel
@@ -16,12 +18,16 @@ from dcgcn_pyg.models.remarks import collect_drawings
 from dcgcn_pyg.nn.recorder import recording
 from dcgcn_pyg.runs.folder import Run
 
-_SHAPE_TOLERANCE = 0.03  # Aspect ratios that differ by at most this share count as the same shape.
-_OVERHANG_PIXELS = 1  # A box that reaches this far beyond a photo still fits it.
-
 
 def explain_answer(
-    run: Run, model: VQAModel, image: ImageInput, question: str, tree: Tree, top: int
+    run: Run,
+    model: VQAModel,
+    image: ImageInput,
+    question: str,
+    tree: Tree,
+    top: int,
+    cautions: Sequence[str] = (),
+    notes: Sequence[str] = (),
 ) -> Explanation:
     words, heads, relations = tree_as_read(run, question, tree)
     boxes, scene = _regions_to_draw(image)
@@ -31,6 +37,8 @@ def explain_answer(
         question=question,
         answers=reply.answers,
         remarks=reply.remarks,
+        cautions=[without_run_folder(run, caution) for caution in cautions],
+        notes=[without_run_folder(run, note) for note in notes],
         words=list(words),
         heads=list(heads),
         relations=list(relations),
@@ -64,21 +72,13 @@ def before_any_question(image: ImageInput) -> Explanation:
     )
 
 
-def photo_shape_warning(image: ImageInput) -> str | None:
-    """The warning for a photo that has another shape than the image that the boxes were found in."""
-    photo = image.photo
-    if not photo or _has_stated_shape(image, photo.size) or not image.regions.boxes.any():
-        return None
-    width, height = _stated_size(image)
-    if _size_to_draw(image) == photo.size:
-        drawn = "in the photo's pixels"
-    else:
-        drawn = "on the photo stretched to that size"
-    return (
-        f"{image.name or 'the image'} is {width} x {height} by its features, "
-        f"but the photo is {photo.width} x {photo.height}, another shape. "
-        f"The boxes are drawn {drawn}. Check that it is the right photo, and the size in the file"
-    )
+def without_run_folder(run: Run, text: str) -> str:
+    """For what others will read. A run's folder can name its owner, and means nothing to them."""
+    if run.is_builtin:
+        return text
+    # A folder may be named like any word, so only the places where messages name a run are changed.
+    name = re.escape(run.name)
+    return re.sub(rf"(?<!\S){name}(?= (was|knows|takes|looks at|cannot)\b|: use one)", "this run", text)
 
 
 def _regions_to_draw(image: ImageInput) -> tuple[np.ndarray, Scene | None]:
@@ -87,29 +87,10 @@ def _regions_to_draw(image: ImageInput) -> tuple[np.ndarray, Scene | None]:
         return np.zeros((1, 4), np.float32), Scene(["no objects"])
     # A copy, since the user may change an explanation's arrays while the image is kept for more questions.
     regions = image.regions.repeated(1)
-    return regions.boxes, regions.scenes.unpacked() if regions.scenes else None
+    boxes = image.drawn.boxes.copy() if image.drawn else regions.boxes
+    return boxes, regions.scenes.unpacked() if regions.scenes else None
 
 
 def _size_to_draw(image: ImageInput) -> tuple[int, int]:
-    """The width and height of the image in whose pixels the boxes are.
-
-    A photo of the stated shape is a scaled copy of that image. If the photo has another shape and the boxes
-    fit it, the stated size is taken to be wrong.
-    """
-    if not image.photo or _has_stated_shape(image, image.photo.size):
-        return _stated_size(image)
-    far_corners = image.regions.boxes[:, 2:]
-    boxes_fit = (far_corners <= np.array(image.photo.size) + _OVERHANG_PIXELS).all()
-    return image.photo.size if boxes_fit else _stated_size(image)
-
-
-def _stated_size(image: ImageInput) -> tuple[int, int]:
-    """The width and height that came with the regions."""
-    width, height = image.regions.sizes[0].tolist()
-    return width, height
-
-
-def _has_stated_shape(image: ImageInput, photo_size: tuple[int, int]) -> bool:
-    width, height = _stated_size(image)
-    photo_width, photo_height = photo_size
-    return math.isclose(width / height, photo_width / photo_height, rel_tol=_SHAPE_TOLERANCE)
+    """The width and height of the image in whose pixels the boxes are."""
+    return image.drawn.size if image.drawn else stated_size(image)

@@ -1,11 +1,13 @@
 """From what a user has of an image to the regions that a run was trained to see."""
 
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 from PIL import Image
 from xxhash import xxh3_64_intdigest
 
@@ -28,6 +30,11 @@ from dcgcn_pyg.runs.folder import Run
 Source = str | PathLike[str] | Image.Image | tuple[Any, ...] | Mapping[str, Any]
 
 
+class DrawnBoxes(NamedTuple):
+    boxes: np.ndarray  # [n, 4]
+    size: tuple[int, int]  # the whole photo's width and height, in the unit of these boxes
+
+
 class ImageInput(NamedTuple):
     """One image, ready for questions."""
 
@@ -36,6 +43,9 @@ class ImageInput(NamedTuple):
     name: str  # for messages and figures; empty if the image came from no file
     # From questions' texts and trees to their groundings. None unless the regions come from a photo.
     ground: Callable[[Sequence[str], Sequence[Tree]], list[Grounding]] | None = None
+    is_sized: bool = True  # If not, the regions' size is only the extent of their boxes.
+    drawn: DrawnBoxes | None = None  # from `on_photo`
+    cautions: tuple[str, ...] = ()  # what had to be assumed or left out, which holds for every answer
 
 
 class ImageLoader:
@@ -63,8 +73,7 @@ class ImageLoader:
             image = self._read_or_recall(source, image_id)
         else:
             image = self._read_joined(source, join, image_id)
-        self._require_relations(image)
-        return image
+        return self._with_relations_checked(image)
 
     def read_many(
         self, source: Path, names: Collection[str], questions_file: Path, ignore_folders: bool
@@ -78,7 +87,7 @@ class ImageLoader:
                 image = self._from_regions(found, None, found.image_id)
             else:
                 image = self._from_source(found, None)
-            self._require_relations(image)
+            image = self._with_relations_checked(image)
             for name in own_names:
                 yield name, image
 
@@ -112,7 +121,9 @@ class ImageLoader:
             raise InputError(described.place, "is not a scene graph", remedy)
         detected = self._read_or_recall(features, image_id)
         regions = joined(detected.regions.unpacked("", detected.name), described)
-        return self._from_regions(regions, detected.photo, detected.name)
+        regions = replace(regions, is_sized=detected.is_sized, cautions=described.cautions)
+        image = self._from_regions(regions, detected.photo, detected.name)
+        return image._replace(cautions=detected.cautions + image.cautions)
 
     def _from_source(self, source: Source, image_id: str | int | None) -> ImageInput:
         found = image_record(source, "the image", image_id, self._box_format)
@@ -145,13 +156,14 @@ class ImageLoader:
     def _from_regions(self, regions: Regions, photo: Image.Image | None, name: str) -> ImageInput:
         """Every image passes through here, to be checked and rounded."""
         check_regions(regions, regions.place)
-        for caution in regions.cautions:
-            self._warner.warn(f"{name or 'the image'}: {caution}")
+        cautions = tuple(f"{name or 'the image'}: {caution}" for caution in regions.cautions)
+        for caution in cautions:
+            self._warner.warn(caution)
         self._require_feature_width(regions)
         if not photo and (oddity := odd_boxes(regions)):
             remedy = "To take them as they are, add --boxes xyxy (boxes= in Python)."
             raise InputError(regions.place, oddity, remedy)
-        return ImageInput(PackedImages.of(regions), photo, name)
+        return ImageInput(PackedImages.of(regions), photo, name, is_sized=regions.is_sized, cautions=cautions)
 
     def _require_feature_width(self, regions: Regions) -> None:
         width = regions.features.shape[1]
@@ -163,11 +175,11 @@ class ImageLoader:
         problem = f"the features are {width:,} wide, but {self._run.name} was trained on {self._recipe}"
         raise InputError(regions.place, problem, "Give features that were made in the same way.")
 
-    def _require_relations(self, image: ImageInput) -> None:
+    def _with_relations_checked(self, image: ImageInput) -> ImageInput:
         """A model that was trained on relations needs them, or it would answer from an empty graph."""
         settings = self._run.config.model
         if settings.get("image_graph") != RELATIONS:
-            return
+            return image
         place = image.name or "the image"
         scene = image.regions.scenes
         # A scene graph may truly have no relations. A photo's scene is only the detector's names.
@@ -177,9 +189,10 @@ class ImageLoader:
         given_width = scene.edge_attr.shape[1]
         trained_width = settings.get("edge_attr_width", given_width)
         if not len(scene.relations) or given_width == trained_width:
-            return
+            return image
         if self._run.is_builtin and not trained_width:  # It is for anyone's scenes, which may have scores.
-            self._warner.warn(f"{place}: {self._run.name} does not read the numbers on its relations")
-            return
+            caution = f"{place}: {self._run.name} does not read the numbers on its relations"
+            self._warner.warn(caution)
+            return image._replace(cautions=(*image.cautions, caution))
         problem = f"has {given_width} values on an edge, and {self._run.name} takes {trained_width}"
         raise InputError(place, problem, "Give the edge_attr that training had.")

@@ -14,8 +14,9 @@ from dcgcn_preprocess.readers.questions.source import ReadOptions
 from dcgcn_preprocess.records.image_index import ImageIndex
 from dcgcn_pyg.api.asking import Reply, question_record, replies_about
 from dcgcn_pyg.api.cautions import cannot_tell_warning, is_unfamiliar, unfamiliar_warning
-from dcgcn_pyg.api.explaining import explain_answer, photo_shape_warning
+from dcgcn_pyg.api.explaining import explain_answer
 from dcgcn_pyg.api.images import ImageInput, ImageLoader, Source
+from dcgcn_pyg.api.photo_fit import on_photo
 from dcgcn_pyg.api.question_file import QuestionFile
 from dcgcn_pyg.api.question_reader import QuestionReader, unknown_words
 from dcgcn_pyg.api.ranking import TOP
@@ -24,6 +25,10 @@ from dcgcn_pyg.data.example import Answer
 from dcgcn_pyg.explain.explanation import Explanation
 from dcgcn_pyg.models.base import VQAModel
 from dcgcn_pyg.runs.folder import Run
+
+_NOT_CALIBRATED = (
+    "the scores are the model's own. They are not calibrated, so they may be too high or too low"
+)
 
 
 class Predictor:
@@ -103,9 +108,9 @@ class Predictor:
     ) -> list[Answer] | list[list[Answer]]:
         """Return the best answers as pairs of `answer` and `score`, with scores from 0 to 1.
 
-        For a list of questions, it returns a list of such lists. A question in another language than the
-        run's, or with no word that the run knows, raises `InputError`. What the model remarks on a question,
-        such as a noun that matches no object, is logged as a warning.
+        For a list of questions, it returns a list of such lists. Gibberish, a question in another language
+        than the run's, or one with no word that the run knows, raises `InputError`. What the model remarks on
+        a question, such as a noun that matches no object, is logged as a warning.
         """
         if isinstance(question, str):
             texts_by_place = {"the question": question}
@@ -183,12 +188,15 @@ class Predictor:
         (tree,) = self._questions.parse_or_refuse({"the question": question})
         loaded = self._read(image, image_id, join)
         if isinstance(photo, Image.Image):
-            loaded = loaded._replace(photo=upright_rgb(photo))
+            loaded = on_photo(loaded, upright_rgb(photo))
         elif photo is not None:
-            loaded = loaded._replace(photo=read_photo(Path(photo)))
-        explanation = explain_answer(self._run, self._model, loaded, question, tree, top)
-        if warning := photo_shape_warning(loaded):
-            self._warner.warn(warning)
+            loaded = on_photo(loaded, read_photo(Path(photo)))
+        cautions = [*self._image_cautions(loaded), *self._questions.cautions(question, tree)]
+        explanation = explain_answer(
+            self._run, self._model, loaded, question, tree, top, cautions, self._notes(loaded)
+        )
+        for caution in cautions:
+            self._warner.warn(caution)
         for remark in explanation.remarks:
             self._warner.warn_each_time(remark)
         return explanation
@@ -202,7 +210,7 @@ class Predictor:
         an earlier version, or of fewer than 10 images, may be unable to tell: it warns, and gives None.
         """
         verdict = self._is_unfamiliar(self._images.read(image, image_id, join))
-        if verdict is None:
+        if verdict is None and not self._run.is_builtin:
             self._warner.warn(cannot_tell_warning(self._run))
         return verdict
 
@@ -231,11 +239,24 @@ class Predictor:
     def _is_unfamiliar(self, image: ImageInput) -> bool | None:
         return is_unfamiliar(self._run, image.regions)
 
+    def _image_cautions(self, image: ImageInput) -> list[str]:
+        """What holds for every answer about this image."""
+        if not self._is_unfamiliar(image):
+            return list(image.cautions)
+        return [*image.cautions, unfamiliar_warning(self._run, f"{image.name or 'the image'} looks")]
+
+    def _notes(self, image: ImageInput) -> list[str]:
+        """What the run cannot say about any answer. A built-in run is for any image, so none is unlike it."""
+        notes = [] if self._run.calibration else [_NOT_CALIBRATED]
+        if self._is_unfamiliar(image) is None and not self._run.is_builtin:
+            notes.append(cannot_tell_warning(self._run))
+        return notes
+
     def _read(self, image: Source, image_id: str | int | None, join: Source | None) -> ImageInput:
-        """Reads the image, and warns if it is unfamiliar."""
+        """Reads the image, and warns of its cautions."""
         loaded = self._images.read(image, image_id, join)
-        if self._is_unfamiliar(loaded):
-            self._warner.warn(unfamiliar_warning(self._run, f"{loaded.name or 'the image'} looks"))
+        for caution in self._image_cautions(loaded):
+            self._warner.warn(caution)
         return loaded
 
     def _load_everything(self) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from dcgcn_preprocess.base.errors import InputError
 from dcgcn_preprocess.base.files import output_format, require_apart
@@ -26,6 +26,7 @@ from dcgcn_pyg.cli.command import (
 
 if TYPE_CHECKING:
     from dcgcn_pyg.api.predictor import Predictor
+    from dcgcn_pyg.data.example import Example
 
 NAME = "dcgcn-ask"
 RUN_HELP = "the folder that dcgcn-train wrote, builtin:scenes or hf://USER/REPO"
@@ -198,14 +199,22 @@ def _answer(predictor: "Predictor", args: argparse.Namespace, question: str) -> 
         shown.save(args.explain, args.figure or "overview")
         say(f"wrote {args.explain}")
     if args.json:
-        answers = [answer._asdict() for answer in shown.answers]
-        cautions = {"unknown_words": shown.unknown_words, "unfamiliar": unfamiliar, "remarks": shown.remarks}
-        print(json.dumps({"question": question, "answers": answers, **cautions}), flush=True)
+        print(json.dumps(answer_as_json(shown, unfamiliar)), flush=True)
     else:
         best, *others = shown.answers
         if args.top is None:
             others = [each for each in others if each.score >= LEAST_SHOWN]
         print_table(["answer", "score"], [(answer, f"{score:.2f}") for answer, score in (best, *others)])
+
+
+def answer_as_json(shown: "Example", unfamiliar: bool | None) -> dict[str, Any]:
+    return {
+        "question": shown.question,
+        "answers": [answer._asdict() for answer in shown.answers],
+        "unknown_words": shown.unknown_words,
+        "unfamiliar": unfamiliar,
+        "remarks": shown.remarks,
+    }
 
 
 if __name__ == "__main__":

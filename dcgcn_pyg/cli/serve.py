@@ -2,7 +2,6 @@
 
 import argparse
 import errno
-import os
 import signal
 import socket
 from collections.abc import Sequence
@@ -23,12 +22,16 @@ if TYPE_CHECKING:
 
 NAME = "dcgcn-serve"
 INSTALL = 'pip install -e ".[serve]"'
+_MODULES = ("starlette", "uvicorn", "python_multipart")  # of that extra
 
 
 def build_parser() -> argparse.ArgumentParser:
     parser = new_parser(
         NAME,
-        "Serve a page on which to upload an image, ask a run about it, and see why it answers as it does.",
+        "Serve a page on which to upload an image, ask a run about it, and see why it answers as it does. "
+        "A program can POST a form to /api/ask, with the text `question` and the file `image`. Repeat "
+        "`image` for files that go together. The reply is the JSON of dcgcn-ask --json, with a list of "
+        "`cautions`. A refusal has a status from 400 up, and says why in `error`.",
         f"{NAME} runs/first",
         f"{NAME} builtin:scenes detections.json",
         f"{NAME} runs/first --host 0.0.0.0 --port 8000",
@@ -66,8 +69,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     if args.image and not args.source:
         parser.error("--image chooses among the images of a file, so it needs IMAGE")
     with clean_exit():
-        if not find_spec("gradio"):
-            raise InputError(NAME, "needs Gradio", f"Run `{INSTALL}` in the folder of dcgcn-pyg.")
+        if not is_installed():
+            raise InputError(NAME, "needs a web server", f"Run `{INSTALL}` in the folder of dcgcn-pyg.")
         # Whatever stops the server has to end this block, so that the folder is removed.
         for name in {"SIGTERM", "SIGHUP"} & signal.Signals.__members__.keys():
             if signal.getsignal(signal.Signals[name]) != signal.SIG_IGN:  # as under nohup
@@ -78,6 +81,10 @@ def main(argv: Sequence[str] | None = None) -> None:
             TemporaryDirectory(prefix=f"{NAME}-") as folder,
         ):
             _serve(args, listener, Path(folder).resolve())
+
+
+def is_installed() -> bool:
+    return all(map(find_spec, _MODULES))
 
 
 def _listening(host: str, port: int) -> socket.socket:
@@ -94,18 +101,13 @@ def _listening(host: str, port: int) -> socket.socket:
 
 
 def _serve(args: argparse.Namespace, listener: socket.socket, folder: Path) -> None:
-    # Gradio's variables can open a public link, other folders and an editor of the page's code.
-    for variable in [name for name in os.environ if name.startswith("GRADIO_")]:
-        del os.environ[variable]
-    os.environ.update(GRADIO_ANALYTICS_ENABLED="False", GRADIO_TEMP_DIR=str(folder))
     say(f"loading {args.run}")
     start_torch(args.plugin)
     import uvicorn
 
     from dcgcn_pyg.api.predictor import Predictor
-    from dcgcn_pyg.cli.serve_app import guarded_app
-    from dcgcn_pyg.cli.serve_page import build_page
-    from dcgcn_pyg.cli.serve_visits import Host
+    from dcgcn_pyg.cli.serve_app import build_app
+    from dcgcn_pyg.cli.serve_host import Host
     from dcgcn_pyg.runs.folder import Run
 
     _leave_the_hub_alone(run := Run.open(args.run))
@@ -115,12 +117,12 @@ def _serve(args: argparse.Namespace, listener: socket.socket, folder: Path) -> N
     host, port = listener.getsockname()[:2]
     address = ip_address(host)
     name = f"[{host}]" if address.version == 6 else host
-    app = guarded_app(build_page(page_host, opening), folder, name if address.is_loopback else None)
+    app = build_app(page_host, name if address.is_loopback else None, opening)
     if not address.is_loopback:
         say("warning: anyone who can reach this machine can use the page, without a password", "yellow")
     name = socket.gethostname() if address.is_unspecified else name
     print(f"Open http://{name}:{port} in a browser. Press Ctrl-C to stop.", flush=True)
-    # An open page keeps a stream open, so stopping must not wait for those.
+    # Stopping must not wait for a visitor's slow upload.
     config = uvicorn.Config(app, log_level="critical", timeout_graceful_shutdown=1, ws="none")
     uvicorn.Server(config).run([listener])
 

@@ -1,117 +1,207 @@
-"""The web server around the page. Gradio would serve and fetch files, so only a few requests reach it."""
+"""The web server of `dcgcn-serve`. It serves no file, and opens only what is uploaded.
 
+`POST /api/ask` is for programs. The other routes are the page's own, and may change.
+"""
+
+import asyncio
+import json
 import re
-import shutil
-from collections import deque
-from collections.abc import Iterator
-from pathlib import Path
-from tempfile import mkdtemp
-from typing import Any
+import traceback
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any, TypeVar
 
-import gradio as gr
-from fastapi import FastAPI, HTTPException, Request
-from fastapi.responses import JSONResponse, PlainTextResponse, Response
-from starlette.datastructures import UploadFile
-from starlette.middleware.base import RequestResponseEndpoint
+from starlette.applications import Starlette
+from starlette.datastructures import FormData, UploadFile
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.middleware.base import BaseHTTPMiddleware, RequestResponseEndpoint
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import HTMLResponse, JSONResponse, Response, StreamingResponse
+from starlette.routing import Route
 
-from dcgcn_pyg.cli.serve_page import HEAD, STYLE, THEME
+from dcgcn_preprocess.base.errors import InputError
+from dcgcn_pyg.cli import serve_page
+from dcgcn_pyg.cli.ask import answer_as_json
+from dcgcn_pyg.cli.serve_host import Host, Upload
 from dcgcn_pyg.cli.serve_uploads import MAX_FILES, MAX_UPLOAD_MB
+from dcgcn_pyg.cli.serve_visits import Visits
 
-MAX_UPLOAD_BYTES, MAX_MESSAGE_BYTES = MAX_UPLOAD_MB * 2**20, 2**16
-MOST_WAITING = 16  # The page deletes an upload as it reads it. So many may wait for that.
-MOST_VISITS = 64
-UPLOAD, EVENT = "/gradio_api/upload", "/gradio_api/queue/join"
-_READABLE = re.compile(
-    r"/(config|theme\.css|manifest\.json|favicon\.ico|(assets|static)/.+)?"
-    r"|/gradio_api/(info|app_id|queue/data|upload_progress|heartbeat/\w+)"
-)
+MAX_UPLOAD_BYTES = MAX_UPLOAD_MB * 2**20
+MAX_MESSAGE_BYTES = 2**16
+MOST_WAITING = 16  # requests, each of which may hold an upload on the disk
+KEPT_SECONDS = 3600
+TIDY_SECONDS = 60
+_UPLOAD, _API = "/image", "/api/ask"
 _HEADERS = {
     # The browser itself then refuses whatever would come from another server, or go to one.
-    "Content-Security-Policy": "default-src 'self' data: blob: 'unsafe-inline' 'unsafe-eval'",
+    "Content-Security-Policy": "default-src 'self' data: 'unsafe-inline'",
     "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-store",
 }
+Result = TypeVar("Result")
 
 
-def guarded_app(page: gr.Blocks, folder: Path, own_name: str | None) -> FastAPI:
-    """Uploads go to `folder`. With `own_name`, a request must be addressed to that or to localhost."""
-    app, waiting = FastAPI(openapi_url=None), deque[Path]()
+def build_app(host: Host, own_name: str | None, opening: Upload | None = None) -> Starlette:
+    """With `own_name`, a request must be addressed to that or to localhost.
 
-    @app.post(UPLOAD)
-    async def upload(request: Request) -> Response:
-        """Each file gets a folder that nobody else can name."""
-        saved = []
-        async with request.form(max_files=MAX_FILES, max_fields=0) as form:
-            for file in form.getlist("files"):
-                if not isinstance(file, UploadFile) or (file.size or 0) > MAX_UPLOAD_BYTES:
-                    raise HTTPException(413, f"Upload a file of at most {MAX_UPLOAD_MB} MB.")
-                name = re.sub(r"[^\w .,()+-]", "_", (file.filename or "")[-60:]).strip(". ") or "upload"
-                waiting.append(path := Path(mkdtemp(dir=folder), name))
-                with path.open("wb") as copy:
-                    shutil.copyfileobj(file.file, copy)
-                saved.append(str(path))
-        while len(waiting) > MOST_WAITING:
-            shutil.rmtree(waiting.popleft().parent, ignore_errors=True)
-        return JSONResponse(saved)
-
-    @app.get(f"{UPLOAD}_progress")
-    def progress() -> Response:
-        """Gradio's script asks for it, but its own route knows nothing of our uploads."""
-        return Response('data: {"msg": "done"}\n\n', media_type="text/event-stream")
-
-    async def refusal(request: Request) -> tuple[str, int] | None:
-        path, headers = request.scope["path"], request.headers
-        # A web site can give its own name our address, and then read the page as its own.
-        if own_name and re.sub(r":\d+$", "", headers.get("host", "")) not in (own_name, "localhost"):
-            return f"Open this page as {own_name} or localhost.", 403
-        if request.method in ("GET", "HEAD") and _READABLE.fullmatch(path):
-            return None
-        if request.method != "POST" or path not in (UPLOAD, EVENT):
-            return "There is no such page.", 404
-        if headers.get("sec-fetch-site", "same-origin") != "same-origin":
-            return "Another web site may not use this page.", 403
-        length = headers.get("content-length", "")
-        most = MAX_MESSAGE_BYTES + MAX_FILES * MAX_UPLOAD_BYTES * (path == UPLOAD)
-        if "transfer-encoding" in headers or not length.isdecimal() or int(length) > most:
-            return f"Upload a file of at most {MAX_UPLOAD_MB} MB, and ask a short question.", 413
-        if path == EVENT:
-            try:
-                named = list(_files_in(await request.json()))
-            except (ValueError, RecursionError):
-                return "This is not a message of the page.", 400
-            if not all(each in list(map(str, waiting)) for each in named):
-                return "Upload the file itself. The page opens no path and no URL.", 403
-        return None
-
-    @app.middleware("http")
-    async def guard(request: Request, call_next: RequestResponseEndpoint) -> Response:
-        refused = await refusal(request)
-        response = PlainTextResponse(*refused) if refused else await call_next(request)
-        response.headers.update(_HEADERS)
-        return response
-
-    page.state_session_capacity = MOST_VISITS
-    return gr.mount_gradio_app(
-        app,
-        page,
-        "/",
-        theme=THEME,
-        css=STYLE,
-        head=HEAD,
-        footer_links=[],
-        max_file_size=MAX_UPLOAD_BYTES,
-        show_error=False,
-        run_history=False,
-        ssr_mode=False,
-        mcp_server=False,
-        enable_monitoring=False,
+    Each visitor starts with `opening`, until they upload their own image.
+    """
+    server = _Server(host, own_name, opening)
+    routes = [
+        Route("/", server.page),
+        Route(_UPLOAD, server.upload, methods=["POST"]),
+        Route("/example", server.example, methods=["POST"]),
+        Route("/opening", server.opening, methods=["POST"]),
+        Route("/ask", server.ask, methods=["POST"]),
+        Route("/forget", server.forget, methods=["POST"]),
+        Route(_API, server.ask_once, methods=["POST"]),
+    ]
+    return Starlette(
+        routes=routes,
+        middleware=[Middleware(BaseHTTPMiddleware, dispatch=server.guard)],
+        exception_handlers={HTTPException: server.fault, InputError: server.fault},
+        lifespan=server.lifespan,
     )
 
 
-def _files_in(message: Any) -> Iterator[object]:
-    """Gradio opens or downloads the `path` of an object, wherever in a message it stands."""
-    if isinstance(message, dict):
-        if "path" in message:
-            yield message["path"]
-        message = list(message.values())
-    for each in message if isinstance(message, list) else ():
-        yield from _files_in(each)
+class _Server:
+    def __init__(self, host: Host, own_name: str | None, opening: Upload | None) -> None:
+        self._host = host
+        self._own_name = own_name
+        self._opening = opening
+        self._visits = Visits()
+        self._waiting = 0
+        # One job at a time, of all visitors: neither the predictor nor matplotlib is made for threads.
+        self._worker = ThreadPoolExecutor(1)
+
+    async def page(self, request: Request) -> Response:
+        return HTMLResponse(serve_page.whole_page(self._host, MAX_UPLOAD_BYTES, bool(self._opening)))
+
+    async def upload(self, request: Request) -> Response:
+        async with request.form(max_files=MAX_FILES) as form:
+            return await self._begin_visit(await self._read(form))
+
+    async def example(self, request: Request) -> Response:
+        if not self._host.has_example:
+            raise HTTPException(404, "This run has no example. Reload the page.")
+        return await self._begin_visit(await self._in_turn(self._host.example))
+
+    async def opening(self, request: Request) -> Response:
+        if not self._opening:
+            raise HTTPException(404, "The server no longer has this image. Upload one.")
+        return await self._begin_visit(self._opening)
+
+    async def ask(self, request: Request) -> Response:
+        """Two lines of JSON. The answer comes first, since drawing takes longer."""
+        async with request.form(max_files=0) as form:
+            token, question = _text(form, "token"), _text(form, "question")
+        if not (upload := self._visits.use(token)):
+            raise HTTPException(410, "The server no longer has this image. Upload it again.")
+        shown = await self._in_turn(self._host.answer, upload, question)
+
+        async def lines() -> AsyncIterator[str]:
+            answers = serve_page.answers(shown, bool(self._host.run.calibration))
+            yield json.dumps({"answers": answers, "line": serve_page.line(shown)}) + "\n"
+            yield json.dumps({"why": await self._in_turn(serve_page.explanation, shown)}) + "\n"
+
+        return StreamingResponse(lines(), media_type="application/x-ndjson")
+
+    async def forget(self, request: Request) -> Response:
+        async with request.form(max_files=0) as form:
+            self._visits.forget(_text(form, "token"))
+        return Response(status_code=204)
+
+    async def ask_once(self, request: Request) -> Response:
+        async with request.form(max_files=MAX_FILES) as form:
+            question = _text(form, "question")
+            upload = await self._read(form)
+        shown = await self._in_turn(self._host.answer, upload, question)
+        return JSONResponse({**answer_as_json(shown, upload.is_unfamiliar), "cautions": shown.cautions})
+
+    async def fault(self, request: Request, error: Exception) -> Response:
+        if isinstance(error, InputError):
+            return _error(400, self._host.message_of(error))
+        assert isinstance(error, HTTPException)
+        return _error(error.status_code, error.detail)
+
+    async def guard(self, request: Request, call_next: RequestResponseEndpoint) -> Response:
+        response = self._refusal(request)
+        self._waiting += 1
+        try:
+            response = response or await call_next(request)
+        except ClientDisconnect:
+            response = _error(400, "The upload broke off.")
+        except Exception:
+            traceback.print_exc()
+            response = _error(500, "The server failed. Its terminal says why.")
+        finally:
+            self._waiting -= 1
+        response.headers.update(_HEADERS)
+        return response
+
+    @asynccontextmanager
+    async def lifespan(self, app: Starlette) -> AsyncIterator[None]:
+        tidying = asyncio.create_task(self._keep_tidy())
+        yield
+        tidying.cancel()
+        self._worker.shutdown(wait=False, cancel_futures=True)
+
+    async def _keep_tidy(self) -> None:
+        while True:
+            await asyncio.sleep(TIDY_SECONDS)
+            # Whatever would be too old at the next round goes now.
+            self._visits.forget_unused(KEPT_SECONDS - TIDY_SECONDS)
+            await self._in_turn(self._host.forget_leftovers)
+
+    def _refusal(self, request: Request) -> Response | None:
+        headers = request.headers
+        # A web site can give its own name our address, and then read the page as its own.
+        addressed_to = re.sub(r":\d+$", "", headers.get("host", ""))
+        if self._own_name and addressed_to not in (self._own_name, "localhost"):
+            return _error(403, f"Open this page as {self._own_name} or localhost.")
+        if request.method != "POST":
+            return None
+        if headers.get("sec-fetch-site", "same-origin") != "same-origin":
+            return _error(403, "Another web site may not use this page.")
+        length = headers.get("content-length", "0")
+        if "transfer-encoding" in headers or not length.isdecimal():
+            return _error(411, "Send the request with its Content-Length.")
+        files = MAX_FILES if request.scope["path"] in (_UPLOAD, _API) else 0
+        if int(length) > MAX_MESSAGE_BYTES + files * MAX_UPLOAD_BYTES:
+            return _error(413, f"Upload a file of at most {MAX_UPLOAD_MB} MB, and ask a short question.")
+        if self._waiting >= MOST_WAITING:
+            return _error(503, "The server is busy. Try again in a moment.")
+        return None
+
+    async def _read(self, form: FormData) -> Upload:
+        parts = form.getlist("image")
+        files = [part for part in parts if isinstance(part, UploadFile)]
+        if not files or len(files) < len(parts):
+            raise HTTPException(400, "Send the file itself as `image`. The server opens no path and no URL.")
+        for file in files:
+            if (file.size or 0) > MAX_UPLOAD_BYTES:
+                raise HTTPException(
+                    413, f"{file.filename}: is larger than {MAX_UPLOAD_MB} MB. Scale it down."
+                )
+        return await self._in_turn(self._host.receive, [(file.filename or "", file.file) for file in files])
+
+    async def _begin_visit(self, upload: Upload) -> Response:
+        view = await self._in_turn(serve_page.view_of, self._host, upload)
+        return JSONResponse({"token": self._visits.add(upload), **view})
+
+    async def _in_turn(self, job: Callable[..., Result], *arguments: Any) -> Result:
+        return await asyncio.get_running_loop().run_in_executor(self._worker, partial(job, *arguments))
+
+
+def _text(form: FormData, field: str) -> str:
+    values = form.getlist(field)
+    if len(values) != 1 or not isinstance(values[0], str):
+        raise HTTPException(400, f"Send a form with one text as `{field}`.")
+    return values[0]
+
+
+def _error(status: int, message: str) -> Response:
+    return JSONResponse({"error": message}, status)

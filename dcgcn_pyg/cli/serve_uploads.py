@@ -4,19 +4,18 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from PIL import Image
-
 from dcgcn_preprocess.base.errors import InputError
+from dcgcn_preprocess.readers.files import is_archive
 from dcgcn_preprocess.readers.label_files import LabelFormat, label_format
+from dcgcn_preprocess.readers.photos import photo_size
 from dcgcn_preprocess.readers.regions import vrd
-from dcgcn_preprocess.readers.sources import find_sources, is_photo
+from dcgcn_preprocess.readers.sources import find_sources, is_photo, is_table, is_tar
 
 MAX_FILES = 4  # VRD's three, and a photo
 MAX_UPLOAD_MB = 32
 MAX_MEGAPIXELS = 64
 PHOTO, SCENE, FEATURES = "photo", "scene graph", "feature file"
 _KINDS = {".json": SCENE, ".jsonl": SCENE, ".npz": FEATURES, ".tsv": FEATURES}
-_PHOTO_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP")
 # Readers go by content. gzip can grow a thousand times, and HDF5 can link to other files.
 _REFUSED_STARTS = (b"\x1f\x8b", b"\x89HDF")
 # The formats that number their classes, each with the files that name them.
@@ -89,11 +88,20 @@ def _kind_by_name(path: Path) -> str | None:
     suffix = path.suffix.lower()
     if suffix in (".txt", ".xml", ".yaml", ".yml", ".names", ".labels"):  # These could be anything.
         return SCENE if label_format(path) else None
-    return _KINDS.get(suffix)
+    return _KINDS.get(suffix) or (PHOTO if _is_photo_by_content(path) else None)
+
+
+def _is_photo_by_content(path: Path) -> bool:
+    if is_archive(path) or is_tar(path) or is_table(path):
+        return False
+    with suppress(InputError):
+        return bool(find_sources([path]).photos)
+    return False
 
 
 def _pixels(path: Path) -> int:
     """By the header. Whatever else is wrong with the file, `read_photo` names it."""
-    with suppress(Exception), Image.open(path, formats=_PHOTO_FORMATS) as photo:
-        return photo.width * photo.height
+    with suppress(InputError):
+        width, height = photo_size(path)
+        return width * height
     return 0

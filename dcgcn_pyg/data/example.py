@@ -41,7 +41,8 @@ class Drawing(NamedTuple):
         caption: What the page says about how to read it.
         outlines: The boxes to mark on the image, each an `Outline`.
         arrows: Pairs of regions. An arrow runs from the first of each to the second.
-        text: A line under the image.
+        text: What stands under the image, whole, in one line or several. Without outlines, arrows or a
+            plot, it stands alone.
         plot: A function that draws on the matplotlib `Axes` that it is given. The plot stands under the
             image, or in its place if there are no outlines.
         replaces: The parts of the recorded attention that it shows, so that they get no figure of their own.
@@ -66,6 +67,9 @@ class Example:
         answers: Pairs of `answer` and `score`, best first.
         unknown_words: The question's words that the run does not know.
         remarks: What the model says about the question, such as that a noun matches no object.
+        cautions: Why the answer may not be trusted, such as that the image is unfamiliar. Pages and figures
+            show these and the remarks.
+        notes: What the run cannot say about any answer, such as how often it is right. Pages show these.
         words, heads, relations: The dependency tree that the model saw. The root's head is -1.
         boxes: The regions, `[n, 4]` as x1, y1, x2, y2 in pixels.
         image_size: The width and height.
@@ -85,5 +89,7 @@ class Example:
     photo: Image.Image | None = field(repr=False)
     attention: list[Attention] = field(repr=False)
     remarks: list[str] = field(default_factory=list)
+    cautions: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
     scene: Scene | None = field(default=None, repr=False)  # names, attributes and relations
     drawings: Sequence[Drawing] = field(default=(), repr=False)  # the model's own figures

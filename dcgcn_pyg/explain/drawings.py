@@ -4,7 +4,7 @@ import numpy as np
 
 from dcgcn_pyg.data.example import Drawing, Example, Outline
 from dcgcn_pyg.explain.fonts import fitted
-from dcgcn_pyg.explain.sheet import BLUE, COLUMN, INK, NORMAL, ORANGE, SMALL, Column
+from dcgcn_pyg.explain.sheet import BLUE, COLUMN, INK, ORANGE, SMALL, Column
 from dcgcn_pyg.explain.stage import Stage, backdrop, centres, half_size, outline, size_within
 
 # All lengths are in points.
@@ -15,8 +15,12 @@ THICK, THIN = 1.5, 0.8  # the lines of boxes with and without a label
 HALO = 1  # A white line this much wider lies under each, so that it shows on a photo of any colour.
 
 
+def is_only_text(drawing: Drawing) -> bool:
+    return bool(drawing.text) and not (drawing.outlines or drawing.arrows or drawing.plot)
+
+
 def draw(column: Column, shown: Example, drawing: Drawing) -> None:
-    if drawing.outlines or not drawing.plot:
+    if drawing.outlines or not (drawing.plot or is_only_text(drawing)):
         _marked_image(column, shown, drawing)
     if drawing.plot:
         top = column.take(PLOT_HEIGHT + PLOT_MARGIN)
@@ -24,7 +28,7 @@ def draw(column: Column, shown: Example, drawing: Drawing) -> None:
         axes = column.axes.inset_axes(bounds, transform=column.axes.transData)
         axes.tick_params(labelsize=SMALL)
         drawing.plot(axes)
-    column.paragraph(drawing.text, NORMAL)
+    column.whole_text(drawing.text)
 
 
 def _marked_image(column: Column, shown: Example, drawing: Drawing) -> None:

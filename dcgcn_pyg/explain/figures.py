@@ -9,10 +9,11 @@ from matplotlib.figure import Figure
 from dcgcn_preprocess.base.errors import InputError
 from dcgcn_pyg.data.example import Drawing, Example
 from dcgcn_pyg.explain import plots, regions
-from dcgcn_pyg.explain.drawings import draw
+from dcgcn_pyg.explain.cautions import all_cautions
+from dcgcn_pyg.explain.drawings import draw, is_only_text
 from dcgcn_pyg.explain.names import shown_names
 from dcgcn_pyg.explain.scene_graph import scene_graph
-from dcgcn_pyg.explain.sheet import COLUMN, LARGE, MARGIN, NORMAL, Column, Sheet
+from dcgcn_pyg.explain.sheet import CAUTION, COLUMN, LARGE, MARGIN, NORMAL, Column, Sheet
 from dcgcn_pyg.nn.recorder import Attention
 
 OVERVIEW = "overview"
@@ -63,6 +64,14 @@ class Panel(NamedTuple):
         sheet.arrange([[self.column(sheet, titled)]])
         return sheet
 
+    def without_text(self, shown: Example) -> "Panel | None":
+        """For a page, which sets a drawing's text itself. None if nothing else is left."""
+        if not self.drawing:
+            return self
+        if is_only_text(self.drawing):
+            return None
+        return self._replace(arguments=(shown, self.drawing._replace(text="")))
+
 
 def panels(shown: Example) -> Iterator[Panel]:
     yield Panel("answers", "", plots.bars, (shown.answers,))
@@ -106,7 +115,11 @@ def named_figure(shown: Example, name: str) -> Figure:
         return _overview(shown, list(by_name.values()))
     if name not in by_name:
         raise InputError(name, "there is no such figure", f"Choose from {', '.join([OVERVIEW, *by_name])}.")
-    return by_name[name].figure()
+    sheet = Sheet()
+    column = by_name[name].column(sheet)
+    _write_cautions(column, shown)
+    sheet.arrange([[column]])
+    return sheet
 
 
 def guided_choice(attention: Attention) -> str:
@@ -122,8 +135,8 @@ def _overview(shown: Example, every: list[Panel]) -> Figure:
     """The question, then the pictures, the last tree and the answers."""
     last = {panel.kind: panel for panel in every}
     kinds = {"scene", OWN, STEP, "focus"}
-    if "focus" in last:  # Beside the focus, a drawing that marks nothing would be a bare picture.
-        every = [each for each in every if not each.drawing or each.drawing.outlines or each.drawing.plot]
+    if "focus" in last:  # Beside the focus, a drawing that holds nothing would be a bare picture.
+        every = [each for each in every if not (each.drawing and _is_empty(each.drawing))]
     if shown.scene and not (shown.scene.relations or _is_graph_alone(shown)):  # It would be bare numbers.
         kinds.remove("scene")
     chosen = [panel for panel in every if panel.kind in kinds or panel is last.get("image-graph")]
@@ -131,12 +144,20 @@ def _overview(shown: Example, every: list[Panel]) -> Figure:
     sheet = Sheet()
     heading = Column(sheet, min(len(chosen), PANELS_A_ROW) * (COLUMN + 2 * MARGIN) - 2 * MARGIN)
     heading.paragraph(shown.question, LARGE, bold=True, lines=6)
-    for remark in shown.remarks:
-        heading.paragraph(remark, NORMAL)
+    _write_cautions(heading, shown)
     columns = [panel.column(sheet) for panel in chosen]
     rows = [columns[start : start + PANELS_A_ROW] for start in range(0, len(columns), PANELS_A_ROW)]
     sheet.arrange([[heading], *rows])
     return sheet
+
+
+def _is_empty(drawing: Drawing) -> bool:
+    return not (drawing.outlines or drawing.plot or drawing.text)
+
+
+def _write_cautions(column: Column, shown: Example) -> None:
+    for caution in all_cautions(shown):
+        column.whole_text(f"Caution: {caution}.", color=CAUTION)
 
 
 def _step(column: Column, shown: Example, sides: dict[str, np.ndarray], edges: Attention | None) -> None:

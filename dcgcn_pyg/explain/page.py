@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from dcgcn_pyg.data.example import Example
 from dcgcn_pyg.explain import regions
+from dcgcn_pyg.explain.cautions import all_cautions
 from dcgcn_pyg.explain.figures import TITLES, guided_choice, panels, regions_by_word
 from dcgcn_pyg.explain.sheet import COLUMN, PAGE_DPI, encoded, scale_ends
 from dcgcn_pyg.explain.stage import backdrop, size_within
@@ -39,7 +40,8 @@ def explanation_page(shown: Example) -> str:
     drawings = []
     for panel in panels(shown):
         if panel.drawing:
-            drawings.append((panel.drawing, embedded(panel.figure(titled=False))))
+            picture = panel.without_text(shown)
+            drawings.append((panel.drawing, picture and embedded(picture.figure(titled=False))))
         elif panel.kind not in ("answers", "guided"):  # The page has its own of these.
             pictures[panel.kind][panel.choice] = embedded(panel.figure(titled=False))
     guided = {
@@ -56,6 +58,7 @@ def explanation_page(shown: Example) -> str:
     return rendered(
         "explanation.html",
         shown=shown,
+        cautions=all_cautions(shown),
         titles=TITLES,
         drawings=drawings,
         pictures=pictures,

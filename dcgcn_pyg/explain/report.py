@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from dcgcn_pyg.data.answers import Reference
 from dcgcn_pyg.data.example import Example
 from dcgcn_pyg.evaluation.accuracy import Results, headline, question_scores
+from dcgcn_pyg.explain.cautions import all_cautions
 from dcgcn_pyg.explain.figures import OWN, STEP, Panel, panels
 from dcgcn_pyg.explain.page import embedded, rendered
 from dcgcn_pyg.explain.sheet import NORMAL, ORANGE, Sheet
@@ -53,7 +54,8 @@ def report_page(
             "image_id": results.image_ids[row],
             "answer": results.answers[row],
             "expected": _expected(results.references[row]),
-            "remarks": shown[row].remarks,
+            "cautions": all_cautions(shown[row]),
+            "texts": [drawing.text for drawing in shown[row].drawings if drawing.text],
             "picture": embedded(panel.figure(titled=False), GALLERY_DPI) if panel else None,
         }
 
@@ -84,7 +86,7 @@ def _description(run: Run) -> str:
 
 def _card_panel(shown: Example) -> Panel | None:
     """The one figure that best shows what the answer is about. Failing that, it is the scene."""
-    every = list(panels(shown))
+    every = list(filter(None, (panel.without_text(shown) for panel in panels(shown))))
     for kinds in ((OWN, "focus"), (STEP,), ("scene",)):
         if found := [panel for panel in every if panel.kind in kinds]:
             return found[-1]

@@ -19,10 +19,12 @@ from dcgcn_pyg.explain.fonts import fitted, font_for, width_of
 
 # The orange and the blue are Okabe and Ito's, which colour-blind readers can tell apart.
 INK, GREY, PALE, ORANGE, BLUE = "#1f2933", "#66727f", "#eef1f4", "#d55e00", "#0072b2"
+CAUTION = "#9c3d00"  # a darker orange, in which small text is easy to read
 SHADES = LinearSegmentedColormap.from_list("shades", ["white", "#f07f24"])  # Dark text stays readable on it.
 COLUMN, MARGIN = 228, 6  # 3.33 inches with both margins
 SMALL, NORMAL, LARGE = 7, 8, 10  # font sizes
 LEADING = 1.3
+INDENT = 8
 PAPER_DPI, PAGE_DPI = 300, 150
 _SAVING: Any = {
     "pdf.fonttype": 42,  # Publishers refuse matplotlib's default, Type 3.
@@ -105,6 +107,15 @@ class Column:
         for line in text.splitlines():
             middle = self.take(LEADING * size, 0) + LEADING * size / 2
             self.text(self.width / 2, middle, line, size, bold, ha="center")
+        self.take(0)
+
+    def whole_text(self, text: str, size: float = NORMAL, **style: Any) -> None:
+        """Flush left and never cut short. Each of its lines starts anew, and is indented where it wraps."""
+        for given in text.splitlines():
+            wrapped = fitted(given, self.width - INDENT, size, lines=len(given) + 1)
+            for number, line in enumerate(wrapped.split("\n")):
+                middle = self.take(LEADING * size, 0) + LEADING * size / 2
+                self.text(INDENT if number else 0, middle, line, size, ha="left", **style)
         self.take(0)
 
     def image(

@@ -7,8 +7,8 @@ import pytest
 
 from dcgcn_pyg import BUTD, InputError, Predictor, record_remark
 from dcgcn_pyg.api.ranking import BATCH_SIZES
-from dcgcn_pyg.cli import ask
-from dcgcn_pyg.cli.serve_visits import Host
+from dcgcn_pyg.cli import ask, serve_page
+from dcgcn_pyg.cli.serve_host import Host
 from tests.commands import call
 from tests.preprocessing.commands import question_file
 
@@ -59,13 +59,18 @@ def test_the_command_the_saved_page_and_the_served_page_show_them(run, features,
     assert caplog.messages == [f"warning: {REMARK}"]
     assert "it is &lt;b&gt;short" in (tmp_path / "a.html").read_text()
     host = Host(Predictor.load(run), tmp_path)
-    assert host.answer(host.read_own(features, "13"), SHORT)[1] == [REMARK]
+    assert "it is &lt;b&gt;short" in serve_page.answers(
+        host.answer(host.read_own(features, "13"), SHORT), True
+    )
 
 
 def test_a_run_that_knows_every_word_still_refuses_another_language(run, features, monkeypatch):
     monkeypatch.setattr(BUTD, "knows_every_word", True)
     predictor = Predictor.load(run)
     assert predictor.ask(features, "Any zebu nearby?", image_id=13)
-    for question in ("Wie viele Tassen gibt es?", "桌子上有什么?"):
+    for question in ("Wie viele Tassen gibt es?", "Is de lamp aan?", "桌子上有什么?"):
         with pytest.raises(InputError, match="is not in English"):
+            predictor.ask(features, question, image_id=13)
+    for question in ("asdf qwer zxcv", "???"):
+        with pytest.raises(InputError, match="Ask a short question"):
             predictor.ask(features, question, image_id=13)

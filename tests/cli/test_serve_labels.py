@@ -7,7 +7,8 @@ from tempfile import mkdtemp
 import pytest
 
 from dcgcn_pyg import InputError, Predictor
-from dcgcn_pyg.cli.serve_visits import Host
+from dcgcn_pyg.cli.serve_host import Host
+from tests.builtin_runs import require_its_encoder
 from tests.cli.test_serve import photo, serving, shown_after
 from tests.commands import trained
 
@@ -94,7 +95,7 @@ def test_each_format_gives_the_same_scene(host, files):
 def test_what_is_missing_is_named(host, files, message):
     with pytest.raises(InputError) as caught:
         host.read(uploaded(host, files))
-    assert host.message_of(caught.value, "").startswith(message)
+    assert host.message_of(caught.value).startswith(message)
     assert not list(host._folder.iterdir())
 
 
@@ -103,13 +104,41 @@ def test_the_visitor_learns_what_the_reader_had_to_assume(host):
     assert caution.endswith("taken to be square")
 
 
-def test_the_page_opens_with_a_scene_from_the_command_line(host, tmp_path, monkeypatch):
-    monkeypatch.setenv("GRADIO_TEMP_DIR", str(tmp_path))
-    monkeypatch.setenv("GRADIO_ANALYTICS_ENABLED", "False")
+def test_the_page_opens_with_a_scene_from_the_command_line(host, tmp_path):
     (path := tmp_path / "own.json").write_text(json.dumps(COCO | {"images": IMAGES}))
-    with serving(host, tmp_path, host.read_own(path, "b.png")) as site:
-        assert "2 objects and 0 relations" in shown_after(site, "a", 2)
-        assert "<h2>What is left of the plate?" in shown_after(
-            site, "a", 1, None, "What is left of the plate?"
-        )
+    with serving(host, host.read_own(path, "b.png")) as site:
+        assert 'show("opening")' in site.get("/").text
+        view = site.post("/opening").json()
+        assert "2 objects and 0 relations" in view["preview"]
+        answered = shown_after(site, view["token"], "What is left of the plate?")
+        assert "<h2>What is left of the plate?" in answered.text
     assert path.exists()
+
+
+def test_boxes_in_another_form_get_their_own_remedy(host):
+    scene = {"objects": [{"name": "cup", "box": [30, 5, 8, 10]}]}
+    with pytest.raises(InputError) as caught:
+        host.read(uploaded(host, {"a.json": scene}))
+    assert "--boxes xywh" in host.message_of(caught.value)
+
+
+def test_a_scene_without_a_size_stays_in_place_on_a_photo_that_is_scaled_down(host):
+    scene = {"objects": [{"name": "cup", "box": [100, 50, 1000, 500]}]}
+    upload = host.read(uploaded(host, {"a.json": scene, "a.png": photo("red", (2000, 1000))}))
+    shown = host.answer(upload, "What is on the cup?")
+    assert shown.photo.width < 2000
+    assert (shown.boxes.tolist(), shown.image_size) == ([[100, 50, 1000, 500]], (2000, 1000))
+
+
+def test_a_run_of_one_s_own_answers_the_example(host):
+    questions = host.questions_for(host.example())
+    assert host.answer(host.example(), questions[0]).answers
+    assert not list(host._folder.iterdir())
+
+
+def test_builtin_scenes_answers_the_example_rightly(tmp_path):
+    require_its_encoder()
+    host = Host(Predictor.load("builtin:scenes"), tmp_path)
+    shown = [host.answer(host.example(), question) for question in host.questions_for(host.example())]
+    assert [each.answers[0].answer for each in shown] == ["red", "2", "yes"]
+    assert not [caution for each in shown for caution in each.cautions + each.remarks]
