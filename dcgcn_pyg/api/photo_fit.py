@@ -21,7 +21,7 @@ def on_photo(image: ImageInput, photo: Image.Image) -> ImageInput:
     if not boxes.any():
         size = photo.size
     elif size == _UNIT_SQUARE:
-        boxes = boxes * np.float32(photo.size * 2)
+        boxes = boxes * np.array(photo.size * 2, np.float32)
         size = photo.size
     elif not image.is_sized:
         _require_inside(image, photo)

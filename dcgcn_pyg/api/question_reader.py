@@ -7,7 +7,7 @@ from dcgcn_preprocess.base.errors import InputError
 from dcgcn_preprocess.graphs.parsing import Parser, load_parser
 from dcgcn_preprocess.graphs.parsing.base import CHECK_THE_COLUMN
 from dcgcn_preprocess.graphs.parsing.english import is_gibberish, is_other_language
-from dcgcn_preprocess.graphs.parsing.language import ENGLISH, language_of
+from dcgcn_preprocess.graphs.parsing.language import ENGLISH, language_of, looks_foreign
 from dcgcn_preprocess.graphs.parsing.words import is_word
 from dcgcn_preprocess.records.tree import Tree
 from dcgcn_pyg.api.warner import Warner
@@ -65,16 +65,22 @@ class QuestionReader:
         for caution in self.cautions(text, tree):
             self._warner.warn(caution)
         words = set(filter(is_word, tree_as_read(self._run, text, tree).words))
-        if not words.difference(unknown_words(self._run, text, tree)):
-            remedy = "Ask in the words and the language of its training questions."
-            all_unknown = InputError(place, f"has no word that {self._run.name} knows", remedy)
-            return self._not_english(text, place) or all_unknown
+        known = words.difference(unknown_words(self._run, text, tree))
         # Whatever training's own words are, the run has learned to read them.
-        if self._language != ENGLISH or all(map(self._run.vocabulary.word_id, words)):
-            return None
-        if is_gibberish(text):
+        is_checked = self._language == ENGLISH and not all(map(self._run.vocabulary.word_id, words))
+        # Unknown words alone may be made up, so it takes a plain sign to blame their language.
+        if is_checked and is_other_language(text) and (known or looks_foreign(text)):
+            remedy = (
+                "Ask in English, and check the spelling. "
+                "For another language, train a run on questions that were added with --language."
+            )
+            return InputError(place, f"is not in English, which {self._run.name} was trained on", remedy)
+        if not known:
+            remedy = "Ask in the words and the --language of its training questions."
+            return InputError(place, f"has no word that {self._run.name} knows", remedy)
+        if is_checked and is_gibberish(text):
             return InputError(place, "is not made of English words", f"Check the spelling. {_ASK_SOMETHING}")
-        return self._not_english(text, place)
+        return None
 
     def cautions(self, text: str, tree: Tree) -> list[str]:
         """How the model's reading of this question may differ from what was meant."""
@@ -87,15 +93,6 @@ class QuestionReader:
                 f"the model reads only the first {data.max_words} words of a question: shorten it"
             )
         return list(filter(None, cautions))
-
-    def _not_english(self, text: str, place: str) -> InputError | None:
-        if self._language != ENGLISH or not is_other_language(text):
-            return None
-        remedy = (
-            "Ask in English, and check the spelling. "
-            "For another language, train a run on questions that were added with --language."
-        )
-        return InputError(place, f"is not in English, which {self._run.name} was trained on", remedy)
 
     @property
     def _training_parser(self) -> dict[str, str]:

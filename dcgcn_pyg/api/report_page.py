@@ -33,7 +33,8 @@ def report_html(
 ) -> str:
     from dcgcn_pyg.explain.report import report_page  # Imports matplotlib.
 
-    photo_of = _photos_by_id(answerer.images_for(run), photos, set(results.image_ids))
+    image_ids = set(filter(None, results.image_ids))
+    photo_of = _photos_by_id(answerer.images_for(run), photos, image_ids)
     if photos and not photo_of:
         raise InputError(
             "--photos",

@@ -11,7 +11,7 @@ from dcgcn_preprocess.records.scene import Scene
 Box = tuple[int, int, int, int]
 
 SIZE = 640, 480
-QUESTIONS = ("What color is the house?", "How many trees are there?", "Is the ball left of the house?")
+QUESTIONS = ("What color is the house?", "How many houses are there?", "Is the ball left of the house?")
 # For any image. The page offers those whose words the run knows.
 _GENERAL_QUESTIONS = (
     "What is in the picture?",

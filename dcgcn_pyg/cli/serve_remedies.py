@@ -7,7 +7,7 @@ _INSTEAD = {
     "--image": "Upload it together with the photo to ask about, or upload a file with one image.",
     "--join": "Upload a scene together with its photo or feature file.",
     "--photo": "To draw those on the photo, upload it together with them.",
-    "--language": "Ask in the language of the run's training questions.",
+    "--language": "Ask in the words and the language of the run's training questions.",
 }
 _OF_THE_SERVER = ("--boxes", "--device", "--parser", "--plugin")
 _FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]*")

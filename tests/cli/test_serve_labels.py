@@ -140,5 +140,5 @@ def test_builtin_scenes_answers_the_example_rightly(tmp_path):
     require_its_encoder()
     host = Host(Predictor.load("builtin:scenes"), tmp_path)
     shown = [host.answer(host.example(), question) for question in host.questions_for(host.example())]
-    assert [each.answers[0].answer for each in shown] == ["red", "2", "yes"]
+    assert [each.answers[0].answer for each in shown] == ["red", "1", "yes"]
     assert not [caution for each in shown for caution in each.cautions + each.remarks]
