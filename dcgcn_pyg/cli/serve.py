@@ -131,11 +131,18 @@ def _leave_the_hub_alone(run: "Run") -> None:
     """transformers calls the hub even for models that it has. Only one that is missing is a reason to."""
     from huggingface_hub import constants, try_to_load_from_cache
 
+    from dcgcn_preprocess.encoders.pretrained import REVISIONS
+    from dcgcn_preprocess.encoders.text import ENGLISH_MODEL
+    from dcgcn_preprocess.records.recipe import commit_of
+
     recipe, encoder = run.origin.features, run.config.model.get("encoder", "")
     revisions = {**recipe.revisions, encoder: run.config.model.get("encoder_revision", "")}
+    if recipe.is_grounded and not encoder:  # The advisers on a photo read questions with this one.
+        encoder = ENGLISH_MODEL
+        revisions[encoder] = REVISIONS[encoder]
     read_text = encoder, recipe.settings.get("detector"), recipe.settings.get("joint_encoder")
     constants.HF_HUB_OFFLINE |= all(
-        isinstance(try_to_load_from_cache(name, file, revision=revision), str)
+        isinstance(try_to_load_from_cache(name, file, revision=commit_of(revision)), str)
         for name, revision in revisions.items()
         if name and revision and not Path(name).expanduser().is_dir()
         for file in ["model.safetensors"] + ["tokenizer_config.json"] * (name in read_text)

@@ -28,7 +28,7 @@ MOST_SUGGESTED = 3
 LONGEST_NAME = 60  # characters of an uploaded file's name
 KEPT_SIDE = 1280  # of a photo that has been encoded, and is only drawn from then on
 _EXAMPLES = {
-    PHOTO: "JPEG, PNG, WebP, TIFF or BMP",
+    PHOTO: "JPEG, PNG, WebP, HEIC, DICOM and more",
     SCENE: ".json, or boxes as COCO, YOLO, Pascal VOC or VRD",
     FEATURES: ".npz or .tsv",
 }

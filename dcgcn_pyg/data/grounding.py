@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from dcgcn_preprocess.graphs.grounding import PHRASES
-from dcgcn_preprocess.graphs.spatial import DIRECTIONS, FRAME_WORDS
+from dcgcn_preprocess.graphs.spatial import DIRECTIONS
 from dcgcn_preprocess.records.grounding import Grounding, OwnAnswers
 
 
@@ -69,13 +69,12 @@ def grounded_words(
         groundings = list(map(_with_symbols, groundings, np.split(is_symbol, starts[1:])))
     edges = np.concatenate([each.edge_index for each in groundings], axis=1).astype(np.int64)
     edges[0] += starts.repeat([each.edge_index.shape[1] for each in groundings])
-    names_a_thing = np.array([word not in FRAME_WORDS for word in words])[edges[0]]
     mentions = [(question, answer) for question, own in enumerate(mentioned) for answer in own]
     arrays = {
         "states": np.concatenate([each.states for each in groundings], dtype=np.float32),
         "summaries": np.stack([each.summary for each in groundings], dtype=np.float32),
-        "match_edges": edges[:, names_a_thing],
-        "matches": np.concatenate([each.matches for each in groundings], dtype=np.float32)[names_a_thing],
+        "match_edges": edges,
+        "matches": np.concatenate([each.matches for each in groundings], dtype=np.float32),
         "mentions": np.array(mentions, np.int64).reshape(-1, 2).T,
         "heads": np.where(heads < 0, np.arange(len(heads)), heads + starts.repeat(counts)),
         "relations": relations.astype(np.int64),

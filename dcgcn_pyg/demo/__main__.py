@@ -4,7 +4,6 @@ import shlex
 import shutil
 import sys
 from collections.abc import Sequence
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -89,7 +88,7 @@ def ask_about_a_scene(out: Path) -> None:
 
     print("\nTo ask your own questions in a browser, run this, and open the address that it prints:")
     pip, command = (_as_typed(Path(sys.executable).with_name(name)) for name in ("pip", serve.NAME))
-    if not find_spec("gradio"):
+    if not serve.is_installed():
         print(f"  {pip}{serve.INSTALL.removeprefix('pip')}")
     print(f"  {command} {BUILTIN_RUN} {shlex.quote(str(scene))}")
 

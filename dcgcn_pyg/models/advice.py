@@ -18,6 +18,8 @@ class DataSummary(NamedTuple):
         has_grounding: Whether a detector or a joint encoder has read the questions. See `GroundedWords`.
         is_english: Whether the questions are in English.
         device: `cpu`, `cuda` or `mps`.
+        joint_accuracy: The joint encoder's own accuracy in percent, on a sample of the questions whose answer is
+            not yes or no. It is None if there are too few, or if it gave no answers.
     """
 
     questions: int
@@ -30,6 +32,7 @@ class DataSummary(NamedTuple):
     has_grounding: bool
     is_english: bool
     device: str
+    joint_accuracy: float | None = None
 
     @property
     def has_scene_graphs(self) -> bool:
@@ -41,10 +44,11 @@ class Advice(NamedTuple):
     """How `auto` should treat a model on some data. The user's own settings always win.
 
     Attributes:
-        priority: Without `--model`, the model with the highest priority is trained. Ours have 1 or 2 where
+        priority: Without `--model`, the model with the highest priority is trained. Ours have 1 to 3 where
             they suit the data, and win a tie. With 0, the model is trained only if it is named.
         preset: The preset to start from.
-        paper_from: From this many questions on, a run on a GPU takes the `paper` preset instead.
+        paper_from: From this many questions on, a run on a GPU takes the `paper` preset instead. With None,
+            none does.
         questions_to_see: Small data sets get more epochs, up to 60, until a run sees this many questions.
             With 0, the preset's epochs stay.
         settings: Changes to the preset, by full names such as `optim.batch_size`.
@@ -59,7 +63,7 @@ class Advice(NamedTuple):
 
     priority: int = 0
     preset: str = "plus"
-    paper_from: int = 200_000
+    paper_from: int | None = 200_000
     questions_to_see: int = 100_000
     settings: Mapping[str, Any] = MappingProxyType({})
     alternatives: Sequence[Mapping[str, Any]] = ()

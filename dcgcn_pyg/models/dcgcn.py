@@ -108,7 +108,7 @@ class DCGCN(AdvisedModel):
         advised: bool = False,
         reasoner: bool = True,
         members: NonNegativeInt = 0,
-        precedents: NonNegativeInt = 20_000,
+        precedents: NonNegativeInt = advised_recipe.MOST_PRECEDENTS,
         open_answers: bool = True,
         encoders: Encoders = Encoders(),
     ) -> None:

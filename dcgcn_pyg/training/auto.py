@@ -21,7 +21,7 @@ from dcgcn_pyg.models.advice import Advice, DataSummary
 from dcgcn_pyg.models.settings import settings_of
 from dcgcn_pyg.runs.config import NO_SPLIT, Config
 from dcgcn_pyg.runs.folder import Run
-from dcgcn_pyg.training.head_start import sampled_accuracy
+from dcgcn_pyg.training.head_start import joint_accuracy, sampled_accuracy
 from dcgcn_pyg.training.settings import AUTO, Override, flat_settings, last_value, new_config, resolved
 from dcgcn_pyg.training.splits import main_splits
 
@@ -47,6 +47,7 @@ class _Counts(NamedTuple):
 
 # One command asks for these several times, and counting reads every question.
 _counted: WeakKeyDictionary[Cache, dict[str, _Counts]] = WeakKeyDictionary()
+_joint_accuracies: WeakKeyDictionary[Cache, dict[tuple[str, str], float | None]] = WeakKeyDictionary()
 
 
 def with_auto_settled(
@@ -136,6 +137,9 @@ def summarize(cache: Cache, own: Sequence[Override]) -> DataSummary:
     counted = _counted.setdefault(cache, {})
     if train not in counted:
         counted[train] = _count(cache, train.split("+"))
+    accuracies = _joint_accuracies.setdefault(cache, {})
+    if (name, train) not in accuracies:
+        accuracies[name, train] = joint_accuracy(cache.features(name), main_splits([cache.split(each) for each in train.split("+")]))
     return DataSummary(
         *counted[train],
         feature_width=features.recipe.width,
@@ -145,6 +149,7 @@ def summarize(cache: Cache, own: Sequence[Override]) -> DataSummary:
         has_grounding=features.recipe.is_grounded,
         is_english=is_english(cache, train.split("+")),
         device=choose_device(last_value(own, "system.device", "device") or "auto").type,
+        joint_accuracy=accuracies[name, train],
     )
 
 
@@ -203,7 +208,7 @@ def _has_the_settings(model: str, own: Sequence[Override]) -> bool:
 
 
 def _is_large(data: DataSummary, advice: Advice) -> bool:
-    return data.device == "cuda" and data.questions >= advice.paper_from
+    return data.device == "cuda" and advice.paper_from is not None and data.questions >= advice.paper_from
 
 
 def _choose_preset(model: str, data: DataSummary, own: Sequence[Override]) -> str:

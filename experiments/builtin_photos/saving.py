@@ -35,9 +35,9 @@ def new_run_config(cache: Cache, seed: int) -> Config:
     return new_config([Override(key, value, "builtin:photos") for key, value in settings.items()])
 
 
-def untaught_model(config: Config, parser_weights: Mapping[str, Tensor]) -> AdvisersAlone:
+def untaught_model(config: Config, cache: Cache, parser_weights: Mapping[str, Tensor]) -> AdvisersAlone:
     torch.manual_seed(config.seed)
-    model = build_model(config.model, len(VOCABULARY.words), len(VOCABULARY.answers), 0)
+    model = build_model(config.model, len(VOCABULARY.words), len(VOCABULARY.answers), cache.features("default").recipe.width)
     assert isinstance(model, AdvisersAlone)
     model.use_vocabulary(VOCABULARY)
     model.advisers.planner.take_weights(_halved(parser_weights))

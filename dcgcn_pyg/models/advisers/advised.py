@@ -95,7 +95,7 @@ class AdvisedModel(VQAModel):
         advised: bool = True,
         reasoner: bool = True,
         members: NonNegativeInt = 0,
-        precedents: NonNegativeInt = 20_000,
+        precedents: NonNegativeInt = recipe.MOST_PRECEDENTS,
         open_answers: bool = True,
         encoders: Encoders = Encoders(),
     ) -> None:
@@ -103,7 +103,7 @@ class AdvisedModel(VQAModel):
         self.advised = advised
         if not advised:
             return
-        self.has_softmax = self.reads_grounding = self.encodes_words = self.knows_every_word = True
+        self.has_softmax = self.reads_grounding = self.reads_answers = self.encodes_words = self.knows_every_word = True
         self.reads_labels = self.shares_images = self.takes_static_shapes = False
         self.open_answers = open_answers
         self._encoders = encoders
@@ -144,12 +144,15 @@ class AdvisedModel(VQAModel):
         if not self.advised:
             return
         weights = data.weights_of(data.settings["init"] or BUILTIN)
-        self.advisers.load_state_dict({name: weights[f"advisers.{name}"] for name in self.advisers.state_dict()})
+        self.advisers.take_weights(weights)
         self.head.answer_images.copy_(data.images_per_answer())
         if self.precedents:
-            self._fill_precedents(self.precedents, data)
+            self._fill_precedents(self.precedents, data, weights)
 
-    def _fill_precedents(self, precedents: Precedents, data: TrainingSet) -> None:
+    def _fill_precedents(self, precedents: Precedents, data: TrainingSet, inherited: Mapping[str, Tensor]) -> None:
+        if data.source:  # Training copies these in later, and the precedents must be described with them.
+            self.feature_mean.copy_(inherited["feature_mean"])
+            self.feature_scale.copy_(inherited["feature_scale"])
         aspects, answers, photos = [], [], []
         for batch in data.batches(FILLING_BATCH, most=len(precedents.answers)):
             assert batch.target is not None
@@ -159,11 +162,10 @@ class AdvisedModel(VQAModel):
             answers.append(batch.target.argmax(dim=1).where(batch.target.any(dim=1), -1))
             photos.append(read.briefing.photos)
         joined = Aspects(*map(torch.cat, zip(*aspects, strict=True)))
-        precedents.fit(joined)
-        precedents.remember(precedents.keys_of(joined), torch.cat(answers), torch.cat(photos))
+        precedents.fill(joined, torch.cat(answers), torch.cat(photos), data, inherited)
 
     def vocabulary_axes(self) -> list[VocabularyAxis]:
-        return [VocabularyAxis("head.answer_images", "answers", keep="own")] if self.advised else []
+        return [VocabularyAxis("head.answer_images", "answers", keep="either")] if self.advised else []
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         return [{"params": [self.deference], "lr_factor": DEFERENCE_RATE, "weight_decay": 0}] if self.advised else []

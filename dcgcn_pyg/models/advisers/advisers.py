@@ -1,6 +1,6 @@
 """Both advisers as one module: from a batch to their advice."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
@@ -63,6 +63,10 @@ class Advisers(nn.Module):
         """Frozen advisers with the same fingerprint give the same counsel."""
         weights = (each.cpu().float().numpy().tobytes() for each in self.state_dict().values())
         return self._settings, hash(b"".join(weights))
+
+    def take_weights(self, weights: Mapping[str, Tensor]) -> None:
+        """From those of a whole model that has advisers."""
+        self.load_state_dict({name: weights[f"advisers.{name}"] for name in self.state_dict()})
 
     def columns(self, batch: VQABatch) -> Columns:
         assert batch.grounding is not None

@@ -34,6 +34,7 @@ class AdvisersAlone(VQAModel):
     has_softmax = True
     reads_labels = False
     reads_grounding = True
+    reads_answers = True
     encodes_words = True
     knows_every_word = True
     takes_static_shapes = False
@@ -41,7 +42,7 @@ class AdvisersAlone(VQAModel):
     def __init__(
         self, num_words: int, num_answers: int, feature_width: int, *, encoders: Encoders = Encoders()
     ) -> None:
-        super().__init__(0)
+        super().__init__(feature_width)
         self.advisers = Advisers(encoders)
 
     @classmethod
@@ -55,18 +56,19 @@ class AdvisersAlone(VQAModel):
         self.advisers.vocabulary = vocabulary
 
     def fill_weights(self, data: TrainingSet) -> None:
-        weights = data.weights_of(BUILTIN)
-        self.load_state_dict(weights)
+        self.advisers.take_weights(data.weights_of(BUILTIN))
 
     def standardize_features(self, features: Tensor) -> Tensor:
         return features
 
     def more_answers(self, batch: VQABatch) -> list[str]:
-        return self.advisers.columns(batch).more
+        return self.advisers.columns(self.prepare_batch(batch)).more
 
     def forward(self, batch: VQABatch) -> Tensor:
         counsel = self.advisers(batch)
         logits = counsel.decided(counsel.logits)
         if is_explaining():
-            record_drawing(figure.drawing(counsel, logits))
+            record_drawing(figure.drawing(counsel, counsel.columns.texts[int(logits[0].argmax())]))
+        if self.training:  # Several GPUs must find a gradient for every weight, whatever kinds a batch has.
+            logits = logits + sum(0 * weight.sum() for weight in self.parameters() if weight.requires_grad)
         return logits

@@ -3,13 +3,14 @@
 With a few thousand questions, this errs in other places than a network does, so a mix of both beats either.
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from dcgcn_pyg import Encoders, VQABatch
+from dcgcn_pyg import Encoders, TrainingSet, VocabularyAxis, VQABatch
 
 from .briefs import Briefing
 from .soft_scene import NEVER
@@ -75,7 +76,29 @@ class Precedents(nn.Module):
     def parameter_groups(self) -> list[dict[str, object]]:
         return [{"params": self.parameters(), "lr_factor": RATE, "weight_decay": 0}]
 
-    def fit(self, aspects: Aspects) -> None:
+    def vocabulary_axes(self) -> list[VocabularyAxis]:
+        return [VocabularyAxis(name, "questions", keep="own") for name in ("keys", "answers", "photos")]
+
+    def fill(
+        self, aspects: Aspects, answers: Tensor, photos: Tensor, data: TrainingSet, inherited: Mapping[str, Tensor]
+    ) -> None:
+        """With `--init`, the source's precedents take the rows that are left. `inherited` are its weights."""
+        old = {name.removeprefix("precedents."): each for name, each in inherited.items() if name.startswith("precedents.")}
+        if old:
+            self.centre.copy_(old["centre"])
+            self.components.copy_(old["components"])
+        else:
+            self._fit(aspects)
+        keys = self._keys_of(aspects).flatten(1)
+        if old and data.source:
+            places = torch.tensor([*map(data.vocabulary.answer_id, data.source.answers), -1])
+            keys = torch.cat([keys, old["keys"]])
+            answers = torch.cat([answers, places[old["answers"]]])
+            photos = torch.cat([photos, old["photos"]])
+        for buffer, values in ((self.keys, keys), (self.answers, answers), (self.photos, photos)):
+            buffer[: len(values)] = values[: len(buffer)]
+
+    def _fit(self, aspects: Aspects) -> None:
         """Finds the principal components of each aspect."""
         joined = torch.cat(aspects, dim=1)
         self.centre.copy_(joined.mean(dim=0))
@@ -84,19 +107,14 @@ class Precedents(nn.Module):
             found = torch.linalg.eigh(own.T @ own).eigenvectors.flip(1)[:, :WIDTH]
             components[:, : found.size(1)] = found
 
-    def keys_of(self, aspects: Aspects) -> Tensor:
+    def _keys_of(self, aspects: Aspects) -> Tensor:
         """`[Q, Aspects, WIDTH]`, of length 1."""
         parts = zip(aspects, self.centre.split(self._widths), self.components.split(self._widths), strict=True)
         return functional.normalize(torch.stack([(own - mean) @ axes for own, mean, axes in parts], dim=1), dim=2)
 
-    def remember(self, keys: Tensor, answers: Tensor, photos: Tensor) -> None:
-        """Takes as many of these as fit."""
-        for buffer, values in ((self.keys, keys.flatten(1)), (self.answers, answers), (self.photos, photos)):
-            buffer[: len(values)] = values[: len(buffer)]
-
     def forward(self, aspects: Aspects, briefing: Briefing) -> Recall:
         weights = self.sharpness.exp()
-        keys = self.keys_of(aspects)
+        keys = self._keys_of(aspects)
         # Each is the weighted sum of the aspects' cosines less 1, so it is 0 for the very same question.
         likeness = (weights[:, None] * keys).flatten(1) @ self.keys.T - keys.square().sum(dim=2) @ weights[:, None]
         is_hidden = self.answers < 0

@@ -44,6 +44,12 @@ BEST_NAME_OFFSET = 3
 CLUE_FLOOR = -5
 COLOUR_SCALE = 10
 
+# These name a place, a property or the picture itself, and no thing in it. So does every direction.
+_FRAME_WORDS = """
+    side part front photo photograph picture image scene you there what which who where how many is are see
+    color colour colors colours shape size material kind type name piece item object objects thing things
+"""
+FRAME_WORDS = frozenset(_FRAME_WORDS.split())
 _NOMINAL = ("nsubj", "obj", "obl", "nmod", "root", "conj")  # dependency labels
 _PREPOSITION = VQABatch.WORD_EDGE_TYPES.index("case")
 
@@ -135,6 +141,13 @@ class AnswerKinds(NamedTuple):
     downwards: Tensor
     truth: Tensor  # 1 for "yes", -1 for "no", and otherwise 0
     number: Tensor  # or -1
+
+
+def of_things_alone(grounding: GroundedWords, batch: VQABatch) -> GroundedWords:
+    """Without the matches of words that name no thing."""
+    is_frame = grounding.heads.new_tensor([word in FRAME_WORDS for word in batch.word_texts], dtype=torch.bool)
+    is_kept = ~(is_frame | grounding.directions.any(dim=1))[grounding.match_edges[0]]
+    return grounding._replace(match_edges=grounding.match_edges[:, is_kept], matches=grounding.matches[is_kept])
 
 
 def answer_kinds(answers: Sequence[str]) -> Tensor:

@@ -36,7 +36,7 @@ from dcgcn_pyg import (
 )
 
 from . import figure, recipe, start
-from .graph import GroundedGraph, answer_kinds
+from .graph import GroundedGraph, answer_kinds, of_things_alone
 from .layers import damped_linear
 from .reader import TreeReader
 
@@ -189,8 +189,8 @@ class Grounded(VQAModel):
 
     def forward(self, batch: VQABatch) -> Tensor:
         """Log probabilities `[Q, A]`. With members, they are the mean of each member's."""
-        grounding = batch.grounding
-        assert grounding is not None
+        assert batch.grounding is not None
+        grounding = of_things_alone(batch.grounding, batch)
         vectors = self.text_encoder.vectors(batch.word_texts, self._mean_on_host).to(self.word_mean)
         words, question = self.reader(batch, grounding, vectors)
 

@@ -14,7 +14,7 @@ from dcgcn_preprocess.base.errors import InputError
 from dcgcn_preprocess.cache.grounded import decode_answers, decode_grounding
 from dcgcn_preprocess.cache.reader import Cache, FeatureSet
 from dcgcn_preprocess.cache.store import Store
-from dcgcn_preprocess.records.grounding import Grounding
+from dcgcn_preprocess.records.grounding import Grounding, OwnAnswers
 from dcgcn_preprocess.records.recipe import FeatureRecipe
 
 PATCHES, GROUNDINGS, ANSWERS = "patches", "groundings", "answers"
@@ -79,7 +79,12 @@ class StoredGroundings:
         for image_id, question in asked:
             key = memo_key(fingerprint(self._images, image_id), question)
             grounding = decode_grounding(bytes(self._groundings.get(key, image_id)))
-            if key in self._answers:
-                grounding = grounding._replace(answers=decode_answers(self._answers.get(key, image_id)))
-            groundings.append(grounding)
+            groundings.append(grounding._replace(answers=self._answers_at(key, image_id)))
         return groundings
+
+    def answers(self, asked: Iterable[tuple[str, int]]) -> list[OwnAnswers]:
+        """Only the joint encoder's answers."""
+        return [self._answers_at(memo_key(fingerprint(self._images, id), question), id) for id, question in asked]
+
+    def _answers_at(self, key: bytes, image_id: str) -> OwnAnswers:
+        return decode_answers(self._answers.get(key, image_id)) if key in self._answers else ()

@@ -13,12 +13,6 @@ DIRECTIONS = {
     **dict.fromkeys(("top", "above", "over", "upper"), (0, -1)),
     **dict.fromkeys(("bottom", "below", "under", "beneath", "underneath", "lower"), (0, 1)),
 }
-# These name a place, a property or the picture itself, and no thing in it.
-_FRAME_WORDS = """
-    side part front photo photograph picture image scene you there what which who where how many is are see
-    color colour colors colours shape size material kind type name piece item object objects thing things
-"""
-FRAME_WORDS = frozenset([*DIRECTIONS, *_FRAME_WORDS.split()])
 
 
 def spatial_classes(source: Tensor, target: Tensor) -> Tensor:
