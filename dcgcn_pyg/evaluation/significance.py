@@ -4,29 +4,32 @@ The scores of questions about one image or one patient are correlated. So such a
 the single question, is the unit of sampling.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
+from scipy.special import ndtr, ndtri, stdtrit
 
 from dcgcn_pyg.evaluation.accuracy import Results, mean_scores
 
 RESAMPLES = 5_000
-CONFIDENCE_PERCENT = 95
+SIGNIFICANCE = 0.05
 _UPPER_QUANTILE = 0.975  # A two-sided 95% interval leaves out 2.5% at each end.
 _CAUTION = 0.3  # How far `score_interval` leans towards the worst case. Chosen by simulation.
 _LARGEST_DIFFERENCE = 100  # in points
-_ROUNDING_ERROR = 1e-6  # Sums that are this close count as equal.
+_ROUNDING_ERROR = 1e-9  # Means that are this close count as equal.
+_SIGNS_AT_ONCE = 2**20
+_BISECTIONS = 50
 
 Clusters = Sequence[str] | np.ndarray  # the label of each question's cluster
+Test = Callable[[float], float]  # from a supposed difference to its two-sided p-value
 
 
 class Estimate(NamedTuple):
     mean: float
     low: float  # the ends of a 95% interval
     high: float
-    p_value: float  # two-sided, of the mean being zero, by flipping each cluster's sign at random
+    p_value: float  # two-sided, of the mean being zero. It is below 0.05 exactly if the interval lacks zero.
 
 
 def clusters_of(results: Results) -> np.ndarray:
@@ -82,39 +85,94 @@ def _wilson_interval(mean: float, spread: float) -> tuple[float, float]:
 def estimate(values: np.ndarray, clusters: Clusters, seed_means: Sequence[np.ndarray] = ()) -> Estimate:
     """Estimate the mean of `values`, which are each question's difference in points between two systems.
 
-    `seed_means` has each system's mean score under each of its seeds. The resampling is seeded, so the same
-    values always give the same estimate.
+    One test gives both results: the interval holds every difference that the test does not reject, and the
+    p-value is that of zero. `seed_means` has each system's mean score under each of its seeds. The resampling
+    is seeded, so the same values always give the same estimate.
     """
-    sums, counts = _cluster_totals(values, clusters)
     mean = float(values.mean())
     random = np.random.default_rng(0)
-
-    # If the systems were equally good, each cluster's difference could as well have the other sign.
-    flipped_totals = np.array([sums @ random.choice([-1.0, 1.0], len(sums)) for _ in range(RESAMPLES)])
     seed_noise = _seed_noise(seed_means, random)
-    totals_by_chance = flipped_totals + seed_noise * len(values)
-    as_extreme = (np.abs(totals_by_chance) >= abs(sums.sum()) - _ROUNDING_ERROR).sum()
-    p_value = float((1 + as_extreme) / (1 + RESAMPLES))
+    if not (values.any() or seed_noise.any()):
+        return Estimate(0.0, 0.0, 0.0, 1.0)
+    by_clusters = _sign_flip_test(*_cluster_totals(values, clusters), seed_noise, random)
+    by_questions = _independent_test(values)
 
-    if len(sums) > 1:
-        variance, effective_clusters = _variance_of_mean(sums, counts)
-        evenly_spaced = (np.arange(RESAMPLES) + 0.5) / RESAMPLES
-        sampling_noise = variance**0.5 * _t_quantile(effective_clusters, evenly_spaced)
-        half_width = float(np.percentile(np.abs(sampling_noise + seed_noise), CONFIDENCE_PERCENT))
-        half_width = max(half_width, _independent_half_width(values))
-    elif values.any():  # One cluster says nothing about others, so the interval covers every difference.
-        half_width = 2.0 * _LARGEST_DIFFERENCE
-    else:
-        half_width = 0.0
-    low = max(mean - half_width, -_LARGEST_DIFFERENCE)
-    high = min(mean + half_width, _LARGEST_DIFFERENCE)
-    return Estimate(mean, low, high, p_value)
+    def p_value(supposed: float) -> float:
+        return max(by_clusters(supposed), by_questions(supposed))
+
+    low = _last_accepted(p_value, mean, -_LARGEST_DIFFERENCE)
+    high = _last_accepted(p_value, mean, _LARGEST_DIFFERENCE)
+    return Estimate(mean, low, high, p_value(0))
 
 
-def _t_quantile(clusters: float, probability: float | np.ndarray) -> np.ndarray:
+def _sign_flip_test(
+    sums: np.ndarray, counts: np.ndarray, seed_noise: np.ndarray, random: np.random.Generator
+) -> Test:
+    """If a supposed difference were true, each cluster could as well lie on the other side of it."""
+    shares = np.stack([sums, counts], axis=1) / counts.sum()  # [clusters, 2]
+    at_once = max(_SIGNS_AT_ONCE // len(sums), 1)
+    parts = []
+    for start in range(0, RESAMPLES, at_once):
+        is_flipped = random.integers(2, size=(min(at_once, RESAMPLES - start), len(sums)), dtype=bool)
+        parts.append((1.0 - 2.0 * is_flipped) @ shares)
+    flipped_means, flipped_weights = np.concatenate(parts).T  # [RESAMPLES] each
+    mean = sums.sum() / counts.sum()
+
+    def p_value(supposed: float) -> float:
+        by_chance = flipped_means - supposed * flipped_weights + seed_noise
+        as_extreme = (np.abs(by_chance) >= abs(mean - supposed) - _ROUNDING_ERROR).sum()
+        return float((1 + as_extreme) / (1 + RESAMPLES))
+
+    return p_value
+
+
+def _independent_test(values: np.ndarray) -> Test:
+    """The test if all questions were independent. A few clusters that agree by chance cannot be surer.
+
+    Its variance is at least that of the fewest disagreements that give the supposed difference, as in
+    Wilson's interval. Otherwise two systems that seldom disagree would get too narrow an interval.
+    """
+    mean = values.mean()
+    variance = values.var()
+    disagreement = np.square(values).sum() / np.abs(values).sum() if values.any() else 0.0  # its usual size
+
+    def p_value(supposed: float) -> float:
+        least_variance = disagreement * abs(supposed) - supposed**2
+        error = (max(variance, least_variance) / len(values)) ** 0.5
+        return float(2 * ndtr(-abs(mean - supposed) / max(error, _ROUNDING_ERROR)))
+
+    return p_value
+
+
+def _last_accepted(test: Test, mean: float, limit: float) -> float:
+    """The end of the interval on the way from the mean to the limit, by bisection."""
+    if test(limit) >= SIGNIFICANCE:
+        return float(limit)
+    accepted = mean
+    rejected = limit
+    # Zero is tried first, so that the end lies on the right side of it however close it is.
+    tried = 0.0 if mean * limit < 0 else (accepted + rejected) / 2
+    for _ in range(_BISECTIONS):
+        if test(tried) >= SIGNIFICANCE:
+            accepted = tried
+        else:
+            rejected = tried
+        tried = (accepted + rejected) / 2
+    return accepted
+
+
+def _rounded(value: float, decimals: int, not_onto: float) -> float:
+    """A value on one side of the threshold stays there, by the last decimal if need be."""
+    rounded = round(value, decimals)
+    if rounded == not_onto and abs(value - not_onto) > 0:
+        return round(not_onto + float(np.sign(value - not_onto)) * 10**-decimals, decimals)
+    return rounded
+
+
+def _t_quantile(clusters: float, probability: float) -> float:
     """The quantile of Student's t distribution for a mean over this many clusters."""
     degrees_of_freedom = max(clusters - 1, 1)
-    return stdtrit(degrees_of_freedom, probability)
+    return float(stdtrit(degrees_of_freedom, probability))
 
 
 def _independent_half_width(values: np.ndarray) -> float:
@@ -183,8 +241,8 @@ def comparison(runs: Sequence[Results], others: Sequence[Results], rule: str) ->
     return {
         "accuracy": round(float(theirs.mean()), 2),
         "difference": round(found.mean, 2),
-        "interval": [round(found.low, 2), round(found.high, 2)],
-        "p_value": round(found.p_value, 4),
+        "interval": [_rounded(found.low, 2, not_onto=0), _rounded(found.high, 2, not_onto=0)],
+        "p_value": _rounded(found.p_value, 4, not_onto=SIGNIFICANCE),
         "images": len(np.unique(images)),
         "covers_seeds": len(runs) > 1 and len(others) > 1,
     }

@@ -148,10 +148,10 @@ def test_two_results_files_are_compared_by_image(annotations, tmp_path):
         tmp_path / "other", lambda results: [each | {"answer": "?"} for each in results[::-1]]
     )
     arguments = "--results", results_file(tmp_path), "--annotations", annotations, "--against", worse
-    interval = [5.69, 34.31]  # Every image gains 20, so it is that of 30 questions: 1.96 * 40 / 30**0.5.
+    interval = [-100, 100]  # Five images agree by chance one time in 16, so they rule out no difference.
     expected = {"accuracy": 0, "difference": 20, "interval": interval, "images": 5, "covers_seeds": False}
     assert scored(*arguments)["against"] == expected | {"p_value": pytest.approx(2 / 32, abs=0.01)}
-    assert "against 0.00: +20.00, 95% interval +5.69 to +34.31" in try_scoring(*arguments).output
+    assert "against 0.00: +20.00, 95% interval -100.00 to +100.00" in try_scoring(*arguments).output
 
 
 def test_two_runs_are_compared(tiny_cache, run, tmp_path):

@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from dcgcn_pyg.evaluation.significance import difference, estimate, score_interval
-from experiments.interval_coverage import coverage
+from dcgcn_pyg.data.answers import Reference
+from dcgcn_pyg.evaluation.accuracy import Results
+from dcgcn_pyg.evaluation.significance import comparison, difference, estimate, score_interval
+from experiments.interval_coverage import coverage, difference_coverage
 
 
 def test_the_interval_is_the_normal_one_for_many_independent_images():
@@ -22,6 +24,39 @@ def test_p_values_counted_by_hand(values, exact):
     assert estimate(np.array(values, float), list("abcde"[: len(values)])).p_value == pytest.approx(
         exact, abs=0.02
     )
+
+
+def test_five_wins_and_no_loss_leave_zero_possible_and_six_do_not():
+    five, six = (estimate(100.0 * (np.arange(1000) < wins), np.arange(1000)) for wins in (5, 6))
+    assert five.p_value == pytest.approx(stats.binomtest(5, 5).pvalue, abs=0.01)
+    assert six.p_value == pytest.approx(stats.binomtest(6, 6).pvalue, abs=0.01)
+    assert five.low <= 0 < six.low
+    assert five.high == pytest.approx(
+        100 * stats.binomtest(5, 1000).proportion_ci(method="wilson").high, abs=0.01
+    )
+
+
+def test_ten_agreeing_clusters_of_unequal_size_leave_out_zero():
+    clusters = np.arange(10).repeat([400, *[20] * 9])
+    wins = np.where(clusters == 0, np.arange(580) % 100 == 0, np.arange(580) % 3 == 0)
+    found = estimate(100.0 * wins, clusters)
+    assert found.p_value == pytest.approx(2 / 2**10, abs=0.002)
+    assert found.low > 0
+
+
+def test_rounding_keeps_a_narrow_lead_s_interval_above_zero():
+    count = 40_000
+    asked = Results(range(count), [str(row % 200) for row in range(count)], [], [Reference(["x"])] * count)
+    ours = asked._replace(answers=["x"] * 6 + ["y"] * (count - 6))
+    found = comparison([ours], [asked._replace(answers=["y"] * count)], "2021")
+    assert (found["p_value"] < 0.05, found["interval"][0] > 0) == (True, True)
+
+
+@pytest.mark.parametrize(("disagreement", "win_share"), [(0.02, 0.9), (0.3, 0.65)])
+def test_a_difference_s_interval_covers_and_agrees_with_its_p_value(monkeypatch, disagreement, win_share):
+    monkeypatch.setattr("dcgcn_pyg.evaluation.significance.RESAMPLES", 400)
+    covered, contradictions = difference_coverage(20, disagreement, win_share, 0.3, 0.8, 150)
+    assert (covered >= 92, contradictions) == (True, 0)
 
 
 def p_values(random, seeds, lead, repeats):
