@@ -10,7 +10,7 @@ Attributes:
     MAX_QUESTION_WORDS: Words in a question.
     MAX_QUESTION_CHARACTERS: Characters in a question.
     MAX_EXTRA_FIELD_CHARACTERS: Characters in a field that is kept for `--by`. A longer one is cut short
-        instead of refused.
+        instead of refused, and ends in a hash of all of it.
     MAX_IMAGE_ID_BYTES: Bytes in an image id, as UTF-8.
     MAX_FEATURE_LINE_BYTES: A line of a feature TSV. One with 36 x 2,048 values takes 0.4 MiB.
     MAX_TEXT_LINE_BYTES: A line of JSON Lines, CSV or other text.

@@ -3,6 +3,8 @@
 import shutil
 from pathlib import Path
 
+from xxhash import xxh3_64_hexdigest
+
 from dcgcn_preprocess.cache.reader import Cache
 from dcgcn_preprocess.cache.verify import find_damage
 from tests.preprocessing.commands import contents, question_file, refused, run
@@ -44,7 +46,8 @@ def test_an_older_cache_is_written_in_the_newest_format_and_keeps_its_fingerprin
     assert "Pass --replace" in refused(cache, *command(FIELDS))
 
     run(cache, *command(FIELDS, "--replace"))
-    assert Cache(cache).split("new")[0].extra_fields == STORED
+    whole = xxh3_64_hexdigest(FIELDS["long"].encode())
+    assert Cache(cache).split("new")[0].extra_fields == STORED | {"long": f"{STORED['long']}...{whole}"}
     assert Cache(cache).split("new").entry.fingerprint == first.splits["new"].fingerprint  # So runs resume.
     assert "unchanged" in run(cache, *command(FIELDS))
     assert "Pass --replace" in refused(cache, *command({"Organ": "lung"}))

@@ -1,13 +1,13 @@
 """The usual names of a question's fields, and which of a file's fields is which."""
 
 import shlex
-import unicodedata
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from dcgcn_preprocess.base.errors import InputError
 from dcgcn_preprocess.readers.paths import KEY, Record, is_blank, leaves, value_at
 from dcgcn_preprocess.readers.paths import folded as folded
+from dcgcn_preprocess.records.field_values import comparable as comparable
 from dcgcn_preprocess.records.image_ids import is_photo_name, name_parts
 from dcgcn_preprocess.records.image_index import could_be_one, is_embedded
 
@@ -65,12 +65,6 @@ def usual_field(key: str) -> str | None:
 def is_own_name(key: str) -> bool:
     """Whether the name can mean nothing else."""
     return folded(key) in _OWN
-
-
-def comparable(value: object) -> str:
-    """Case, outer spaces and a spreadsheet's ".0" make no difference."""
-    text = "" if value is None else unicodedata.normalize("NFC", str(value))
-    return text.strip().casefold().removesuffix(".0")
 
 
 def listed(keys: Collection[str]) -> str:

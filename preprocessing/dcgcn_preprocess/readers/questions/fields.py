@@ -13,11 +13,12 @@ from typing import Any
 import msgspec
 
 from dcgcn_preprocess.base.errors import InputError
-from dcgcn_preprocess.limits import MAX_EXTRA_FIELD_CHARACTERS, MAX_QUESTION_CHARACTERS
+from dcgcn_preprocess.limits import MAX_QUESTION_CHARACTERS
 from dcgcn_preprocess.readers.json_files import JSON_ERRORS
 from dcgcn_preprocess.readers.paths import folded, is_blank
 from dcgcn_preprocess.readers.questions.columns import FIELDS, ONE_IMAGE
 from dcgcn_preprocess.records import RIGHT_CHOICE, SOFT, VIZWIZ, VQA, Question
+from dcgcn_preprocess.records.field_values import shortened
 from dcgcn_preprocess.records.image_ids import checked_image_id, identifier, inside, says_more_than_its_id
 
 _KNOWN = frozenset(FIELDS) - {RIGHT_CHOICE}
@@ -111,7 +112,7 @@ def _extra_fields(fields: Mapping[str, Any]) -> dict[str, str] | None:
             text = (
                 value.strip() if isinstance(value, str) else msgspec.json.encode(value, enc_hook=str).decode()
             )
-            texts[key] = text if key == _UNCUT else text[:MAX_EXTRA_FIELD_CHARACTERS]
+            texts[key] = text if key == _UNCUT else shortened(text)
     return texts or None
 
 
