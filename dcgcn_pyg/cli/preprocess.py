@@ -139,7 +139,8 @@ def build_parser() -> argparse.ArgumentParser:
     divide.add_argument(
         "--group",
         metavar="FIELD",
-        help="keep questions that have the same value of this field, such as a patient, in one part",
+        help="keep questions that have the same value of this field, such as a patient, in one part "
+        "(default: the field that this split, or the one that it was cut from, was divided by)",
     )
 
     add_all = command(dataset, "downloads/vqa --cache cache")

@@ -165,6 +165,7 @@ def split(
         name: The split to divide.
         into: Each part's name and share, such as `{"train": 0.8, "val": 0.2}`.
         group: A field of the questions, such as `"patient"`. Questions with the same value stay in one part.
+            By default it is the field that this split, or the one that it was cut from, was divided by.
 
     Returns:
         The number of questions in each part.

@@ -82,7 +82,9 @@ def copy_of(cache, name):
 
 def assert_no_litter(cache):
     stores = {Path("stores", store.name, "data.mdb") for store in Cache(cache).stores}
-    of_images = (store for entry in Cache(cache).manifest.features.values() for store in entry.stores)
+    manifest = Cache(cache).manifest
+    of_images = [store for entry in manifest.features.values() for store in entry.stores]
+    of_images += manifest.memos.get("pixels", [])
     listings = (Path("stores", store.name, name) for store in of_images for name in ("keys", "origins"))
     assert set(files_of(cache)) == {Path("manifest.json"), *stores, *listings}
 
@@ -119,8 +121,8 @@ def test_an_interrupted_extraction_goes_on_where_it_stopped(tmp_path, color_extr
 def test_an_interrupted_extraction_whose_draft_was_cut_starts_again(tmp_path, size):
     cache, photos = tmp_path / "cache", photo_folder(tmp_path / "photos", 5)
     forked(cache, "images", photos, prepare=partial(signal_at, 3, records_only=True))
-    regions, patches = sorted(cache.glob("drafts/*/data.mdb"))
-    for data in (regions, patches):
+    regions, patches, pixels = sorted(cache.glob("drafts/*/data.mdb"))
+    for data in (regions, patches, pixels):
         os.truncate(data, size)
     assert "5 images added" in forked(cache, "images", photos).messages
 

@@ -16,7 +16,7 @@ Every value ends in 8 bytes: the big-endian XXH3-64 of the bytes before them, se
 key. `keys` and `origins` end in the same way, with the store's checksum as their key. No value is a pickle.
 `encoding.py` gives the layout of images and questions, `scenes.py` that of scenes, and `grounded.py` that of
 the memos, which keep what pretrained networks made of a photo or of a question about it. `rounding.py` has
-the rounding that comes before they are stored.
+the rounding that comes before they are stored. `pictures.py` has the memo that finds copies of a photo.
 
 Formats 1 and 2 open as they are, and become format 3 when a command changes them.
 """

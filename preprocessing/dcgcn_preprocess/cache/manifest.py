@@ -66,6 +66,8 @@ class Manifest(Struct):
     features: dict[str, FeatureSetEntry]
     splits: dict[str, SplitEntry]
     memos: dict[str, list[StoreEntry]] = {}  # from format 3
+    # By a split's name, the field that it was last divided by. It outlives the split's replacement.
+    divided_by: dict[str, str] = {}
 
     def stores(self) -> list[StoreEntry]:
         of_images = [store for entry in self.features.values() for store in entry.stores]
@@ -80,6 +82,18 @@ class Manifest(Struct):
                 part for part, entry in self.splits.items() if entry.cut_from == whole and part not in found
             ]
         return found[1:]
+
+    def groups_of(self, name: str) -> list[str]:
+        """The fields that the split or a relative of it was divided by, the nearest first."""
+        lineage = [name]
+        for part in lineage:  # It grows up to the split that was never cut.
+            whole = self.splits[part].cut_from
+            if whole and whole in self.splits and whole not in lineage:
+                lineage.append(whole)
+        fields = []
+        for each in (*lineage, *self.parts_of(lineage[-1])):
+            fields += [self.divided_by.get(each), self.splits[each].group]
+        return list(dict.fromkeys(filter(None, fields)))
 
     def rename_split(self, name: str, new_name: str) -> None:
         self.remove_stale(new_name)

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from copy import deepcopy
 from itertools import accumulate
 from typing import Any
@@ -13,12 +13,14 @@ from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 from dcgcn_preprocess.base.errors import InputError
 from dcgcn_preprocess.cache.encoding import encode_question, question_key
 from dcgcn_preprocess.cache.manifest import WHOLE
+from dcgcn_preprocess.cache.pictures import pictures
 from dcgcn_preprocess.cache.reader import Cache, Split
 from dcgcn_preprocess.cache.verify import is_intact
 from dcgcn_preprocess.cache.writer import CacheWriter, check_name
 from dcgcn_preprocess.ingest import Job
-from dcgcn_preprocess.readers.questions.columns import comparable, folded
+from dcgcn_preprocess.readers.questions.columns import folded
 from dcgcn_preprocess.readers.questions.source import named_values
+from dcgcn_preprocess.records.field_values import comparable
 
 _SEED = 1  # Not a run's holdout's, so that the two are independent.
 
@@ -58,13 +60,18 @@ def divide_split(
         else:
             manifest.rename_split(name, kept_as)
         job.note(f"the whole split stays in the cache as {kept_as!r}")
+    if group is None and (group := remembered_group(cache, [whole.name])):
+        job.note(f"dividing by {group}, as before. --group image_id divides by image")
+    if group:
+        manifest.divided_by[kept_as] = group
     dealt = _dealt(_units(cache, whole, group), shares, whole.name)
     for part, images in dealt.items():
         fingerprint = xxh3_64_hexdigest(msgspec.json.encode([whole.entry.fingerprint, sorted(images)]))
         entry = msgspec.structs.replace(
             whole.entry, fingerprint=fingerprint, skipped=0, cut_from=kept_as, cut_with=sorted(shares)
         )
-        entry.group, old = group, manifest.splits.get(part)
+        entry.group = group
+        old = manifest.splits.get(part)
         is_same = old is not None and old.contents == entry.contents
         if old and is_same and is_intact(cache.stores[old.store]):
             old.group = group
@@ -94,7 +101,7 @@ def divide_split(
 
 
 def _units(cache: Cache, whole: Split, group: str | None) -> list[list[str]]:
-    """The images that must stay together: those with the same content, or with one value of `group`."""
+    """The images that must stay together: copies, and those with one value of `group`."""
     ties: dict[str, set[Hashable]] = defaultdict(set)
     for record in whole:
         own = ties[record.image_id]
@@ -103,22 +110,38 @@ def _units(cache: Cache, whole: Split, group: str | None) -> list[list[str]]:
     for name in cache.manifest.features:
         images = cache.features(name)
         present = [image_id for image_id in ties if image_id in images.store_of]
-        for image_id, content in zip(present, images.contents(present), strict=True):
-            ties[image_id].add((name, content))
+        for image_id, picture in zip(present, pictures(images, present), strict=True):
+            ties[image_id].add((name, picture))
     return tied_images(ties)
 
 
+def remembered_group(cache: Cache, names: Sequence[str]) -> str | None:
+    """The field that one of these splits, or a relative of it, was divided by, if its questions have it."""
+    for split in map(cache.split, names):
+        for field in cache.manifest.groups_of(split.name):
+            if any(field_value(record, field) for record in split):
+                return field
+    return None
+
+
+def field_value(question: Any, field: str) -> str | None:
+    """As the question has it. Letter case and spacing do not matter in the field's name."""
+    return {folded(key): each for key, each in named_values(question).items()}.get(folded(field))
+
+
 def group_of(question: Any, group: str) -> str:
-    """The question's value of that field. Letter case and spacing do not matter in either."""
-    values = named_values(question)
-    if not (value := comparable({folded(key): each for key, each in values.items()}.get(folded(group)))):
-        remedy = f"Give each question one, or choose from {', '.join(values):.300}."
+    """The question's value of that field, in the form that is compared."""
+    if not (value := comparable(field_value(question, group))):
+        remedy = f"Give each question one, or choose from {', '.join(named_values(question)):.300}."
         raise InputError(f"--group {group}", f"question {question.question_id} has no such field", remedy)
     return value
 
 
 def tied_images(ties: Mapping[str, set[Hashable]]) -> list[list[str]]:
-    """Sets of the images that share a tie, directly or through others, in an order that looks random."""
+    """Sets of the images that share a tie, directly or through others, in an order that looks random.
+
+    An image may be listed more than once in its set. The folds of earlier runs depend on those repeats.
+    """
     ties, tied = dict(ties), defaultdict[Hashable, list[str]](list)
     for image_id, own in ties.items():
         for tie in own:

@@ -4,8 +4,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from xxhash import xxh3_64_intdigest
-
 from dcgcn_preprocess import encoders
 from dcgcn_preprocess.base.errors import InputError
 from dcgcn_preprocess.cache.memos import PATCHES, memo_key, memo_name
@@ -15,23 +13,23 @@ from dcgcn_preprocess.ingest.extraction import Photo, extracted
 from dcgcn_preprocess.ingest.feature_set import FeatureSetUpdate, ImageCounts
 from dcgcn_preprocess.ingest.left_out import tell_left_out
 from dcgcn_preprocess.ingest.memos import updating
+from dcgcn_preprocess.ingest.pixel_hashes import PixelHasher, hashing_pixels
 from dcgcn_preprocess.readers.photo_files import LeftOut, PhotoFile, photo_files
 from dcgcn_preprocess.readers.sources import is_table, is_tar
 from dcgcn_preprocess.records.image_ids import checked_image_id, name_parts, usable_id
 from dcgcn_preprocess.records.image_index import first_copies, is_embedded
 
 # Told which photos need extracting, it gives those and their number.
-Selection = Callable[[Callable[[Photo], bool]], tuple[Iterable[Photo], int]]
+Selection = Callable[[Callable[[Photo], bool], PixelHasher], tuple[Iterable[Photo], int]]
 
 
 def add_photo_files(
     update: FeatureSetUpdate, paths: Sequence[Path], options: ExtractorOptions, job: Job
 ) -> ImageCounts:
-    def select(is_wanted: Callable[[Photo], bool]) -> tuple[Iterable[Photo], int]:
+    def select(is_wanted: Callable[[Photo], bool], hasher: PixelHasher) -> tuple[Iterable[Photo], int]:
         """An archive or a table is read a second time, since it cannot be held."""
-        waiting = {
-            each.file[:2]: each for each in job.accepted(_identified(paths, update, job)) if is_wanted(each)
-        }
+        listed = job.accepted(_identified(paths, update, hasher, job))
+        waiting = {each.file[:2]: each for each in listed if is_wanted(each)}
         files = (file for file in photo_files(paths, on_bad_row=lambda _: None) if file[:2] in waiting)
         return (waiting.pop(file[:2])._replace(file=file) for file in files), len(waiting)
 
@@ -44,19 +42,19 @@ def add_photo_stream(
 ) -> ImageCounts:
     """For photos that can be read only once."""
 
-    def photos() -> Iterator[Photo | InputError]:
+    def photos(hasher: PixelHasher) -> Iterator[Photo | InputError]:
         embedded = set[str]()  # Such an image comes once, however many rows hold it.
         for file in files:
             try:
                 image_id = usable_id(update.names.of_record(file.name), file.place)
                 if not (is_embedded(file.name) and image_id in embedded):
                     embedded.add(image_id)
-                    yield Photo(file, image_id, xxh3_64_intdigest(file.read()))
+                    yield Photo(file, image_id, hasher.fingerprint(file))
             except InputError as error:
                 yield error
 
-    def select(is_wanted: Callable[[Photo], bool]) -> tuple[Iterable[Photo], int]:
-        return filter(is_wanted, job.accepted(photos())), total
+    def select(is_wanted: Callable[[Photo], bool], hasher: PixelHasher) -> tuple[Iterable[Photo], int]:
+        return filter(is_wanted, job.accepted(photos(hasher))), total
 
     return _add_photos(update, select, [Path("the images")], options, job)
 
@@ -70,6 +68,7 @@ def _add_photos(
     with (
         update.writer.draft(resume_as=memo_name(update.name, recipe)) as draft,
         updating(update.writer, memo_name(PATCHES, recipe), repair=job.replace) as patches,
+        hashing_pixels(update.writer, repair=job.replace) as hasher,
     ):
 
         def is_wanted(photo: Photo) -> bool:
@@ -85,7 +84,7 @@ def _add_photos(
             needed.add(image_id)
             return True
 
-        photos, total = select(is_wanted)
+        photos, total = select(is_wanted, hasher)
         if resumed:
             job.note(f"resuming: {len(resumed):,} photos were already extracted")
         for image_id, fingerprint, encoded, own_patches in extracted(photos, total, options, extractor, job):
@@ -96,10 +95,13 @@ def _add_photos(
                 draft.put(image_id.encode(), encoded)
                 update.wrote(image_id, encoded)
         patches.publish()
+        hasher.publish()
         return update.publish(draft, sources)
 
 
-def _identified(paths: Sequence[Path], update: FeatureSetUpdate, job: Job) -> Iterator[Photo | InputError]:
+def _identified(
+    paths: Sequence[Path], update: FeatureSetUpdate, hasher: PixelHasher, job: Job
+) -> Iterator[Photo | InputError]:
     """The files cannot be read again. An embedded image comes once, however many rows hold it."""
     advance = job.task("listing photos", None, "photos")
     claims = Counter(name_parts(path) for path in paths)
@@ -111,7 +113,7 @@ def _identified(paths: Sequence[Path], update: FeatureSetUpdate, job: Job) -> It
             checked_image_id(file.name, file.place)
             if claims[name_parts(file.name)] > 1:
                 file.photo()  # A corrupt photo must not take the id of a good one.
-            fingerprint = xxh3_64_intdigest(file.read())
+            fingerprint = hasher.fingerprint(file)
             if listed.setdefault(file.name, (file.place, fingerprint))[1] != fingerprint:
                 raise InputError(file.place, "is in the archive twice, with other content", "Remove one.")
         except InputError as error:

@@ -212,6 +212,7 @@ def test_each_pair_is_grounded_once_whichever_came_first(steps, work, tmp_path):
     assert memos(tmp_path / "a") == memos(tmp_path / "b")
     assert {kind: len(records) for kind, records in memos(tmp_path / "a").items()} == {
         "patches": 6,
+        "pixels": 6,
         "groundings": 12,
     }
 
