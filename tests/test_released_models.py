@@ -18,6 +18,8 @@ import pytest
 import torch
 
 import dcgcn_pyg
+from dcgcn_pyg.models.grounded.model import Grounded
+from dcgcn_pyg.training import splits
 
 FIXTURES = Path(__file__).parent / "fixtures" / "format-3"
 ALL_ANSWERS = 1000
@@ -116,6 +118,17 @@ def training_members(folder, **settings):
         return training("grounded", folder, **settings) | {"dropout rates": sorted(rates)}
 
 
+def fine_tuning_grounded(folder):
+    """The release dropped the source's answers and their counts, and the recorded values depend on that."""
+    answer_list, axes = splits._answer_list, Grounded.vocabulary_axes
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(splits, "_answer_list", lambda table, settings, _: answer_list(table, settings, None))
+        patch.setattr(
+            Grounded, "vocabulary_axes", lambda self: [each._replace(keep="own") for each in axes(self)]
+        )
+        return training_members(folder, init=str(FIXTURES / "grounded" / "run"), train="new")
+
+
 training_guided = partial(training, "guided")
 training_grounded = partial(training, "grounded")
 SHORT = {"epochs": 2, "batch_size": 16, "hidden": 8}
@@ -139,7 +152,7 @@ OBSERVED = {
         "training without members": partial(training_grounded, text_encoder="graded", members=0),
         "training with members": partial(training_members, text_encoder="graded", members=2),
         "training after trials": partial(training_members, text_encoder="graded", epochs=1, hidden=8),
-        "fine-tuning": partial(training_members, init=str(FIXTURES / "grounded" / "run"), train="new"),
+        "fine-tuning": fine_tuning_grounded,
     },
 }
 

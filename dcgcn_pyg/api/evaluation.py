@@ -23,7 +23,7 @@ from dcgcn_pyg.api.systems import Place, Runs
 from dcgcn_pyg.evaluation.accuracy import RULES, question_scores
 from dcgcn_pyg.evaluation.results import joined_results, write_predictions, write_results
 from dcgcn_pyg.evaluation.summary import field_values
-from dcgcn_pyg.evaluation.table import TABLE_FORMATS, write_table
+from dcgcn_pyg.evaluation.table import TABLE_FORMATS, row_names, write_table
 from dcgcn_pyg.evaluation.wups import wordnet_similarity
 from dcgcn_pyg.runs.builtin import require_not_builtin
 from dcgcn_pyg.runs.folder import FILES, Run
@@ -47,6 +47,7 @@ def evaluate(
     out: Place | None = None,
     predictions: Place | None = None,
     table: Place | None = None,
+    names: str | Sequence[str] = (),
     report: Place | None = None,
     photos: Place | None = None,
     device: str = "auto",
@@ -60,7 +61,9 @@ def evaluate(
         run: A run, a folder of seeds or folds, `builtin:scenes`, `hf://USER/REPO`, or a list of these. Each
             is one system, but runs that differ only in their seed count as one system together.
         cache: The cache's folder.
-        split: The split to score. `"holdout"` scores the images that the run, or each of its folds, held out.
+        split: The split to score. `"folds"` scores each question by the fold that was not trained on it.
+            `"holdout"` scores the images of `holdout=`, or for folds is the same as `"folds"`.
+        names: A name for each system, in their order, in place of its path in the table and in `systems`.
 
     Keys:
         accuracy: The mean score, or None if no question has an answer. An answer that the run cannot give
@@ -83,17 +86,21 @@ def evaluate(
         cautions: The warnings about this score, such as images that the run was trained on, unknown words, or
             rows that were skipped.
         validated_on: How many of the questions were used to choose the run's epoch.
+        new_groups: If the run was trained on some of the questions' groups, such as their patients: the
+            `accuracy` on the other questions, and how many of those were `scored`.
         runs, std, ensemble: For several runs: each `run` with its `accuracy`, their standard deviation, and
-            whether they answered together. With folds, the deviation is over the folds' mean accuracies.
+            whether they answered together. `std_over` is `seeds`, or `folds` for the folds' mean accuracies.
         systems: Each system's `name` and report, and its difference `against_first`. With more than one
             system, the top level has no `accuracy`.
         against: The other system's `accuracy`, the `difference`, its `interval` and `p_value`, and the number
-            of `images`. `covers_seeds` says whether the variation between seeds is included.
+            of `images`. `covers_seeds` says whether the variation between seeds is included. The p-value is
+            below 0.05 exactly if the interval leaves out 0.
     """
     # Check the arguments first, since answering can take long.
     _require_scoring(rule, metric)
     _require_outputs(out, predictions, report, table)
     runs = Runs.open(run)
+    system_names = row_names(list(map(runs.name_of, runs.systems(ensemble))), names)
     rival_runs, rival_file = _open_rival(against, ensemble)
     if report and len(runs.runs) > 1:
         raise InputError("--report", "draws one run", f"Name one, such as {runs.names[0]}.")
@@ -112,7 +119,7 @@ def evaluate(
         fields = field_values(questions, [by] if isinstance(by, str) else by, questions.place)
         group, clusters = questions.clusters(group)
         answerer = Answerer(
-            questions, choose_device(device), reporter, features, multiple_choice, ensemble, clusters
+            questions, choose_device(device), reporter, features, multiple_choice, ensemble, group, clusters
         )
         _warn_of_unfinished(runs, reporter)
         _warn_of_unfinished(rival_runs, reporter)
@@ -124,7 +131,9 @@ def evaluate(
         rivals = [
             joined_results(rival_file, answers.first_pass.results, questions.place, bool(questions.gqa))
         ]
-    scores, scores_by_system = Scorer(answers, rivals, rule, fields, similarity, group).reports()
+    scores, scores_by_system = Scorer(
+        answers, rivals, rule, fields, similarity, group, system_names
+    ).reports()
 
     # Write the files that were asked for.
     if out:

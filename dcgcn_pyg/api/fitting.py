@@ -8,7 +8,6 @@ from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
-import msgspec
 import torch
 
 from dcgcn_preprocess.base.devices import using
@@ -18,6 +17,7 @@ from dcgcn_preprocess.base.progress import Reporter
 from dcgcn_preprocess.base.ranks import World
 from dcgcn_preprocess.cache.reader import Cache
 from dcgcn_pyg.api.cautions import cut_short, foreign_features
+from dcgcn_pyg.api.run_folders import other_fold
 from dcgcn_pyg.api.run_settings import settle
 from dcgcn_pyg.data.loader import Loader
 from dcgcn_pyg.models.base import VQAModel
@@ -32,7 +32,7 @@ from dcgcn_pyg.training.initialization import first_model, new_model, with_model
 from dcgcn_pyg.training.loop import Callback, Trainer
 from dcgcn_pyg.training.objective import DebiasedObjective, Objective
 from dcgcn_pyg.training.settings import Override, require_whole_paths, resolved
-from dcgcn_pyg.training.splits import TrainingData, inputs_of, read_training_data
+from dcgcn_pyg.training.splits import Start, TrainingData, inputs_of, read_training_data
 from dcgcn_pyg.training.step import Stepper, can_replay, questions_at_once
 
 LEAST_BATCH_A_GPU = 128  # An estimate, from the number of kernel launches in a step.
@@ -99,20 +99,24 @@ def _prepare(
     """Reads the data and builds the model. `chosen` names the settings that the user gave."""
     if not resumed:
         require_whole_paths(config)
-    precedent = resumed or sibling
-    data = read_training_data(cache, config, reporter, precedent)
-    if precedent:
-        _require_same_data(precedent, cache, data)
     source = Run.open(config.init) if config.init and not resumed else None
     if source:
-        source.require_its_features(data.images)
+        source.require_its_features(cache.features(config.data.features))
+    precedent = resumed or sibling
+    if precedent:
+        data = read_training_data(cache, config, reporter, precedent)
+        _require_same_data(precedent, cache, data)
+    else:
+        most_repeated = 1 if "data.val" in chosen else MOST_TRAINED_ON
+        start = Start(source, other_fold(out, config), most_repeated)
+        data = read_training_data(cache, config, reporter, start)
+        if config.data.val not in data.origin.splits:
+            config.data.val = NO_SPLIT
+    if source:
         data = replace(data, vocabulary=with_words_of(source, data.vocabulary))
 
     inputs = resumed.inputs if resumed and resumed.inputs else _inputs(cache, data, source)
     if not precedent:
-        if "data.val" not in chosen and _is_trained_on(data, inputs, config, reporter):
-            data = _without_validation(data, config)
-            inputs = _inputs(cache, data, source)
         data = with_model_setup(config, data, source)
     run = Run(out, data.origin, config, data.vocabulary, inputs)
     _warn_of_mismatches(run, source, data, reporter)
@@ -126,15 +130,10 @@ def _prepare(
 def _require_same_data(precedent: Run, cache: Cache, data: TrainingData) -> None:
     precedent.require_its_features(data.images)
     precedent.require_its_splits(cache, data.origin.splits)
-    used = data.train.image_ids() + (data.val.image_ids() if data.val else [])
+    tables = filter(None, (data.train, data.val, data.calibration))
+    used = [image_id for table in tables for image_id in table.image_ids()]
     if error := precedent.changed_images(data.images, used):
         raise error
-
-
-def _without_validation(data: TrainingData, config: Config) -> TrainingData:
-    config.data.val = NO_SPLIT
-    splits = {name: data.origin.splits[name] for name in config.data.train_splits}
-    return replace(data, val=None, origin=msgspec.structs.replace(data.origin, splits=splits))
 
 
 def _stepper(
@@ -157,21 +156,10 @@ def _stepper(
 
 def _inputs(cache: Cache, data: TrainingData, source: Run | None) -> Inputs:
     """What the run has seen. With `--init`, that includes what its source saw."""
-    own = Inputs.of(data.images, data.train, data.val)
+    own = Inputs.of(data.images, data.train, data.val, data.calibration)
+    own = own._replace(division=data.division.hashed())
     inherited = inputs_of(source, cache) if source else None
     return own.after(inherited) if inherited else own
-
-
-def _is_trained_on(data: TrainingData, inputs: Inputs, config: Config, reporter: Reporter) -> bool:
-    """Whether the validation split repeats training questions, as it does if it was cut from their split."""
-    if not data.val or config.data.holdout:
-        return False
-    shared = inputs.shared(data.images, data.val)[1]
-    if is_trained_on := shared > MOST_TRAINED_ON * len(data.val):
-        reporter.note(
-            f"not validating on split {config.data.val!r}: its questions are also training questions"
-        )
-    return is_trained_on
 
 
 def _warn_of_mismatches(run: Run, source: Run | None, data: TrainingData, reporter: Reporter) -> None:
@@ -250,5 +238,10 @@ def _introduce(run: Run, data: TrainingData, stepper: Stepper, devices: str, rep
     if (settings := run.config.data).folds:
         reporter.note(f"{run.folder} holds out 1 of {settings.folds} folds, by {settings.group or 'image'}")
     reporter.note(f"training on {len(data.train):,} questions; {validation}")
+    if data.calibration:
+        reporter.note(
+            f"{len(data.calibration):,} more questions are set aside to calibrate the confidences. "
+            "--set calibration_share=0 trains on them instead"
+        )
     if stepper.precision.is_emulated:
         reporter.warn("this device only emulates bfloat16, so fp32 is faster")

@@ -21,7 +21,7 @@ from dcgcn_pyg.evaluation.accuracy import Results, as_choices
 from dcgcn_pyg.evaluation.blind import blind_answers
 from dcgcn_pyg.models.base import VQAModel
 from dcgcn_pyg.runs.folder import Run
-from dcgcn_pyg.training.splits import main_splits
+from dcgcn_pyg.training.dividing import main_splits
 
 Item = TypeVar("Item")
 Choices = list[tuple[str, ...]]  # for each question
@@ -59,9 +59,11 @@ class Answerer:
     features: str | None  # a feature set to use in place of each run's own
     multiple_choice: bool
     ensemble: bool
+    group: str | None = None  # the field whose values count as independent samples
     clusters: Sequence[str] | None = None  # each question's independent sample, if that is not its image
     cautions: list[str] = field(default_factory=list)
     _blind_answers: dict[object, list[str]] = field(default_factory=dict)
+    _of_trained_groups: dict[int, np.ndarray] = field(default_factory=dict)
 
     def images_for(self, run: Run) -> FeatureSet:
         images = self.questions.cache.features(self.features or run.config.data.features)
@@ -74,6 +76,14 @@ class Answerer:
         return chose_its_epoch(
             run, self.questions.splits, self.questions.table_for(run), self.images_for(run)
         )
+
+    def of_trained_groups(self, run: Run) -> np.ndarray:
+        """The rows of the questions whose group the run trained on."""
+        if self.group is None:
+            return np.empty(0, int)
+        if id(run) not in self._of_trained_groups:
+            self._of_trained_groups[id(run)] = self.questions.of_trained_groups(run, self.group)
+        return self._of_trained_groups[id(run)]
 
     def answer(
         self, runs: Sequence[Run], top: int, metric: str | None = None
@@ -104,8 +114,7 @@ class Answerer:
         Raises an `InputError` unless the cache has those.
         """
         data = run.config.data
-        held_out = self.questions.held_out_by(run)
-        left_out = held_out.fold | held_out.holdout
+        left_out = self.questions.held_out_by(run).all()
         key = data.train, frozenset(left_out), answered.rows.tobytes()
         if key not in self._blind_answers:
             splits = main_splits([self.questions.cache.split(name) for name in data.train_splits])
@@ -124,7 +133,14 @@ class Answerer:
         questions = self.questions
         prefix = f"fold {run.config.data.fold}: " if questions.by_fold else ""
         table = questions.table_for(run)
-        for text in cautions(run, questions.cache, questions.splits, table, self.images_for(run)):
+        found = cautions(run, questions.cache, questions.splits, table, self.images_for(run))
+        if count := len(self.of_trained_groups(run)):
+            found.append(
+                f"the run was trained on the {self.group} of {count:,} of these {len(table):,} questions, so "
+                f"the result is too optimistic for a new {self.group}. "
+                f"Use `dcgcn-preprocess split --group {self.group}` to make splits that share none"
+            )
+        for text in found:
             caution = prefix + text
             if caution not in self.cautions:
                 self.cautions.append(caution)

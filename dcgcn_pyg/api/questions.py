@@ -17,10 +17,11 @@ from dcgcn_pyg.data.table import QuestionTable
 from dcgcn_pyg.evaluation.gqa import gqa_metrics
 from dcgcn_pyg.evaluation.summary import clusters_by
 from dcgcn_pyg.runs.folder import Run
-from dcgcn_pyg.training.holdouts import HeldOut
-from dcgcn_pyg.training.splits import held_out_by, main_splits
+from dcgcn_pyg.training.dividing import HeldOut, held_out_by, main_splits
+from dcgcn_pyg.training.holdouts import group_if_any
 
-HOLDOUT = "holdout"
+FOLDS = "folds"  # the questions of each fold, which is its run's test
+HOLDOUT = "holdout"  # the images of `--holdout`, or of the folds if the runs are folds
 
 
 class Questions:
@@ -46,17 +47,16 @@ class Questions:
         self._held_out_images: set[str] | None = None  # None for a split of the cache
         self._held_out_by_run: dict[int, HeldOut] = {}
         self._tables: dict[tuple[int, tuple[str, ...]], QuestionTable] = {}
-        if name == HOLDOUT and name not in cache.manifest.splits:
+        self._groups: dict[tuple[str, str], list[tuple[str, str]]] = {}
+        if name in (FOLDS, HOLDOUT) and name not in cache.manifest.splits:
             data = runs[0].config.data
             self.by_fold = bool(data.folds)
             self._held_out_images = self._images_held_out()
             self.splits = main_splits([cache.split(each) for each in data.train_splits])
         else:
             self.splits = [cache.split(name)]
-            if name == HOLDOUT and any(map(_holds_out_images, runs)):
-                reporter.warn(
-                    f"scoring the cache's own split {HOLDOUT!r}, not the images that the run held out"
-                )
+            if name in (FOLDS, HOLDOUT) and any(map(_holds_out_images, runs)):
+                reporter.warn(f"scoring the cache's own split {name!r}, not the images that the run held out")
         self.gqa = gqa_metrics(all(split.metric == GQA for split in self.splits), self, choices)
 
     def _images_held_out(self) -> set[str]:
@@ -64,6 +64,8 @@ class Questions:
         first = self._runs[0]
         images: set[str] = set()
         for run in self._runs:
+            if self.name == FOLDS and not run.config.data.folds:
+                raise InputError(run.name, "has no folds", "Name another --split, or train with --folds.")
             if not _holds_out_images(run):
                 remedy = "Name another --split, or train with --holdout or --folds."
                 raise InputError(run.name, "held out no images", remedy)
@@ -105,15 +107,45 @@ class Questions:
         """
         if group:
             return group, clusters_by(self, group)
-        fields = [split.entry.group for split in self.splits] + [run.config.data.group for run in self._runs]
-        if self._held_out_images:  # The runs chose these questions, so their fields come first.
-            fields.reverse()
+        manifest = self.cache.manifest
+        trained_on = [name for run in self._runs for name in run.config.data.train_splits]
+        of_runs = [run.config.data.group for run in self._runs]
+        of_splits = [field for split in self.splits for field in manifest.groups_of(split.name)]
+        # Where the runs chose the questions, their fields come first.
+        fields = [*of_runs[::-1], *of_splits] if self._held_out_images else [*of_splits, *of_runs]
+        fields += [
+            field for name in trained_on if name in manifest.splits for field in manifest.groups_of(name)
+        ]
         for field in dict.fromkeys(filter(None, fields)):
             try:
                 return field, clusters_by(self, field)
             except InputError:
                 continue
         return None, None
+
+    def of_trained_groups(self, run: Run, field: str) -> np.ndarray:
+        """The rows that the run answers and whose group, such as a patient, it trained on.
+
+        There are none if it trained on all those very images, which has its own caution. Nor are there any if
+        the cache lacks the run's training splits, since another cache may number its patients anew.
+        """
+        try:
+            left_out = self.held_out_by(run).all()
+        except InputError:
+            return np.empty(0, int)
+        data = run.config.data
+        if (data.train, field) not in self._groups:
+            records = chain(*main_splits([self.cache.split(name) for name in data.train_splits]))
+            pairs = {(record.image_id, group_if_any(record, field)) for record in records if record.answers}
+            self._groups[data.train, field] = list(pairs)
+        trained = [pair for pair in self._groups[data.train, field] if pair[0] not in left_out]
+        images = {image_id for image_id, _ in trained}
+        groups = {group for _, group in trained}
+        is_of_trained_group = np.array([group_if_any(record, field) in groups for record in self])
+        is_trained_image = np.array([record.image_id in images for record in self])
+        rows = self.rows_for(run)
+        rows = rows[is_of_trained_group[rows]]
+        return rows[:0] if is_trained_image[rows].all() else rows
 
     def whole_table(self, run: Run) -> QuestionTable:
         """All the questions, as the run reads them."""

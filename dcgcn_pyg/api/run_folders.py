@@ -12,7 +12,7 @@ from dcgcn_preprocess.base.files import decode_versioned, is_unused, sole_writer
 from dcgcn_preprocess.cache.reader import Cache
 from dcgcn_preprocess.limits import MAX_FOLDS
 from dcgcn_pyg.runs.checkpoint import FORMAT
-from dcgcn_pyg.runs.config import PATH_SETTINGS, shareable
+from dcgcn_pyg.runs.config import PATH_SETTINGS, Config, shareable
 from dcgcn_pyg.runs.folder import (
     CONFIG,
     FOLD_PREFIX,
@@ -107,6 +107,17 @@ def earlier_seed(cache: Cache, out: Path, runs: Plan) -> Run | None:
         run.require_its_splits(cache, run.origin.splits)
         run.require_its_features(cache.features(run.config.data.features))
     return started[0] if started else None
+
+
+def other_fold(out: Path, config: Config) -> Run | None:
+    """A started run of the folder of folds that `out` lies in. Later folds take its division."""
+    for fold in (out, *out.parents):
+        if fold.name.startswith(FOLD_PREFIX) and (fold.parent / FOLD_SETTINGS).exists():
+            for folder in filter(has_progress, runs_in(fold.parent)):
+                started = read_config(folder).data
+                if (started.train, started.folds) == (config.data.train, config.data.folds):
+                    return Run.open(folder)
+    return None
 
 
 def record_folds(out: Path, folds: Plan) -> None:

@@ -8,6 +8,7 @@ from dcgcn_preprocess.base.errors import InputError
 from dcgcn_preprocess.base.progress import Reporter
 from dcgcn_preprocess.cache.reader import Cache
 from dcgcn_preprocess.encoders.text import ENGLISH_MODEL, ENGLISH_WORD_MODEL, MULTILINGUAL_MODEL
+from dcgcn_preprocess.ingest.dividing import remembered_group
 from dcgcn_pyg.api.run_folders import require_room
 from dcgcn_pyg.data.batch import DEFAULT_GRAPH
 from dcgcn_pyg.data.graphs import RELATIONS, SPATIAL
@@ -59,7 +60,7 @@ def settle(
         val = "val" if "val" in cache.manifest.splits and not config.data.holdout else NO_SPLIT
         config = new_config([*overrides, Override("data.val", val, "--val")])
     if config.data.group is None and (config.data.holdout or config.data.folds):
-        config.data.group = cache.split(config.data.train_splits[0]).entry.group
+        config.data.group = remembered_group(cache, config.data.train_splits)
     chosen = resolved(overrides)
     is_for_english = config.data.text_encoder in (ENGLISH_MODEL, ENGLISH_WORD_MODEL)
     if (

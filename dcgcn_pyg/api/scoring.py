@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from dcgcn_preprocess.base.errors import InputError
 from dcgcn_pyg.api.inference import Answered, Answerer, pooled
 from dcgcn_pyg.api.systems import Runs, System
@@ -51,15 +53,13 @@ class Scorer:
     fields: Fields  # each question's values of the fields to break the accuracy down by
     similarity: Similarity | None  # for WUPS
     group: str | None  # the field whose values count as independent samples
+    names: Sequence[str]  # of the systems
 
     def reports(self) -> tuple[Report, list[Report]]:
         """The report on everything, and the report on each system with its `name`."""
         runs = self.answers.runs
         reports = [self._system_report(number) for number in range(len(self.answers.systems))]
-        named_reports = [
-            {"name": runs.name_of(system)} | report
-            for system, report in zip(self.answers.systems, reports, strict=True)
-        ]
+        named_reports = [{"name": name} | report for name, report in zip(self.names, reports, strict=True)]
         if len(reports) == 1:
             overall = reports[0]
         else:  # No one score stands for several systems.
@@ -80,6 +80,7 @@ class Scorer:
         report = summary(results, self.rivals, self.rule, self.fields, self.similarity, gqa, self.group)
         if report["scored"]:
             report |= self._blind_baseline(system)
+        report |= self._on_new_groups(system, results)
         if number > 0:
             report["against_first"] = comparison(results, self.answers.results_by_pass(0), self.rule)
         if validated_on := max(answerer.validated_on(runs.runs[at]) for at in system):
@@ -90,6 +91,15 @@ class Scorer:
             if answerer.questions.by_fold:
                 report["by_fold"] = True
         return report
+
+    def _on_new_groups(self, system: System, results: Sequence[Results]) -> Report:
+        """If the system trained on some of the questions' groups, its score on the other questions."""
+        runs = self.answers.runs.runs
+        rows = np.concatenate([self.answers.answerer.of_trained_groups(runs[at]) for at in system])
+        if not len(rows):
+            return {}
+        scores = np.delete(mean_scores(results, self.rule), rows)
+        return {"new_groups": {"accuracy": percent(scores), "scored": int((~np.isnan(scores)).sum())}}
 
     def _spread(self, members: Sequence[int]) -> Report:
         """The accuracy of each of these runs, and the standard deviation."""

@@ -91,7 +91,7 @@ def train(
         for fold, runs in seed_plans.items():
             _train_seeds(opened_cache, runs, resume, siblings[fold], callbacks, world, reporter)
         if has_folds:
-            command = f"dcgcn-eval {folder} --cache {opened_cache.folder} --split holdout"
+            command = f"dcgcn-eval {folder} --cache {opened_cache.folder} --split folds"
             reminder = ", with the same --plugin" if any_plugin() else ""
             reporter.note(f"to score the folds: {command}{reminder}")
     return folder

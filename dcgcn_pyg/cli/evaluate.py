@@ -36,7 +36,7 @@ _FURTHER = (
     "distribution",
 )
 _FOR_RUNS = ("features", "out", "predictions", "report", "photos", "ensemble")
-_FOR_BOTH = ("by", "group", "table", "rule", "wups", "choices", "multiple_choice")
+_FOR_BOTH = ("by", "group", "table", "names", "rule", "wups", "choices", "multiple_choice")
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -60,7 +60,8 @@ def build_parser() -> argparse.ArgumentParser:
     of_run.add_argument(
         "--split",
         metavar="NAME",
-        help="the split to score, or holdout for the images that the run or each of its folds held out",
+        help="the split to score. folds scores each question by the fold that was not trained on it, and "
+        "holdout scores the images of dcgcn-train --holdout",
     )
     of_run.add_argument(
         "--ensemble",
@@ -158,6 +159,14 @@ def build_parser() -> argparse.ArgumentParser:
         "--table", type=Path, metavar="OUT.csv|.md|.tex", help="write a table with a row for each system"
     )
     parser.add_argument(
+        "--name",
+        action="append",
+        default=[],
+        dest="names",
+        metavar="NAME",
+        help="call a system this in the table, instead of by its path. Give it once for each, in their order",
+    )
+    parser.add_argument(
         "--json",
         action="store_true",
         help="print the report as JSON, with the keys that the function evaluate returns",
@@ -229,11 +238,15 @@ def _print_report(report: dict[str, Any]) -> None:
         print(f"no blind baseline: {plain(report['no_blind'], stdout)}")
     print(f"95% interval of the accuracy {_range(report['interval'])}, over {units}")
     print(f"accuracy {headline(report)}")
+    if new := report.get("new_groups"):
+        score = "none" if new["accuracy"] is None else f"{new['accuracy']:.2f}"
+        field = plain(report["group"], stdout)
+        print(f"on the {new['scored']:,} questions whose {field} was not trained on: {score}")
     if count := report.get("validated_on"):
         print(f"this is a validation score, not a test: {count:,} of these questions chose the epoch")
     if report.get("std") is not None:
         kind = "ensemble" if report["ensemble"] else "pooled score" if report.get("by_fold") else "mean"
-        over = " over the folds" if report.get("by_fold") else ""
+        over = " over the folds" if report["std_over"] == "folds" else ""
         print(
             f"the {kind} of {len(report['runs'])} runs, whose standard deviation{over} is {report['std']:.2f}"
         )

@@ -29,13 +29,14 @@ FLAGS = {
     "group": (
         "FIELD",
         "keep questions with the same value of this field, such as a patient, on one side of folds and "
-        "holdouts (default: the field that the training split was divided by)",
+        "holdouts, and out of validation if training has it (default: the field that the training split, or "
+        "a relative of it, was divided by)",
     ),
     "glove": ("FILE", "start from these GloVe word vectors"),
     "answers": ("FILE", "a list of the answers to choose from (default: the commonest in training)"),
     "init": (
         "RUN",
-        "fine-tune this run, or builtin:scenes. The new data may have new words and answers",
+        "fine-tune this run, or builtin:scenes. It keeps its words and answers, and adds the new ones",
     ),
     "epochs": ("N", "the number of epochs. The learning-rate schedule stretches to fit"),
     "seed": ("N", "the random seed (default: 0)"),

@@ -31,7 +31,7 @@ from dcgcn_pyg.evaluation.accuracy import (
 from dcgcn_pyg.evaluation.gqa import GqaMetrics, gqa_metrics
 from dcgcn_pyg.evaluation.results import joined_results, read_annotated
 from dcgcn_pyg.evaluation.significance import clusters_of, comparison, score_interval
-from dcgcn_pyg.evaluation.table import TABLE_FORMATS, write_table
+from dcgcn_pyg.evaluation.table import TABLE_FORMATS, row_names, write_table
 from dcgcn_pyg.evaluation.wups import Similarity, wordnet_similarity, wups_report
 
 Fields = Mapping[str, Sequence[str | None]]
@@ -126,8 +126,10 @@ def score_files(
     multiple_choice: bool,
     group: str | None = None,
     table: Path | None = None,
+    names: Sequence[str] = (),
 ) -> dict[str, Any]:
     """The first results file, against the second if there is one."""
+    names = row_names(list(map(str, files)), names)
     if table:
         output_format(table, TABLE_FORMATS)
         require_apart([table], [*files, annotations, choices])
@@ -144,7 +146,7 @@ def score_files(
     fields = field_values(annotated, by, annotations)
     report = summary([first], others, rule, fields, similarity, gqa, group)
     if table:  # The file that is compared against comes first, so that the difference has the same sign.
-        systems = {str(path): [each] for path, each in zip(files[::-1], [*others, first], strict=True)}
+        systems = {name: [each] for name, each in zip(names[::-1], [*others, first], strict=True)}
         write_table(table, compared(systems, rule, fields, similarity))
     return report
 
@@ -157,7 +159,8 @@ def spread(
     `folds` has each run's fold. If they differ, the deviation is over the folds, each the mean of its seeds.
     """
     scores = [percent(mean_scores([run], rule)) for run in runs]
-    units = folds if len(set(folds)) > 1 else range(len(runs))
+    is_over_folds = len(set(folds)) > 1
+    units = folds if is_over_folds else range(len(runs))
     scores_by_unit = defaultdict(list)
     for unit, score in zip(units, scores, strict=True):
         if score is not None:
@@ -165,6 +168,7 @@ def spread(
     known = list(map(fmean, scores_by_unit.values()))
     return {
         "std": round(stdev(known), 2) if known[1:] else None,
+        "std_over": "folds" if is_over_folds else "seeds",
         "runs": [{"run": name, "accuracy": score} for name, score in zip(names, scores, strict=True)],
     }
 
@@ -179,7 +183,7 @@ def field_values(questions: Iterable[Any], names: Sequence[str], place: object) 
         present |= dict.fromkeys(fields)
         for name, column in values.items():
             value = fields.get(name, by_folded.get(folded(name), fields.get(usual_field(name) or "")))
-            column.append(value and unicodedata.normalize("NFC", value))
+            column.append(value and " ".join(unicodedata.normalize("NFC", value).split()))
     for name, column in values.items():
         if not any(column):
             remedy = (

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from dcgcn_preprocess.base.errors import InputError
 from dcgcn_preprocess.base.files import write_atomically
 from dcgcn_pyg.evaluation.results import spreadsheet_cell
 
@@ -39,6 +40,20 @@ _UNICODE_MACRO = (
     r"\ifdefined\Umathcode\providecommand\UnicodeText[2]{#1}\else\providecommand\UnicodeText[2]{[U+#2]}\fi"
     "\n"
 )
+
+
+def row_names(paths: Sequence[str], given: str | Sequence[str]) -> list[str]:
+    """The names that the user has given to these systems, or else their paths."""
+    names = [given] if isinstance(given, str) else list(given)
+    if not names:
+        return list(paths)
+    if len(names) != len(paths):
+        problem = f"is given {len(names)} times for {len(paths)} rows: {'; '.join(paths)}"
+        remedy = "Give one for each row, in that order. Runs that differ only in their seed share a row."
+        raise InputError("--name", problem, remedy)
+    if len(set(names)) < len(names) or not all(map(str.strip, names)):
+        raise InputError("--name", "is blank, or the same for two rows", "Give each row its own.")
+    return names
 
 
 def write_table(path: Path, systems: Sequence[System]) -> None:
@@ -101,8 +116,7 @@ def _csv(systems: Sequence[System]) -> str:
 
 
 def _is_over_folds(system: System) -> bool:
-    folds = {tuple(re.findall(r"\bfold-\d+", each["run"])[-1:]) for each in system.get("runs", ())}
-    return len(folds) > 1
+    return system.get("std_over") == "folds"
 
 
 def _change(system: System) -> Mapping[str, Any]:

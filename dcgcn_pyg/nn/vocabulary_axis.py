@@ -15,7 +15,7 @@ class VocabularyAxis(NamedTuple):
         dim: The axis.
         start: How many other rows come first.
         keep: The value of a row that both runs have: the `"inherited"` one, this run's `"own"` first value,
-            or for booleans true if it is true in `"either"`.
+            or the larger of the two with `"either"`, as for booleans and counts.
     """
 
     weight: str

@@ -7,8 +7,8 @@ like a run's `config.json`.
 A preset changes the defaults, a config file overrides the preset, flags override the file, and `--set`
 overrides everything. The default preset, `auto`, starts from one of the others and adapts it to the data:
 
-- It validates on a split named `val`, `valid`, `validate`, `validation` or `dev`. Without one, it trains on
-  every question, or from 100,000 questions on it holds out about 5,000.
+- It validates on a split named `val`, `valid`, `validate`, `validation` or `dev`. Without one, it keeps the
+  last epoch, or from 100,000 questions on it validates on about 5,000 of them.
 - It trains a small data set for more epochs, up to 60, and lets the model give every answer that occurs in
   it.
 - It sets `optim.margin`, so that an earlier epoch is kept only if it leads by more than chance would.
@@ -42,10 +42,13 @@ class DataSettings(Struct, forbid_unknown_fields=True, kw_only=True):
         val: The split to validate on, or `none`. By default it is `val`, if the cache has that split and
             nothing is held out.
         holdout: Validate on this share of the training images. Every seed holds out the same ones.
+        calibration_share: Without validation data, set aside at most this share of the training questions, to
+            calibrate the confidences on. About 500 are enough. With 0, the run trains on every question.
         folds: Cross-validate with this many folds.
         fold: The fold that this run holds out, counted from 0. `--folds` sets it for each run.
         group: A field of the questions, such as a patient. Questions with the same value stay on one side of
-            folds and holdouts. By default it is the field that the training split was divided by.
+            folds and holdouts, and a value that training has is left out of validation. By default it is the
+            field that the training split, or a relative of it, was divided by.
         glove: A file of word vectors to start from, in GloVe's text format or its zip archive.
         text_encoder: An encoder that gives words their first vectors: a hub id, a folder or a plug-in's name.
         answers: A file of the answers to choose from: a JSON or pickled list, a map from answer to index,
@@ -65,6 +68,7 @@ class DataSettings(Struct, forbid_unknown_fields=True, kw_only=True):
     train: str = "train"
     val: str | None = None
     holdout: Probability = 0.0
+    calibration_share: Probability = 0.1
     folds: NonNegativeInt = 0
     fold: NonNegativeInt = 0
     group: str | None = None
@@ -179,9 +183,8 @@ class Config(Struct, forbid_unknown_fields=True, kw_only=True):
             and `plus` is `small` with pretrained word vectors and the model's other improvements.
         seed: The seed of the initial weights, the order of the questions and dropout.
         init: A run to fine-tune, such as `builtin:scenes`. The new run takes its model, settings and weights,
-            and adds the new words. Its answers are those of the new data, but `guided` also keeps the old
-            ones. The features must come from the same extractor. On scenes, `auto` may choose
-            `builtin:scenes`, and `null` declines that.
+            and adds the new words and answers. The features must come from the same extractor. On scenes,
+            `auto` may choose `builtin:scenes`, and `null` declines that.
         model.name: The model. By default `auto` chooses it, and the other presets use `dcgcn`.
         model.image_graph: Which regions are joined. `pruned` joins boxes that overlap, `relations` is the
             scene graph, `spatial` joins each box to its 15 nearest, `complete` joins all, and `none` has no

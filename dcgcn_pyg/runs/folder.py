@@ -3,7 +3,8 @@
 - `run.json`: the format's version, how the features and parses were made, and the calibration.
 - `config.json`: every setting. A path outside the working folder is stored as `.../NAME`.
 - `vocabulary.json`: `words`, of which the first stands for all unknown ones, `answers` and any `relations`.
-- `inputs.safetensors`: fingerprints of the images and questions that the run was given.
+- `inputs.safetensors`: fingerprints of the images and questions that the run was given, and which images
+  it held out.
 - `model.safetensors`: the weights of the epoch that is kept.
 - `state.safetensors`: the last weights and the optimiser's state. Only resuming needs it.
 - `metrics.jsonl`: a line for each epoch.
@@ -128,7 +129,7 @@ class Run:
 
     @property
     def calibration(self) -> Calibration | None:
-        """None without validation data, and until training has ended."""
+        """None until training has ended, and if there were too few questions to fit one."""
         return self.origin.calibration
 
     def write_metrics(self, history: Sequence[EpochMetrics | Mapping[str, Any]]) -> None:

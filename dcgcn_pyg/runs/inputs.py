@@ -1,26 +1,48 @@
 """Fingerprints of what a run was given, so that it can tell later what it has seen and what has changed."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from msgspec import Struct
-from xxhash import xxh3_64_intdigest
 
+from dcgcn_preprocess.cache.pictures import pictures
 from dcgcn_preprocess.cache.reader import FeatureSet
 from dcgcn_pyg.data.table import QuestionTable
 from dcgcn_pyg.runs.checkpoint import FORMAT, load_tensors, save_tensors
+from dcgcn_pyg.runs.division import HashedDivision, text_hashes
 from dcgcn_pyg.runs.familiarity import Familiar, unit_scale
 
 IMAGES_SAMPLED, VAL_IMAGES = 1_000, 200
 ODD_SPREAD = 8.0  # in variances, and either way
 _MIX = np.uint64(0x9E3779B97F4A7C15)
+_GROUPS_OF_ARRAYS: dict[str, Any] = {"familiar": Familiar, "division": HashedDivision}
 
 
 class _Record(Struct):
     format: int = FORMAT
+
+
+class Seen(NamedTuple):
+    """Sorted uint64 hashes, by which images and questions are recognised under whatever ids."""
+
+    images: np.ndarray = np.empty(0, np.uint64)
+    questions: np.ndarray = np.empty(0, np.uint64)
+
+    @classmethod
+    def of(cls, images: FeatureSet, table: QuestionTable) -> "Seen":
+        of_images, of_questions = _fingerprints(images, table)
+        return cls(np.unique(of_images), np.unique(of_questions))
+
+    def joined(self, other: "Seen") -> "Seen":
+        return Seen(np.union1d(self.images, other.images), np.union1d(self.questions, other.questions))
+
+    def has(self, images: FeatureSet, table: QuestionTable) -> tuple[np.ndarray, np.ndarray]:
+        """Two masks of the table's questions: those whose image is here, and those that are here."""
+        of_images, of_questions = _fingerprints(images, table)
+        return np.isin(of_images, self.images).any(axis=0), np.isin(of_questions, self.questions).any(axis=0)
 
 
 class Inputs(NamedTuple):
@@ -28,30 +50,44 @@ class Inputs(NamedTuple):
 
     image_ids: np.ndarray  # of every image in the feature set, sorted
     contents: np.ndarray  # beside them
-    trained_images: np.ndarray  # contents
-    trained_questions: np.ndarray  # of an image's content and a question's words
+    trained_images: np.ndarray  # contents and pictures
+    trained_questions: np.ndarray  # of either of those and a question's words
     mean: np.ndarray  # [width], of the training images' features
     variance: np.ndarray
     validated_questions: np.ndarray = np.empty(0, np.uint64)  # Format 1 has none.
     familiar: Familiar | None = None  # Earlier releases and the smallest training sets have none.
+    division: HashedDivision | None = None  # Earlier releases have none.
 
     @classmethod
-    def of(cls, images: FeatureSet, train: QuestionTable, val: QuestionTable | None = None) -> "Inputs":
-        ids, (contents, questions) = list(images.store_of), _fingerprints(images, train)
-        hashes = _hashes(ids)
-        order, own = hashes.argsort(), np.array(images.contents(ids), np.uint64)
+    def of(
+        cls,
+        images: FeatureSet,
+        train: QuestionTable,
+        val: QuestionTable | None = None,
+        calibration: QuestionTable | None = None,
+    ) -> "Inputs":
+        ids = list(images.store_of)
+        hashes = text_hashes(ids)
+        order = hashes.argsort()
+        trained = Seen.of(images, train)
         counts, moments = _moments(images, train.image_ids())
+        new_images = calibration or val
+        val_moments = _moments(images, new_images.image_ids()[:VAL_IMAGES] if new_images else [])[1]
         mean, mean_square = np.tensordot(counts, moments, 1) / max(counts.sum(), 1)
         return cls(
-            hashes[order],
-            own[order],
-            np.unique(contents),
-            np.unique(questions),
-            mean,
-            (mean_square - mean**2).clip(min=0),
-            np.unique(_fingerprints(images, val)[1]) if val else np.empty(0, np.uint64),
-            Familiar.of(moments, _moments(images, val.image_ids()[:VAL_IMAGES] if val else [])[1]),
+            image_ids=hashes[order],
+            contents=np.array(images.contents(ids), np.uint64)[order],
+            trained_images=trained.images,
+            trained_questions=trained.questions,
+            mean=mean,
+            variance=(mean_square - mean**2).clip(min=0),
+            validated_questions=(Seen.of(images, val) if val else Seen()).questions,
+            familiar=Familiar.of(moments, val_moments),
         )
+
+    @property
+    def trained(self) -> Seen:
+        return Seen(self.trained_images, self.trained_questions)
 
     def after(self, source: "Inputs") -> "Inputs":
         """For a run that starts from the source's weights, and so has seen all that those have.
@@ -64,8 +100,9 @@ class Inputs(NamedTuple):
 
     def save(self, path: Path) -> None:
         arrays = self._asdict()
-        if familiar := arrays.pop("familiar"):
-            arrays |= {f"familiar.{name}": each for name, each in familiar._asdict().items()}
+        for group in _GROUPS_OF_ARRAYS:
+            if (part := arrays.pop(group)) is not None:
+                arrays |= {f"{group}.{name}": each for name, each in part._asdict().items()}
         tensors = {
             name: torch.tensor(each.view(np.int64) if each.dtype == np.uint64 else each)
             for name, each in arrays.items()
@@ -78,9 +115,11 @@ class Inputs(NamedTuple):
             name: each.numpy().view(np.uint64) if each.dtype == torch.int64 else each.numpy()
             for name, each in load_tensors(path, _Record)[0].items()
         }
-        found = cls(*(arrays[name] for name in cls._fields if name in arrays))
-        parts = [arrays[key] for name in Familiar._fields if (key := f"familiar.{name}") in arrays]
-        return found._replace(familiar=Familiar(*parts)) if parts else found
+        fields = {name: arrays[name] for name in cls._fields if name in arrays}
+        for group, kind in _GROUPS_OF_ARRAYS.items():
+            if parts := {name: arrays[key] for name in kind._fields if (key := f"{group}.{name}") in arrays}:
+                fields[group] = kind(**parts)
+        return cls(**fields)
 
     def changed(self, images: FeatureSet, image_ids: Sequence[str]) -> list[str]:
         """Those that the run's set had too, with other content."""
@@ -90,20 +129,19 @@ class Inputs(NamedTuple):
 
     def contents_of(self, image_ids: Sequence[str]) -> dict[str, int]:
         """For those that the run's set had."""
-        hashes = _hashes(image_ids)
+        hashes = text_hashes(image_ids)
         at = self.image_ids.searchsorted(hashes).clip(max=len(self.image_ids) - 1)
         rows = (self.image_ids[at] == hashes).nonzero()[0]
         return dict(zip((image_ids[row] for row in rows), self.contents[at[rows]].tolist(), strict=True))
 
     def shared(self, images: FeatureSet, table: QuestionTable) -> tuple[int, int]:
         """How many of the table's images and questions were trained on, under whatever ids."""
-        contents, questions = _fingerprints(images, table)
-        seen = np.unique(table.images[np.isin(contents, self.trained_images)])
-        return len(seen), int(np.isin(questions, self.trained_questions).sum())
+        has_image, has_question = self.trained.has(images, table)
+        return len(np.unique(table.images[has_image])), int(has_question.sum())
 
     def validated(self, images: FeatureSet, table: QuestionTable) -> int:
         """How many of the table's questions were validated on."""
-        return int(np.isin(_fingerprints(images, table)[1], self.validated_questions).sum())
+        return int(Seen(questions=self.validated_questions).has(images, table)[1].sum())
 
     def scale(self) -> np.ndarray:
         """What gives each channel unit variance."""
@@ -122,18 +160,22 @@ class Inputs(NamedTuple):
         return bool((self.familiar.distances(moments[None]) > self.familiar.limit).any())
 
 
-def _hashes(texts: Iterable[str | None]) -> np.ndarray:
-    return np.array([xxh3_64_intdigest((text or "").encode()) for text in texts], np.uint64)
-
-
 def _fingerprints(images: FeatureSet, table: QuestionTable) -> tuple[np.ndarray, np.ndarray]:
-    """For each question: of its image, and of that with its words in their order."""
-    contents = np.zeros(len(table.texts), np.uint64)
-    contents[np.unique(table.images)] = images.contents(table.image_ids())
-    starts, words = table.words.counts.cumsum() - table.words.counts, table.words.flat()
+    """`[2, questions]` each: of a question's image, and of that with its words in their order.
+
+    The first row goes by the image's content, as earlier runs do, and the second by its picture.
+    """
+    image_ids = table.image_ids()
+    by_text = np.zeros((2, len(table.texts)), np.uint64)
+    by_text[:, np.unique(table.images)] = np.array(
+        [images.contents(image_ids), pictures(images, image_ids)], np.uint64
+    )
+    of_images = by_text[:, table.images]
+    starts = table.words.counts.cumsum() - table.words.counts
+    words = table.words.flat()
     places = np.arange(len(words)) - starts.repeat(table.words.counts)
-    terms = _hashes(table.texts)[words] * (_MIX ** (places.astype(np.uint64) + np.uint64(1)))
-    return contents[table.images], contents[table.images] + np.add.reduceat(terms, starts)
+    terms = text_hashes(table.texts)[words] * (_MIX ** (places.astype(np.uint64) + np.uint64(1)))
+    return of_images, of_images + np.add.reduceat(terms, starts)
 
 
 def _moments(images: FeatureSet, image_ids: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:

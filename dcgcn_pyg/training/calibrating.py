@@ -23,13 +23,14 @@ MOST_QUESTIONS = 20_000  # Plenty to fit a calibration's three numbers.
 
 @torch.no_grad()
 def calibrate(run: Run, data: TrainingData, loader: Loader, batch_size: int, reporter: Reporter) -> None:
-    """Fit the calibration of the run's kept weights, on validation images that it never trained on."""
+    """Fit the calibration of the run's kept weights, on images that it never trained on."""
     num_answers = len(run.vocabulary.answers)
     if not run.origin.calibrates or run.calibration or num_answers < 2:
         return
-    val = _calibration_questions(data.val, data.images, run.inputs) if data.val and run.inputs else None
+    asked = data.calibration or data.val
+    val = _calibration_questions(asked, data.images, run.inputs) if asked and run.inputs else None
     if val is None:
-        _calibrate_without_validation(run, reporter)
+        _calibrate_without_questions(run, reporter)
         return
 
     model = run.best_model()[0].to(loader.device)
@@ -45,17 +46,19 @@ def calibrate(run: Run, data: TrainingData, loader: Loader, batch_size: int, rep
 
     _store(run, Calibration.fit(torch.cat(top_logits), torch.from_numpy(scores), model.has_softmax))
     doubt = ", which are too few to trust them" if len(val) < FEW_QUESTIONS else ""
-    reporter.note(f"calibrated the confidences on {len(val):,} validation questions{doubt}")
+    reporter.note(f"calibrated the confidences on {len(val):,} questions that were not trained on{doubt}")
 
 
-def _calibrate_without_validation(run: Run, reporter: Reporter) -> None:
+def _calibrate_without_questions(run: Run, reporter: Reporter) -> None:
     """A built-in run was calibrated on many domains, and fine-tuning moves its weights little."""
     source = run.config.init
     if source and builtin_folder(source) and (calibration := Run.open(source).calibration):
         _store(run, calibration)
-        reporter.note(f"confidences keep the calibration of {source}: --holdout 0.1 fits one to your data")
+        reporter.note(f"confidences keep the calibration of {source}")
     else:
-        reporter.note("confidences are not calibrated: that needs validation images, as from --holdout 0.1")
+        reporter.note(
+            "confidences are not calibrated: that needs questions about images that are not trained on"
+        )
 
 
 def _store(run: Run, calibration: Calibration) -> None:
@@ -65,10 +68,9 @@ def _store(run: Run, calibration: Calibration) -> None:
 
 def _calibration_questions(val: QuestionTable, images: FeatureSet, inputs: Inputs) -> QuestionTable | None:
     """Up to `MOST_QUESTIONS` scored questions about images that training never saw, if there are any."""
-    fingerprints = np.array(images.contents(val.image_ids()), np.uint64)
-    unseen_images = np.unique(val.images)[~np.isin(fingerprints, inputs.trained_images)]
+    is_seen = inputs.trained.has(images, val)[0]
     is_scored = [reference.is_scored for reference in val.references()]
-    rows = np.flatnonzero(np.isin(val.images, unseen_images) & is_scored)
+    rows = np.flatnonzero(~is_seen & is_scored)
     if not len(rows):
         return None
     stride = len(rows) // MOST_QUESTIONS + 1

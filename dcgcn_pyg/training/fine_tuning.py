@@ -70,8 +70,12 @@ def take_weights(model: VQAModel, run: Run, data: TrainingData, source: Run, rep
         f"starting from {source.name}, which knows {(words != NEW).sum():,} of {len(words):,} words "
         f"and {(answers != NEW).sum():,} of {len(answers):,} answers"
     )
-    if dropped := len(source.vocabulary.answers) - len(answers[answers != NEW].unique()):
-        reporter.note(f"{dropped:,} of its answers are not in the new data, so the new run cannot give them")
+    if dropped := sum(
+        run.vocabulary.answer_id(each, data.train.form) < 0 for each in source.vocabulary.answers
+    ):
+        reporter.note(
+            f"{dropped:,} of its answers are not in the run's list, so the new run cannot give them"
+        )
 
 
 class _RowMatching:
@@ -129,7 +133,7 @@ def _aligned(
     keep = {axis.keep for axis in axes}
     if "own" in keep:
         return own
-    return merged | own if "either" in keep else merged
+    return merged.maximum(own) if "either" in keep else merged
 
 
 def vocabulary_axes(model: VQAModel, run: Run, data: TrainingData) -> Mapping[str, list[VocabularyAxis]]:

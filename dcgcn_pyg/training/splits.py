@@ -1,14 +1,11 @@
-"""Which of a cache's questions a run trains and validates on, and its vocabulary.
-
-A training split is a *main* split, or else an *extra* one: see `main_splits`.
-"""
+"""Which of a cache's questions a run trains, validates and calibrates on, and its vocabulary."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,7 +15,6 @@ from dcgcn_preprocess.cache.encoding import QuestionRecord
 from dcgcn_preprocess.cache.reader import Cache, FeatureSet, Split
 from dcgcn_preprocess.graphs.parsing.language import FOREIGN_SHARE, in_another_script, reads_only_english
 from dcgcn_preprocess.readers.answer_lists import read_answer_list
-from dcgcn_preprocess.readers.questions import VISUAL_GENOME
 from dcgcn_pyg.data.batching import soft_targets
 from dcgcn_pyg.data.graphs import RELATIONS
 from dcgcn_pyg.data.scenes import tally_scenes
@@ -26,69 +22,146 @@ from dcgcn_pyg.data.table import QuestionTable
 from dcgcn_pyg.data.vocabulary import Vocabulary, choose_answers, choose_relations, choose_words
 from dcgcn_pyg.models import model_class
 from dcgcn_pyg.runs.config import NO_SPLIT, Config, DataSettings
+from dcgcn_pyg.runs.division import Division
 from dcgcn_pyg.runs.folder import Origin, Run, SplitOrigin
-from dcgcn_pyg.runs.inputs import Inputs
-from dcgcn_pyg.training.holdouts import Contents, HeldOut, held_out, tied_to_fold
+from dcgcn_pyg.runs.inputs import Inputs, Seen
+from dcgcn_pyg.training.dividing import Divider, HeldOut, division_of
+from dcgcn_pyg.training.dividing import main_splits as main_splits
+from dcgcn_pyg.training.holdouts import FEWEST_CALIBRATION_QUESTIONS
 
 
 @dataclass(frozen=True)
 class TrainingData:
     train: QuestionTable
     val: QuestionTable | None
+    calibration: QuestionTable | None  # what was set aside from the training splits, for lack of `val`
     images: FeatureSet
     vocabulary: Vocabulary
     origin: Origin
+    division: Division
+
+
+class Start(NamedTuple):
+    """What else decides the data of a new run."""
+
+    source: Run | None = None  # the run that it fine-tunes
+    other_fold: Run | None = None  # a run of the same study that has started already
+    most_repeated: float = 1.0  # A validation split is left out if training has a larger share of it.
+
+
+class _Roles(NamedTuple):
+    """Masks of one table's rows."""
+
+    main: np.ndarray
+    val: np.ndarray
+    calibration: np.ndarray
+
+    def divided(self, table: QuestionTable, division: Division, settings: DataSettings) -> "_Roles":
+        held = HeldOut.of(division, settings)
+        is_holdout = self.main & _is_about(table, held.holdout)
+        return _Roles(
+            main=self.main & ~_is_about(table, held.all()),
+            val=is_holdout | (self.val & ~_is_about(table, division.unvalidated)),
+            calibration=self.main & _is_about(table, held.calibration),
+        )
 
 
 def read_training_data(
-    cache: Cache, config: Config, reporter: Reporter, earlier: Run | None = None
+    cache: Cache, config: Config, reporter: Reporter, precedent: Run | Start
 ) -> TrainingData:
-    """If `earlier` is a run with these settings, its vocabulary and its way of holding out are used again."""
+    """If `precedent` is a run with these settings, its vocabulary and its division are used again."""
+    earlier = precedent if isinstance(precedent, Run) else None
     settings = config.data
     place = f"{cache.folder}, --train {settings.train}"
     images = cache.features(settings.features)
     train_splits = [cache.split(name) for name in settings.train_splits]
     val_splits = [] if settings.val in (None, NO_SPLIT) else [cache.split(str(settings.val))]
-    splits = train_splits + val_splits
 
     # One table holds the questions of all splits, and boolean masks choose its rows.
-    records = (split if earlier else _records_checked_for_language(split, cache) for split in splits)
+    records = (
+        split if earlier else _records_checked_for_language(split, cache)
+        for split in train_splits + val_splits
+    )
     table = QuestionTable.read(chain(*records), settings.max_words, settings.dropped_relations)
     is_main, is_extra, is_val = _rows_by_role(train_splits, val_splits)
+    roles = _Roles(is_main, is_val, calibration=np.zeros_like(is_val))
+    if isinstance(precedent, Run):
+        division = division_of(precedent, cache, val_splits)
+    else:
+        divider = Divider(cache, settings, images, val_splits, reporter)
+        division, validates = _new_division(table, roles, divider, precedent, place)
+        if not validates:
+            roles = roles._replace(val=np.zeros_like(is_val))
+            val_splits = []
+    roles = roles.divided(table, division, settings)
+    is_main = _answered(table, roles.main, place, reporter)
 
-    holds_out_copies = earlier.origin.holds_out_copies if earlier else True
-    contents: Contents = partial(_fingerprints, images) if holds_out_copies else _no_fingerprints
-    held = held_out(chain(*main_splits(train_splits)), settings, contents)
-    if held.fold:
-        # The fold is the run's test. So it is kept out of validation too, which chooses the epoch.
-        main_images = set(table.take(is_main).image_ids())
-        other_records = (record for record in chain(*val_splits) if record.image_id not in main_images)
-        tied = tied_to_fold(other_records, held, settings.group, contents)
-        is_val &= ~_is_about(table, held.fold | tied)
-        is_main &= ~_is_about(table, held.fold)
-    if held.holdout:
-        is_val = is_main & _is_about(table, held.holdout)
-        is_main &= ~is_val
-    is_main = _answered(table, is_main, place, reporter)
-
-    answers = earlier.vocabulary.answers if earlier else _answer_list(table.take(is_main), settings)
+    if isinstance(precedent, Run):
+        answers = precedent.vocabulary.answers
+    else:
+        answers = _answer_list(table.take(is_main), settings, precedent.source)
     is_train = is_main
     if is_extra.any():
-        is_train = is_main | _usable_extras(table, is_extra, is_main, is_val, answers, reporter)
+        is_train = is_main | _usable_extras(table, is_extra, is_main, roles.val, answers, reporter)
     train = table.take(is_train)
-    val = table.take(is_val) if is_val.any() else None
     if settings.target == "consensus":
         train = _with_known_consensus(train, answers, place, reporter)
+    val = table.take(roles.val) if roles.val.any() else None
+    calibration = table.take(roles.calibration) if roles.calibration.any() else None
 
-    images.require(train.image_ids(), f"--train {settings.train}")
-    if val:
-        images.require(val.image_ids(), "the holdout" if settings.holdout else f"--val {settings.val}")
+    _require_images(images, train, val, settings)
     vocabulary = earlier.vocabulary if earlier else _new_vocabulary(train, images, answers, config)
-    origins = {split.name: SplitOrigin(split.entry.fingerprint, split.entry.parser) for split in splits}
+    origins = {
+        split.name: SplitOrigin(split.entry.fingerprint, split.entry.parser)
+        for split in train_splits + val_splits
+    }
+    holds_out_copies = earlier.origin.holds_out_copies if earlier else True
     origin = Origin(
         features=images.recipe, splits=origins, holds_out_copies=holds_out_copies, calibrates=True
     )
-    return TrainingData(train, val, images, vocabulary, origin)
+    return TrainingData(train, val, calibration, images, vocabulary, origin, division)
+
+
+def _new_division(
+    table: QuestionTable, whole: _Roles, divider: Divider, start: Start, place: str
+) -> tuple[Division, bool]:
+    """Also returns whether the run keeps its validation split."""
+    settings = divider.settings
+    images = divider.images
+    division = divider.folds_and_holdout(start.other_fold)
+    roles = whole.divided(table, division, settings)
+    train = table.take(_answered(table, roles.main, place, Reporter(warnings=False)))
+    val = table.take(roles.val) if roles.val.any() else None
+    _require_images(images, train, val, settings)
+    inherited = inputs_of(start.source, divider.cache) if start.source else None
+    seen_by_source = inherited.trained if inherited else Seen()
+
+    is_usable_val = np.zeros(0, bool)
+    validates = True
+    if val:
+        has_image, has_question = Seen.of(images, train).joined(seen_by_source).has(images, val)
+        # A validation split repeats the training questions if it was cut from their split.
+        validates = bool(settings.holdout) or has_question.mean() <= start.most_repeated
+        if validates:
+            unvalidated = division.unvalidated | divider.val_of_training_groups()
+            division = division._replace(unvalidated=unvalidated)
+            is_usable_val = ~has_image & ~_is_about(val, unvalidated) & (val.answers.counts > 0)
+        else:
+            divider.reporter.note(
+                f"not validating on split {settings.val!r}: its questions are also training questions"
+            )
+    if is_usable_val.sum() < FEWEST_CALIBRATION_QUESTIONS:
+        is_new_to_source = ~seen_by_source.has(images, train)[0]
+        division = division._replace(calibration=divider.calibration(train, is_new_to_source))
+    return division, validates
+
+
+def _require_images(
+    images: FeatureSet, train: QuestionTable, val: QuestionTable | None, settings: DataSettings
+) -> None:
+    images.require(train.image_ids(), f"--train {settings.train}")
+    if val:
+        images.require(val.image_ids(), "the holdout" if settings.holdout else f"--val {settings.val}")
 
 
 def _rows_by_role(
@@ -103,17 +176,6 @@ def _rows_by_role(
     is_val = np.repeat(is_val_split, sizes)
     is_extra = ~is_main & ~is_val
     return is_main, is_extra, is_val
-
-
-def _fingerprints(images: FeatureSet, image_ids: Sequence[str]) -> dict[str, int]:
-    """The fingerprint of each of these images that the cache holds."""
-    present = [image_id for image_id in image_ids if image_id in images.store_of]
-    return dict(zip(present, images.contents(present), strict=True))
-
-
-def _no_fingerprints(image_ids: Sequence[str]) -> dict[str, int]:
-    """For runs of format 1, which held images out by their ids alone."""
-    return {}
 
 
 def _is_about(table: QuestionTable, image_ids: Collection[str]) -> np.ndarray:
@@ -180,36 +242,20 @@ def _new_vocabulary(
     return Vocabulary(choose_words(word_counts), answers, choose_relations(relation_counts, most_relations))
 
 
-def main_splits(splits: list[Split]) -> list[Split]:
-    """The training splits other than Visual Genome's, or all of them if there are no others.
-
-    Visual Genome's questions cover validation images too. So beside other splits they are extras, which are
-    used only where they are about those splits' training images.
-    """
-    others = [split for split in splits if split.entry.file_format != VISUAL_GENOME]
-    return others or splits
-
-
-def held_out_by(run: Run, cache: Cache) -> HeldOut:
-    """The images that the run held out. Its own fingerprints decide, since the cache's may have changed."""
-    settings = run.config.data
-    run.require_its_splits(cache, settings.train_splits)
-    records = chain(*main_splits([cache.split(name) for name in settings.train_splits]))
-    if run.inputs and run.origin.holds_out_copies:
-        return held_out(records, settings, run.inputs.contents_of)
-    return held_out(records, settings, _no_fingerprints)
-
-
 def _has_listed_answer(table: QuestionTable, answers: list[str]) -> np.ndarray:
     """A mask of the questions whose target has at least one of these answers."""
     listed, _ = soft_targets(table, Vocabulary([], answers))
     return listed.counts > 0
 
 
-def _answer_list(table: QuestionTable, settings: DataSettings) -> list[str]:
-    """The answers in the user's `--answers` file, or else the most frequent ones."""
+def _answer_list(table: QuestionTable, settings: DataSettings, source: Run | None) -> list[str]:
+    """The answers in the user's `--answers` file. Or else the most frequent ones, and then the source's."""
     if settings.answers is None:
-        return choose_answers(table.tally(table.labels), settings.max_answers, table.form)
+        answers = choose_answers(table.tally(table.labels), settings.max_answers, table.form)
+        by_form = {table.form(answer): answer for answer in answers}
+        for answer in source.vocabulary.answers if source else ():
+            by_form.setdefault(table.form(answer), answer)
+        return list(by_form.values())
     answers = read_answer_list(Path(settings.answers))
     if not _has_listed_answer(table, answers).any():
         raise InputError(settings.answers, "lists no answer to any training question", "Check --answers.")

@@ -11,7 +11,7 @@ from dcgcn_preprocess.cache.reader import Cache
 from dcgcn_pyg import InputError, add_images, add_questions, evaluate, predict, split, train
 from dcgcn_pyg.evaluation import summary
 from dcgcn_pyg.runs.folder import Run
-from dcgcn_pyg.training.splits import held_out_by
+from dcgcn_pyg.training.dividing import held_out_by
 from tests.commands import TINY, logged, scored, try_scoring
 
 SETTINGS = TINY | {"model": "butd", "answer_hidden": 8, "epochs": 1, "batch_size": 32, "train": "all"}
@@ -58,21 +58,26 @@ def test_no_patient_and_no_copy_is_on_two_sides(cache, folds):
         assert len(run.inputs.validated_questions) == 2 * len(holdout - {"23"})
 
 
-def test_a_validation_split_loses_the_patients_of_the_fold(cache, tmp_path):
-    run = Run.open(train(cache, tmp_path, folds=3, fold=1, group="patient", val="again", **SETTINGS))
+def test_a_validation_split_loses_the_images_of_the_fold(cache, tmp_path):
+    cache = shutil.copytree(cache, tmp_path / "cache")
+    rows = [{"image_id": n, "question": "Is it?", "answer": "yes" if n % 2 else "no"} for n in range(IMAGES)]
+    add_questions(cache, rows, "plain")
+    run = Run.open(
+        train(cache, tmp_path / "run", folds=3, fold=1, val="again", **SETTINGS | {"train": "plain"})
+    )
     fold = held_out_by(run, Cache(cache)).fold
     assert len(run.inputs.validated_questions) == len(set(map(str, range(IMAGES - 1))) - fold)
     assert run.calibration is None  # The others were trained on.
 
 
-def test_other_images_of_a_fold_s_patients_are_not_validated_on(cache, tmp_path):
+def test_other_images_of_the_folds_patients_are_not_validated_on(cache, tmp_path):
     other = shutil.copytree(cache, tmp_path / "cache")
     rows = [{"image_id": n, "question": "What?", "answer": "yes", "patient": n // 2} for n in range(22)]
-    add_questions(other, rows[::2], "even")
+    add_questions(other, rows[:16:2], "even")
     add_questions(other, rows[1::2], "odd")
     settings = SETTINGS | {"train": "even", "val": "odd", "folds": 2, "fold": 0, "group": "patient"}
     run = Run.open(train(other, tmp_path / "run", **settings))
-    assert (len(held_out_by(run, Cache(other)).fold), len(run.inputs.validated_questions)) == (6, 5)
+    assert (len(held_out_by(run, Cache(other)).fold), len(run.inputs.validated_questions)) == (4, 3)
 
 
 def test_each_question_is_scored_once_by_the_fold_that_held_it_out(cache, folds, tmp_path):

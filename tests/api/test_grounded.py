@@ -119,6 +119,16 @@ def test_fine_tuning_keeps_what_was_learned_under_other_answers(squares, tmp_pat
     assert evaluate(tmp_path / "run", cache, "test")["accuracy"] == 100
 
 
+def test_fine_tuning_on_one_answer_keeps_the_others(squares, tmp_path, tiny_encoders):
+    cache = shutil.copytree(squares / "cache", tmp_path / "cache")
+    add_rows(cache, [{"image_id": 0, "question": "Is the square red?", "answer": "yes"}], split="one")
+    options = {"text_encoder": str(tiny_encoders / "bert"), "epochs": 1, "lr": 1e-12}
+    run = train(cache, tmp_path / "run", init=str(squares / "run"), train="one", **options)
+    for before, after in zip(*(predict(each, cache, "test") for each in (squares / "run", run)), strict=True):
+        assert after["prediction"] == before["prediction"]
+        assert after["confidence"] == pytest.approx(before["confidence"], abs=0.01)
+
+
 def test_auto_keeps_the_alternative_that_validates_better(
     squares, tmp_path, tiny_encoders, monkeypatch, capsys
 ):

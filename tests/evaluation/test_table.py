@@ -7,7 +7,7 @@ from markdown_it import MarkdownIt
 
 from dcgcn_pyg.data.answers import Reference
 from dcgcn_pyg.evaluation.accuracy import Results
-from dcgcn_pyg.evaluation.summary import compared
+from dcgcn_pyg.evaluation.summary import compared, spread
 from dcgcn_pyg.evaluation.table import latex, table_rows, write_table
 
 NAMES = [
@@ -68,16 +68,11 @@ def test_latex_compiles_with_any_letter(systems, tmp_path):
 
 
 def test_the_spread_says_whether_it_is_over_seeds_or_folds():
-    def system(std, *runs):
-        return {
-            "name": "x",
-            "accuracy": 1,
-            "interval": None,
-            "std": std,
-            "runs": [{"run": run} for run in runs],
-        }
+    asked = Results(range(2), "ab", [], [Reference(["x"]), Reference(["y"])])
+    runs = [asked._replace(answers="xy"), asked._replace(answers="xx")]
 
-    header, seeds, folds = table_rows(
-        [system(2, "a/fold-0/seed-0", "a/fold-0/seed-1"), system(3, "b/fold-0", "b/fold-1")]
-    )
-    assert (header[2:], seeds[2:], folds[2:]) == (["SD (seeds)", "SD (folds)"], ["2.0", ""], ["", "3.0"])
+    def system(names, folds):
+        return {"name": "x", "accuracy": 1, "interval": None} | spread(names, runs, "2021", folds)
+
+    header, seeds, folds = table_rows([system(["fold-0", "fold-1"], [0, 0]), system(["a", "b"], [0, 1])])
+    assert (header[2:], seeds[2:], folds[2:]) == (["SD (seeds)", "SD (folds)"], ["35.4", ""], ["", "35.4"])

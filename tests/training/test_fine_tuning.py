@@ -44,10 +44,10 @@ def test_rows_follow_their_words_and_answers(new_cache, tiny_run, tmp_path, mode
         (weights(folder), json.loads((folder / "vocabulary.json").read_text()))
         for folder in (tiny_run(model), tmp_path)
     )
-    kept = [answer for answer in was["answers"] if answer != "two" and model == "guided"]
+    kept = [answer for answer in was["answers"] if answer != "two"]
     assert (set(now["words"]), now["answers"]) == ({*was["words"], "zebra"}, ["striped", "2", *kept])
     assert f"{1 + len(kept)} of {2 + len(kept)} answers" in messages
-    assert (f"{len(was['answers']) - 1} of its answers are not in the new data" in messages) == (not kept)
+    assert "cannot give them" not in messages
     for name, before in old.items():
         after = new[name]
         if name == "embedding.weight":
@@ -55,8 +55,16 @@ def test_rows_follow_their_words_and_answers(new_cache, tiny_run, tmp_path, mode
         elif name == "known_as":
             after = after[:, [now["words"].index(word) for word in was["words"]]]
         elif name.startswith(("classifier", "answer_vectors", "readout.polarity")) or ".answer." in name:
-            before, after = before[was["answers"].index("two")], after[1]
+            after = after[[now["answers"].index(answer.replace("two", "2")) for answer in was["answers"]]]
         torch.testing.assert_close(after, before)
+
+
+def test_with_a_rate_of_zero_the_old_answers_are_still_given(own_cache, tiny_run, tmp_path):
+    asked = {"image_id": 1, "question": "What color is the shirt?", "answer": "green"}
+    run(own_cache, "questions", question_file(tmp_path / "q.jsonl", asked), "--split", "new")
+    assert fine_tune(own_cache, tiny_run("butd"), tmp_path / "run", "--set=lr=1e-20").status == 0
+    before, after = (predict(each, own_cache, "val") for each in (tiny_run("butd"), tmp_path / "run"))
+    assert [row["prediction"] for row in after] == [row["prediction"] for row in before]
 
 
 @pytest.mark.parametrize("has_inputs", [True, False])

@@ -169,11 +169,12 @@ class Grounded(VQAModel):
             self.graph.kinds.copy_(answer_kinds(answers))
 
     def vocabulary_axes(self) -> list[VocabularyAxis]:
-        """What `fill_weights` found out about the answers describes the new data, so it is not inherited."""
-        tables = {"answer_vectors": 0, "answer_tokens": 1, "answer_images": 0}
+        """What `fill_weights` found out about the answers is not inherited, except how common they were."""
+        tables = {"answer_vectors": 0, "answer_tokens": 1}
         if self.graph:
             tables |= {"graph.queries": 0, "graph.kinds": 0}
-        return [VocabularyAxis(name, "answers", dim, keep="own") for name, dim in tables.items()]
+        axes = [VocabularyAxis(name, "answers", dim, keep="own") for name, dim in tables.items()]
+        return [*axes, VocabularyAxis("answer_images", "answers", keep="either")]
 
     def own_figures(self, example: Example) -> list[Drawing]:
         has_used_graph = any(each.part == "grounding" for each in example.attention)

@@ -26,16 +26,30 @@ def set_up(data: TrainingSet) -> Setup:
         suggested = sorted(data.joint_encoder.proposals(summaries)) if data.joint_encoder else []
         question_words = [word for word in data.vocabulary.words[1:] if word.isalnum()]
         candidates = [*data.detector_names, *suggested, *question_words]
-    unseen = data.new_answers(candidates)[:MOST_UNSEEN_ANSWERS]
+    still_unseen = _still_unseen(data)
+    unseen = data.new_answers(candidates)[: MOST_UNSEEN_ANSWERS - still_unseen]
 
     settings |= {
         "graph": bool(data.settings["model.graph"] and data.key_width and data.is_english),
         "joint_width": joint_width,
         "key_width": data.key_width,
         "tiles": data.tiles,
-        "unseen_answers": len(unseen),
+        "unseen_answers": still_unseen + len(unseen),
     }
     return Setup(settings, answers=unseen)
+
+
+def _still_unseen(data: TrainingSet) -> int:
+    """How many of the list's last answers occur in neither the source's training data nor the new."""
+    if not (data.source and data.settings["model.unseen_answers"]):
+        return 0
+    unseen_by_source = set(data.source.answers[-data.settings["model.unseen_answers"] :])
+    count = 0
+    for answer, images in reversed(list(zip(data.vocabulary.answers, data.images_per_answer(), strict=True))):
+        if images or answer not in unseen_by_source:
+            break
+        count += 1
+    return count
 
 
 def _require_suitable(data: TrainingSet) -> None:

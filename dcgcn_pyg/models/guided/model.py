@@ -198,8 +198,8 @@ class Guided(VQAModel):
     def set_up(cls, data: TrainingSet) -> Setup:
         """Records the text encoder, and adds the relations' words so that the run stores their vectors."""
         words = [word for each in data.vocabulary.relations for word in Vocabulary.label_words(each)]
-        if data.source:  # It keeps its encoder, and also its answers: a few new questions may lack "yes".
-            return Setup(words=words, answers=data.new_answers(data.source.answers))
+        if data.source:  # It keeps its encoder.
+            return Setup(words=words)
         if not data.text_encoder:
             return Setup({"encoder": "", "encoder_revision": ""}, words)
         name, revision, width = data.text_encoder_choice()
