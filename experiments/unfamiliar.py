@@ -2,10 +2,12 @@
 
 python -m experiments.unfamiliar CACHE[:VAL_SPLIT]:TEST_SPLIT ...
 
-It needs only the caches: what a run keeps for this does not depend on its weights.
+It needs only the caches: what a run keeps for this does not depend on its weights. Test questions that have a
+field `modality`, as SLAKE's do, are counted for each of its values.
 """
 
 import argparse
+from collections import defaultdict
 from pathlib import Path
 
 from dcgcn_preprocess.cache.reader import Cache
@@ -23,7 +25,10 @@ class DataSet:
         cache = Cache(folder)
         self.name, self.images = Path(folder).name, cache.features("default")
         self.train, self.val = list(cache.split("train")), list(cache.split(val[0])) if val else []
-        self.test_ids = {question.image_id for question in cache.split(test)}
+        self.test_ids: dict[str, set[str]] = defaultdict(set)  # by the column's name
+        for question in cache.split(test):
+            modality = (question.extra_fields or {}).get("modality")
+            self.test_ids[f"{self.name}, {modality}" if modality else self.name].add(question.image_id)
 
     def inputs(self, images: int | None) -> tuple[int, Inputs]:
         """As a run would keep them, of every training image or of a few without validation."""
@@ -33,9 +38,15 @@ class DataSet:
         val = QuestionTable.read(self.val, MAX_QUESTION_WORDS, ()) if self.val and not images else None
         return len(kept), Inputs.of(self.images, train, val)
 
-    def flagged_by(self, inputs: Inputs) -> str:
-        count = sum(bool(inputs.is_unfamiliar(self.images.read([id]).features)) for id in self.test_ids)
-        return f"{count / len(self.test_ids):.1%}"
+    def titles(self) -> list[str]:
+        return [f"{name} ({len(ids)})" for name, ids in self.test_ids.items()]
+
+    def flagged_by(self, inputs: Inputs) -> list[str]:
+        shares = []
+        for ids in self.test_ids.values():
+            count = sum(bool(inputs.is_unfamiliar(self.images.read([id]).features)) for id in ids)
+            shares.append(f"{count / len(ids):.1%}")
+        return shares
 
 
 def main() -> None:
@@ -43,12 +54,12 @@ def main() -> None:
     parser.add_argument("sets", nargs="+", type=DataSet, metavar="CACHE[:VAL_SPLIT]:TEST_SPLIT")
     sets = parser.parse_args().sets
     rows = [
-        (own.name, count, *(each.flagged_by(inputs) for each in sets))
+        (own.name, count, *(share for each in sets for share in each.flagged_by(inputs)))
         for images in (None, FEW_IMAGES)
         for own in sets
         for count, inputs in [own.inputs(images)]
     ]
-    header = "Trained on", "Training images", *(f"{each.name} ({len(each.test_ids)})" for each in sets)
+    header = "Trained on", "Training images", *(title for each in sets for title in each.titles())
     publish(
         RESULTS / "unfamiliar.md",
         "Unfamiliar images",

@@ -13,7 +13,7 @@ from dcgcn_preprocess.cache.reader import FeatureSet
 from dcgcn_pyg.data.table import QuestionTable
 from dcgcn_pyg.runs.checkpoint import FORMAT, load_tensors, save_tensors
 from dcgcn_pyg.runs.division import HashedDivision, text_hashes
-from dcgcn_pyg.runs.familiarity import Familiar, unit_scale
+from dcgcn_pyg.runs.familiarity import MOST_IMAGES, Familiar, sketch, unit_scale
 
 IMAGES_SAMPLED, VAL_IMAGES = 1_000, 200
 ODD_SPREAD = 8.0  # in variances, and either way
@@ -72,7 +72,8 @@ class Inputs(NamedTuple):
         trained = Seen.of(images, train)
         counts, moments = _moments(images, train.image_ids())
         new_images = calibration or val
-        val_moments = _moments(images, new_images.image_ids()[:VAL_IMAGES] if new_images else [])[1]
+        sketches = _sketches(images, train.image_ids(), MOST_IMAGES)
+        val_sketches = _sketches(images, new_images.image_ids() if new_images else [], VAL_IMAGES)
         mean, mean_square = np.tensordot(counts, moments, 1) / max(counts.sum(), 1)
         return cls(
             image_ids=hashes[order],
@@ -82,7 +83,7 @@ class Inputs(NamedTuple):
             mean=mean,
             variance=(mean_square - mean**2).clip(min=0),
             validated_questions=(Seen.of(images, val) if val else Seen()).questions,
-            familiar=Familiar.of(moments, val_moments),
+            familiar=Familiar.of(sketches, val_sketches),
         )
 
     @property
@@ -156,8 +157,7 @@ class Inputs(NamedTuple):
             return True
         if self.familiar is None:
             return None
-        moments = np.stack([values.mean(axis=0), np.square(values).mean(axis=0)])
-        return bool((self.familiar.distances(moments[None]) > self.familiar.limit).any())
+        return bool((self.familiar.distances(sketch(features)[None]) > self.familiar.limit).any())
 
 
 def _fingerprints(images: FeatureSet, table: QuestionTable) -> tuple[np.ndarray, np.ndarray]:
@@ -186,3 +186,10 @@ def _moments(images: FeatureSet, image_ids: Sequence[str]) -> tuple[np.ndarray, 
         features = torch.from_numpy(images.read([image_id]).features).double()
         counts[row], moments[row] = len(features), (features.mean(dim=0), features.square().mean(dim=0))
     return counts[counts > 0], moments[counts > 0]
+
+
+def _sketches(images: FeatureSet, image_ids: Sequence[str], most: int) -> np.ndarray:
+    """The `sketch` of each of at most so many evenly spaced images, unless it has no features."""
+    rows = np.linspace(0, len(image_ids) - 1, min(len(image_ids), most), dtype=int)
+    features = (images.read([image_ids[row]]).features for row in rows)
+    return np.array([sketch(each) for each in features if each.size])

@@ -6,7 +6,7 @@ import pytest
 
 from dcgcn_pyg import Predictor
 from dcgcn_pyg.cli.ask import main
-from dcgcn_pyg.runs.familiarity import Familiar
+from dcgcn_pyg.runs.familiarity import Familiar, sketch
 from dcgcn_pyg.runs.inputs import Inputs
 from tests.commands import call, trained
 from tests.preprocessing.commands import question_file
@@ -18,10 +18,10 @@ USUAL, ODD = (np.tile(np.eye(WIDTH)[channel] * 3 + 1, (2, 1)) for channel in (0,
 
 
 def images(count, topics, random, regions=5):
-    """Moments of images that vary along the topics `[k, width]`."""
+    """Sketches of images that vary along the topics `[k, width]`."""
     features = random.normal(size=(count, 1, len(topics))) @ topics
     features = features + random.normal(size=(count, regions, topics.shape[1]))
-    return np.stack([features.mean(axis=1), np.square(features).mean(axis=1)], axis=1)
+    return np.stack(list(map(sketch, features)))
 
 
 def flagged(familiar, moments):
@@ -38,26 +38,44 @@ def test_new_images_of_the_same_kind_pass_and_others_of_the_same_spread_do_not(c
     assert flagged(familiar, images(500, other, random, regions)) > 0.9
 
 
+def test_a_plain_image_of_a_new_kind_stands_out_among_very_varied_ones():
+    """Photos vary along many more topics than a few directions cover. A scan lies near their middle."""
+    random = np.random.default_rng(0)
+    topics = random.normal(size=(40, 256))
+    photos = random.normal(size=(300, 1, 40)) @ topics + random.normal(size=(300, 16, 40)) @ topics
+    scans = 3 * random.normal(size=256) + random.normal(size=(50, 16, 40)) @ topics
+    photos, scans = (
+        np.stack(list(map(sketch, each + random.normal(size=each.shape)))) for each in (photos, scans)
+    )
+    familiar = Familiar.of(photos[:200], photos[:0])
+    assert flagged(familiar, photos[200:]) < 0.05
+    assert flagged(familiar, scans) == 1
+
+
 def test_validation_images_widen_a_limit_that_near_copies_have_narrowed():
     random = np.random.default_rng(0)
     topics = random.normal(size=(4, 64))
-    train, val, test = images(8, topics, random).repeat(20, axis=0), *np.split(images(200, topics, random), 2)
+    train, val, test = (
+        images(8, topics, random).repeat(20, axis=0),
+        *np.split(images(1200, topics, random), [200]),
+    )
     assert flagged(Familiar.of(train, val[:0]), test) > 0.5
     assert flagged(Familiar.of(train, val), test) < 0.05
+    assert flagged(Familiar.of(train, val[:40]), test) < 0.1
 
 
 def test_no_direction_gives_away_an_odd_training_image():
     random = np.random.default_rng(0)
     train = images(100, random.normal(size=(12, 128)), random)
     odd = random.normal(size=128) * 10
-    train[0] = odd, odd**2
+    train[0] = sketch(odd[None])
     familiar = Familiar.of(train, train[:0])
     seen, basis = (odd - familiar.centre) * familiar.scale, np.linalg.qr(familiar.directions.T)[0]
     assert np.square(seen @ basis).sum() < 0.5 * np.square(seen).sum()
 
 
 def test_identical_images_stay_familiar_and_too_few_give_no_verdict():
-    same = np.tile([[0.1, 0.7], [0.01, 0.49]], (12, 1, 1))
+    same = np.tile(sketch(np.array([[0.1, 0.7]])), (12, 1, 1))
     assert flagged(Familiar.of(same, same[:0]), same) == 0
     assert Familiar.of(same[:9], same) is None
 
