@@ -73,13 +73,13 @@ def main() -> None:
         f"{CORRELATIONS[0]} to {CORRELATIONS[-1]}, and groups of 10 questions "
         "or of sizes that differ some twentyfold.",
         markdown_table(["accuracy", "mean coverage", "range", "settings within 93 to 97"], rows),
-        f"The same for the difference between two systems, with {repeats // 2:,} test sets in each setting. "
+        f"The same for the difference between two systems, with {repeats // 4:,} test sets in each setting. "
         f"The first system wins {WIN_SHARES[0]:.0%} to {WIN_SHARES[-1]:.0%} of the questions on which they "
         f"differ, with a correlation of {CORRELATIONS[-1]} within a group. A contradiction is a p-value "
         "below 0.05 with an interval that holds zero, or the reverse.",
         markdown_table(
             ["questions that differ", "mean coverage", "range", "contradictions"],
-            difference_rows(repeats // 2),
+            difference_rows(repeats // 4),
         ),
     )
 
