@@ -61,9 +61,10 @@ class Familiar(NamedTuple):
         whole = cls._fitted(train[(unseen <= limit).all(axis=1)])
         if len(val):
             of_val = whole.distances(val)
-            # A few validation images give a noisy quantile, so they count only if most of them lie far out.
+            # A few validation images beside many others only add noise, unless most of them lie far out.
+            is_noisier = len(val) < STEADY_IMAGES <= len(train)
             lies_further = np.median(of_val, axis=0) > np.quantile(unseen, FAR_OUT_QUANTILE, axis=0)
-            if len(val) >= STEADY_IMAGES or lies_further.any():
+            if not is_noisier or lies_further.any():
                 limit = np.maximum(limit, _limit(of_val))
         return whole._replace(limit=limit)
 

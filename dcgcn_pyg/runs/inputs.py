@@ -42,7 +42,9 @@ class Seen(NamedTuple):
     def has(self, images: FeatureSet, table: QuestionTable) -> tuple[np.ndarray, np.ndarray]:
         """Two masks of the table's questions: those whose image is here, and those that are here."""
         of_images, of_questions = _fingerprints(images, table)
-        return np.isin(of_images, self.images).any(axis=0), np.isin(of_questions, self.questions).any(axis=0)
+        has_image = np.isin(of_images, self.images).max(axis=0)
+        has_question = np.isin(of_questions, self.questions).max(axis=0)
+        return has_image, has_question
 
 
 class Inputs(NamedTuple):
