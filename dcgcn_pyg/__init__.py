@@ -37,6 +37,8 @@ if TYPE_CHECKING:
     from dcgcn_pyg.data.batch import VQABatch as VQABatch
     from dcgcn_pyg.data.dataset import Encode as Encode
     from dcgcn_pyg.data.dataset import VQADataset as VQADataset
+    from dcgcn_pyg.data.encoders import Encoders as Encoders
+    from dcgcn_pyg.data.encoders import load_detector as load_detector
     from dcgcn_pyg.data.example import Drawing as Drawing
     from dcgcn_pyg.data.example import Example as Example
     from dcgcn_pyg.data.example import Outline as Outline
@@ -48,6 +50,7 @@ if TYPE_CHECKING:
     from dcgcn_pyg.evaluation.metrics import register_metric as register_metric
     from dcgcn_pyg.models.advice import Advice as Advice
     from dcgcn_pyg.models.advice import DataSummary as DataSummary
+    from dcgcn_pyg.models.advisers import AdvisedModel as AdvisedModel
     from dcgcn_pyg.models.ban import BAN as BAN
     from dcgcn_pyg.models.base import VQAModel as VQAModel
     from dcgcn_pyg.models.base import register_model as register_model
@@ -58,6 +61,11 @@ if TYPE_CHECKING:
     from dcgcn_pyg.models.glimpse import GlimpseMembers as GlimpseMembers
     from dcgcn_pyg.models.grounded import Grounded as Grounded
     from dcgcn_pyg.models.guided import Guided as Guided
+    from dcgcn_pyg.models.guided import Link as Link
+    from dcgcn_pyg.models.guided import Order as Order
+    from dcgcn_pyg.models.guided import Phrase as Phrase
+    from dcgcn_pyg.models.guided import Plan as Plan
+    from dcgcn_pyg.models.guided import Planner as Planner
     from dcgcn_pyg.models.guided_exact import GuidedExact as GuidedExact
     from dcgcn_pyg.models.hiecoatt import HieCoAtt as HieCoAtt
     from dcgcn_pyg.models.losses import collect_losses as collect_losses
@@ -65,6 +73,7 @@ if TYPE_CHECKING:
     from dcgcn_pyg.models.mcan import MCAN as MCAN
     from dcgcn_pyg.models.regat import ReGAT as ReGAT
     from dcgcn_pyg.models.remarks import is_asking as is_asking
+    from dcgcn_pyg.models.remarks import record_drawing as record_drawing
     from dcgcn_pyg.models.remarks import record_remark as record_remark
     from dcgcn_pyg.models.settings import NonNegativeInt as NonNegativeInt
     from dcgcn_pyg.models.settings import PositiveInt as PositiveInt
@@ -76,15 +85,6 @@ if TYPE_CHECKING:
     from dcgcn_pyg.nn.recorder import is_explaining as is_explaining
     from dcgcn_pyg.nn.recorder import record_attention as record_attention
     from dcgcn_pyg.nn.vocabulary_axis import VocabularyAxis as VocabularyAxis
-    from dcgcn_pyg.models.guided import Link as Link
-    from dcgcn_pyg.models.guided import Order as Order
-    from dcgcn_pyg.models.guided import Phrase as Phrase
-    from dcgcn_pyg.models.guided import Plan as Plan
-    from dcgcn_pyg.models.guided import Planner as Planner
-    from dcgcn_pyg.models.advisers import AdvisedModel as AdvisedModel
-    from dcgcn_pyg.models.remarks import record_drawing as record_drawing
-    from dcgcn_pyg.data.encoders import Encoders as Encoders
-    from dcgcn_pyg.data.encoders import load_detector as load_detector
 
 __version__: str
 # Each name is imported on first use, so the layer comes without spaCy, lmdb or transformers.

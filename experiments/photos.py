@@ -1,6 +1,6 @@
-"""`auto` on a cache of photos, beside itself without the graph and beside BLIP with no training.
+"""The default model on a cache of photos, beside `builtin:photos`, BLIP alone, and itself without each graph.
 
-python -m experiments.photos gqa_photos --cache cache --runs runs/gqa --split val --val none
+python -m experiments.photos gqa_photos --cache cache --runs runs/gqa --split val --val none --ablations
 """
 
 import argparse
@@ -30,7 +30,9 @@ from dcgcn_pyg.runs.folder import read_config, seed_folders
 from experiments.reporting import RESULTS, publish
 
 MOST_TOKENS, QUESTIONS_PER_BATCH = 8, 128
-OURS, NO_GRAPH, BLIP = "auto", "auto without the graph", "BLIP with no training"
+OURS, BUILTIN, BLIP = "default", "builtin:photos", "BLIP"
+ABLATIONS = {"no image graph": {"image_layers": 0}, "no question graph": {"question_layers": 0}}
+SEEDS = range(3)
 
 
 def kinds_of(record: QuestionRecord) -> Iterator[str]:
@@ -93,20 +95,21 @@ def main() -> None:
     parser.add_argument("--split", default="test")
     for flag in ("--train", "--val"):
         parser.add_argument(flag)
-    parser.add_argument("--without-graph", action="store_true", help="also train with graph=false")
+    parser.add_argument("--ablations", action="store_true", help="also train without each of DC-GCN's graphs")
+    parser.add_argument("--against", action="append", default=[], help="also train this model")
+    parser.add_argument("--trained-only", action="store_true", help="leave out BLIP and builtin:photos")
     args = parser.parse_args()
     cache, given = (
         Cache(args.cache),
         {key: value for key in ("train", "val") if (value := getattr(args, key))},
     )
-    records, folders = list(cache.split(args.split)), {OURS: args.runs / "auto"}
-
-    train(args.cache, folders[OURS], seeds=range(3), resume=True, verbose=True, **given)
-    settings = read_config(seed_folders(folders[OURS])[0]).model
-    chosen = {key: settings[key] for key in ("members", "lean") if settings.get(key) is not None}
-    if args.without_graph:
-        folders[NO_GRAPH] = args.runs / "no-graph"
-        train(args.cache, folders[NO_GRAPH], seeds=range(3), resume=True, graph=False, **chosen | given)
+    records = list(cache.split(args.split))
+    variants = (
+        {OURS: {}} | (ABLATIONS if args.ablations else {}) | {name: {"model": name} for name in args.against}
+    )
+    folders = {name: args.runs / name.replace(" ", "-") for name in variants}
+    for name, settings in variants.items():
+        train(args.cache, folders[name], seeds=SEEDS, resume=True, verbose=True, **given | settings)
     asked = Results(
         [record.question_id for record in records],
         [record.image_id for record in records],
@@ -120,7 +123,8 @@ def main() -> None:
         ]
         for name, folder in folders.items()
     }
-    if language_of(cache.split(args.split).entry.parser) == ENGLISH:
+    if language_of(cache.split(args.split).entry.parser) == ENGLISH and not args.trained_only:
+        answers[BUILTIN] = [[row["prediction"] for row in predict(BUILTIN, args.cache, args.split)]]
         if not (kept := args.runs / f"blip-{args.split}.json").exists():
             kept.write_text(json.dumps(blip_answers(cache, records)))
         answers[BLIP] = [json.loads(kept.read_text())]
@@ -139,14 +143,19 @@ def main() -> None:
                 f"## {kind} ({len(rows):,} questions)",
                 markdown(table_rows(compared(systems))).rstrip(),
             ]
-    choice = " and ".join(f"`{key}={value}`" for key, value in chosen.items())
+            if BLIP in systems and kind in ("All", "Sides"):
+                untrained = {name: systems[name] for name in (BUILTIN, BLIP)}
+                tables.append(markdown(table_rows(compared(untrained))).rstrip())
+    config = read_config(seed_folders(folders[OURS])[0])
+    choice = f"`{config.model['name']}` with `members={config.model.get('members')}`, for {config.optim.epochs} epochs"
     flags = "".join(f" --{key} {value}" for key, value in given.items())
     publish(
         RESULTS / f"photos-{args.name}.md",
         f"Photos: {args.name}",
         f"Accuracy on `{args.split}` after `dcgcn-train --seeds 0,1,2{flags}`, which chose "
         f"{choice}. The differences' intervals cover the images and the seeds. Sides are the questions "
-        "that are answered by left or right, and the yes-or-no questions that name one.",
+        "that are answered by left or right, and the yes-or-no questions that name one. BLIP decodes "
+        "greedily, as the stock model does.",
         *tables,
     )
 

@@ -33,19 +33,19 @@ def chosen_by_trial(
     alternatives, validation = open_choices(cache, overrides)
     if not alternatives:
         return [], False
+    on_holdout = open_choices(cache, [Override("data.val", NO_SPLIT, AUTO), *overrides])[1]
     if not validation and _validates_on_training(cache, overrides):
-        validation = open_choices(cache, [Override("data.val", NO_SPLIT, AUTO), *overrides])[1]
+        validation = on_holdout
     trials, scores = [], []
     for each in alternatives:
-        settings = " and ".join(f"{key}={value}" for key, value, _ in each)
-        reporter.note(f"auto: trying {settings} on validation data")
-        own = [*overrides, *each, *validation]
-        trials.append(out / TRIALS / _trial_name(cache, own))
-        try:
-            best = train_run(cache, trials[-1], own, True, None, [], World(), reporter).best()
-        except Stopped:  # The run has no settings yet, so --resume alone would not do.
-            raise KeyboardInterrupt from None
-        scores.append((best and best.val_accuracy) or 0)
+        trial, score = _tried(cache, out, overrides, each, validation, reporter)
+        if (
+            score is None and on_holdout and not validation
+        ):  # Every validation question shared a group with training.
+            validation = on_holdout
+            trial, score = _tried(cache, out, overrides, each, validation, reporter)
+        trials.append(trial)
+        scores.append(score or 0)
         reporter.note(f"auto: it scores {scores[-1]:.2f}")
     winner = simplest_of_the_best(scores)
     is_kept = may_keep and not validation
@@ -56,6 +56,26 @@ def chosen_by_trial(
             for name in [*(name for name in FILES if name != WEIGHTS), WEIGHTS]:
                 write_atomically(out / name, (trials[winner] / name).read_bytes())
     return alternatives[winner], is_kept
+
+
+def _tried(
+    cache: Cache,
+    out: Path,
+    overrides: list[Override],
+    alternative: list[Override],
+    validation: list[Override],
+    reporter: Reporter,
+) -> tuple[Path, float | None]:
+    """The trial's folder and its validation accuracy."""
+    settings = " and ".join(f"{key}={value}" for key, value, _ in alternative)
+    reporter.note(f"auto: trying {settings} on validation data")
+    own = [*overrides, *alternative, *validation]
+    trial = out / TRIALS / _trial_name(cache, own)
+    try:
+        best = train_run(cache, trial, own, True, None, [], World(), reporter).best()
+    except Stopped:  # The run has no settings yet, so --resume alone would not do.
+        raise KeyboardInterrupt from None
+    return trial, best.val_accuracy if best else None
 
 
 def remove_trials(out: Path) -> None:

@@ -106,6 +106,8 @@ def evaluate(
         raise InputError("--report", "draws one run", f"Name one, such as {runs.names[0]}.")
     similarity = wordnet_similarity(Path(wups)) if wups else None
     photo_paths = find_sources([Path(photos)]).photos if photos else []
+    if photos and not photo_paths:
+        raise InputError(photos, "holds no photo", "Give --photos the folder of this split's photos.")
     opened_cache = Cache(cache)
     all_runs = runs.runs + rival_runs.runs
     inputs = (*_files_of(all_runs, opened_cache), rival_file, choices, *photo_paths)

@@ -17,6 +17,7 @@ from dcgcn_preprocess.base.progress import Reporter
 from dcgcn_preprocess.base.ranks import World
 from dcgcn_preprocess.cache.reader import Cache
 from dcgcn_pyg.api.cautions import cut_short, foreign_features
+from dcgcn_pyg.api.older_caches import add_missing_answers
 from dcgcn_pyg.api.run_folders import other_fold
 from dcgcn_pyg.api.run_settings import settle
 from dcgcn_pyg.data.loader import Loader
@@ -61,7 +62,7 @@ def train_run(
             stack.enter_context(context)
 
         chosen = resolved(overrides, config.model["name"])
-        run, data, model = _prepare(cache, out, config, chosen, resumed, sibling, reporter)
+        run, data, model = _prepare(cache, out, config, chosen, resumed, sibling, world, reporter)
         stepper = _stepper(model, data, config, device, world, reporter)
         if device.type == "cuda" and torch.cuda.is_initialized():  # Each step seeds the GPU's generator too.
             stack.enter_context(torch.random.fork_rng([device]))
@@ -94,6 +95,7 @@ def _prepare(
     chosen: Collection[str],
     resumed: Run | None,
     sibling: Run | None,
+    world: World,
     reporter: Reporter,
 ) -> tuple[Run, TrainingData, VQAModel]:
     """Reads the data and builds the model. `chosen` names the settings that the user gave."""
@@ -120,6 +122,7 @@ def _prepare(
         data = with_model_setup(config, data, source)
     run = Run(out, data.origin, config, data.vocabulary, inputs)
     _warn_of_mismatches(run, source, data, reporter)
+    world.on_main(lambda: add_missing_answers(run, data.images, config.system.device, reporter))
 
     model = new_model(run, data) if resumed else first_model(run, data, source, chosen, reporter)
     if source:

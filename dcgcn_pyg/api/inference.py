@@ -13,6 +13,7 @@ import torch
 from dcgcn_preprocess.base.progress import Reporter
 from dcgcn_preprocess.cache.reader import FeatureSet
 from dcgcn_pyg.api.cautions import cautions, chose_its_epoch
+from dcgcn_pyg.api.older_caches import add_missing_answers
 from dcgcn_pyg.api.questions import Questions
 from dcgcn_pyg.api.ranking import BATCH_SIZES, Ranker, Ranking
 from dcgcn_pyg.data.batching import rows_by_image
@@ -182,6 +183,7 @@ class Answerer:
             batches_by_run = []
             for run in runs:
                 images = self.images_for(run)
+                add_missing_answers(run, images, str(self.device), self.reporter)
                 model = self._best_model(run)
                 loader = stack.enter_context(Loader(images, batch_size, self.device))
                 batcher = run.batcher(self.questions.table_for(run), model)

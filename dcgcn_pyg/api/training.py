@@ -18,7 +18,7 @@ from dcgcn_pyg.api.choosing import chosen_by_trial, remove_trials
 from dcgcn_pyg.api.fitting import train_run
 from dcgcn_pyg.api.run_folders import Plan, earlier_seed, plan_folds, plan_seeds, record_folds, require_room
 from dcgcn_pyg.runs.builtin import require_not_builtin
-from dcgcn_pyg.runs.folder import CONFIG, HUB, Run
+from dcgcn_pyg.runs.folder import CONFIG, HUB, Run, has_progress
 from dcgcn_pyg.training.loop import Callback
 from dcgcn_pyg.training.settings import Override, from_file
 
@@ -112,7 +112,10 @@ def _train_seeds(
     it trains on what the other folds are scored on.
     """
     first_run = next(iter(runs))
-    has_settings = sibling or world.on_main(lambda: any((run / CONFIG).exists() for run in runs))
+    # Without --resume, a run that was killed in its first epoch starts anew. Its trials are still there.
+    has_settings = sibling or world.on_main(
+        lambda: any(has_progress(run) or (resume and (run / CONFIG).exists()) for run in runs)
+    )
     chosen: list[Override] = []
     winner_became_first_run = False
     if not has_settings:
@@ -129,6 +132,8 @@ def _train_seeds(
         ).best()
         assert best is not None
         world.on_main(partial(remove_trials, run))
+        if has_settings and not sibling and len(runs) > 1:  # Only that run knows what its trials chose.
+            sibling = world.on_main(partial(Run.open, run))
         message = f"{run} keeps the weights of epoch {best.epoch}"
         if best.val_accuracy is not None:
             accuracies.append(best.val_accuracy)

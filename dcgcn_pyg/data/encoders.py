@@ -1,6 +1,7 @@
 """What a model must know of the pretrained networks that read its photos."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Protocol
 
 from msgspec import Struct
@@ -36,6 +37,7 @@ class Detector(Protocol):
     def queries(self, phrases: Sequence[str]) -> Tensor: ...
 
 
+@lru_cache(maxsize=1)
 def load_detector(name: str, revision: str = "") -> Detector:
     """Return a detector on the CPU, whose `queries(texts)` are `[texts, key_width]`.
 

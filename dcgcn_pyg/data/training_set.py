@@ -84,7 +84,9 @@ class TrainingSet:
         count = min(most, len(self._questions))
         rows = np.arange(count) * len(self._questions) // max(count, 1)
         batcher = Batcher(self._questions, self.vocabulary, targets=True, grounding=True)
-        stored = StoredGroundings(self._images) if self._images.recipe.is_grounded and self.is_english else None
+        stored = (
+            StoredGroundings(self._images) if self._images.recipe.is_grounded and self.is_english else None
+        )
         for some in np.split(rows, range(size, count, size)):
             groundings = stored.read(batcher.asked(some)) if stored else None
             yield batcher.assemble(some, self._images.read(batcher.image_ids(some)), groundings)
@@ -130,7 +132,9 @@ class TrainingSet:
 
     @property
     def encoders(self) -> Encoders:
-        """The `Encoders` that read the photos. Keep them as a setting, to have them whenever the run is opened."""
+        """The `Encoders` that read the photos. Keep them as a setting, to have them whenever the run is
+        opened.
+        """
         recipe = self._images.recipe
         if not (recipe.is_grounded and self.is_english):
             return Encoders(key_width=self.key_width, tiles=self.tiles)

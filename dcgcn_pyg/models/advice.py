@@ -18,8 +18,8 @@ class DataSummary(NamedTuple):
         has_grounding: Whether a detector or a joint encoder has read the questions. See `GroundedWords`.
         is_english: Whether the questions are in English.
         device: `cpu`, `cuda` or `mps`.
-        joint_accuracy: The joint encoder's own accuracy in percent, on a sample of the questions whose answer is
-            not yes or no. It is None if there are too few, or if it gave no answers.
+        joint_accuracy: The joint encoder's own accuracy in percent, on a sample of the questions whose answer
+            is not yes or no. It is None if there are too few, or if it gave no answers.
     """
 
     questions: int

@@ -54,7 +54,8 @@ class VQAModel(nn.Module):
             features.
         reads_pairs: Set this to get `batch.region_pairs` and `batch.pair_of_edge`.
         reads_grounding: Set this to get `batch.grounding`.
-        reads_answers: Set this too if you read `batch.grounding.answers`. An older cache then gets them added.
+        reads_answers: Set this too if you read `batch.grounding.answers`. An older cache then gets them
+            added.
         needs_photo: With `reads_grounding`, set this to False if you use neither the joint encoder's states
             nor the detector's matches. They are then left empty, and asking is faster.
         encodes_words: Set this if the model runs `data.text_encoder` itself. Training then does not fill

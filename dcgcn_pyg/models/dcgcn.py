@@ -28,7 +28,6 @@ from dcgcn_pyg.nn.layout import Layout
 from dcgcn_pyg.nn.recorder import current_recording, record_attention
 
 RELATEDNESS_WIDTH = 64  # The width of the vectors whose dot product is two regions' relatedness.
-ADVISED_DROPOUT = 0.0
 FEED_FORWARD_FACTOR = 4  # A feed-forward block is this many times wider inside, as in the Transformer.
 
 
@@ -37,8 +36,8 @@ class DCGCN(AdvisedModel):
     """DC-GCN (Huang et al., 2020) runs graph networks over the image's regions and over the question's
     dependency tree, and aligns the two by attention.
 
-    The defaults are the paper's. On photos, `auto` chooses the preset `advised`: the question graph then starts
-    from the joint encoder's word states, and the image graph from the regions and their matches.
+    The defaults are the paper's. On photos, `auto` chooses the preset `advised`: the question graph then
+    starts from the joint encoder's word states, and the image graph from the regions and their matches.
 
     Args:
         hidden: The width of the hidden layers.
@@ -62,7 +61,7 @@ class DCGCN(AdvisedModel):
             its equations, which are attention without weights.
         alignment_levels: The number of alignment layers. 0 turns the alignment off.
         heads: The number of attention heads in the alignment.
-        dropout: The dropout rate.
+        dropout: The dropout rate. With advisers, the alignment has none.
         question_only: Hide the image from the model, as a baseline.
         backend: How `DCGCNConv` is computed.
     """
@@ -134,7 +133,9 @@ class DCGCN(AdvisedModel):
             )
         if advised and (alignment == "literal" or answer_vectors):
             problem = "has a head of its own, and needs the regions themselves after the alignment"
-            raise InputError("model.advised", problem, "Leave out alignment and answer_vectors, or use --preset plus.")
+            raise InputError(
+                "model.advised", problem, "Leave out alignment and answer_vectors, or use --preset plus."
+            )
         self.can_replay = conv == "dcgcn" and question_graph == "pruned" and not advised
         graph_channel = partial(GraphChannel, conv=conv, channels=hidden, backend=backend, gated=gated_graphs)
 
@@ -170,7 +171,9 @@ class DCGCN(AdvisedModel):
         self.alignment = (
             LiteralAlignment(alignment_levels)
             if alignment == "literal"
-            else TransformerAlignment(hidden, alignment_levels, heads, ADVISED_DROPOUT if advised else dropout, with_regions)
+            else TransformerAlignment(
+                hidden, alignment_levels, heads, 0 if advised else dropout, with_regions
+            )
         )
         if not advised:
             self.norm = nn.LayerNorm(2 * hidden)
@@ -181,7 +184,11 @@ class DCGCN(AdvisedModel):
     @classmethod
     def advise_auto(cls, data: DataSummary, chosen: Mapping[str, Any]) -> Advice:
         is_plain = chosen.get("model.alignment") == "literal" or chosen.get("model.answer_vectors")
-        return advised_recipe.advice(data, chosen) if advised_recipe.suits(data, chosen) and not is_plain else Advice()
+        return (
+            advised_recipe.advice(data, chosen)
+            if advised_recipe.suits(data, chosen) and not is_plain
+            else Advice()
+        )
 
     @classmethod
     def set_up(cls, data: TrainingSet) -> Setup:

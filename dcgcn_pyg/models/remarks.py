@@ -33,7 +33,8 @@ def collect_remarks() -> Iterator[list[Remark]]:
 
 
 def record_drawing(drawing: Drawing) -> None:
-    """From inside `forward`, add a figure to the explanation, so that it shows the very values that were used.
+    """From inside `forward`, add a figure to the explanation, so that it shows the very values that were
+    used.
 
     An explanation runs the model on one question. Build the drawing only if `is_explaining()`.
     """

@@ -34,7 +34,12 @@ class TextStates(nn.Module):
     _placement: Tensor
 
     def __init__(
-        self, name: str | PathLike[str] = ENGLISH_MODEL, *, trained: bool = False, lr: float = 2e-5, rounded: bool = False
+        self,
+        name: str | PathLike[str] = ENGLISH_MODEL,
+        *,
+        trained: bool = False,
+        lr: float = 2e-5,
+        rounded: bool = False,
     ) -> None:
         from transformers import AutoConfig
 
@@ -71,7 +76,9 @@ class TextStates(nn.Module):
         return bytes(self._revision.tolist()).decode().rstrip()
 
     def vectors(self, texts: Sequence[str]) -> Tensor:
-        """Return `[texts, self.width]` on the CPU: the mean state of each text by itself. It must be `rounded`."""
+        """Return `[texts, self.width]` on the CPU: the mean state of each text by itself. It must be
+        `rounded`.
+        """
         if not self._is_rounded:
             raise ValueError("only a rounded TextStates gives vectors: use load_text_encoder")
         self._follow_revision()

@@ -11,7 +11,8 @@ class VocabularyAxis(NamedTuple):
     Attributes:
         weight: The weight's name in the `state_dict` of the module that declares it.
         rows: `"words"`, `"answers"` or `"relations"`. The relation types may repeat, such as once for each
-            direction. An axis may stop after the first answers, or have further rows at its end.
+            direction. An axis may stop after the first answers, or have further rows at its end. A weight
+            whose rows are training `"questions"` is not inherited.
         dim: The axis.
         start: How many other rows come first.
         keep: The value of a row that both runs have: the `"inherited"` one, this run's `"own"` first value,
@@ -19,7 +20,7 @@ class VocabularyAxis(NamedTuple):
     """
 
     weight: str
-    rows: Literal["words", "answers", "relations"]
+    rows: Literal["words", "answers", "relations", "questions"]
     dim: int = 0
     start: int = 0
     keep: Literal["inherited", "own", "either"] = "inherited"

@@ -27,6 +27,7 @@ from msgspec import Struct
 
 from dcgcn_preprocess.base.errors import InputError
 from dcgcn_preprocess.base.files import decode_versioned, write_atomically
+from dcgcn_preprocess.cache.memos import StoredGroundings
 from dcgcn_preprocess.cache.reader import Cache, FeatureSet
 from dcgcn_preprocess.encoders import DISTINCT
 from dcgcn_preprocess.graphs.parsing.symbols import SYMBOL
@@ -167,6 +168,14 @@ class Run:
     def knows_every_word(self) -> bool:
         """Whether a text encoder gives any word a vector. That may depend on the model's settings."""
         return bool(self._new_model().knows_every_word)
+
+    def lacks_answers(self, images: FeatureSet) -> bool:
+        """Whether its model reads the joint encoder's answers, and the cache is from before those were kept."""
+        return (
+            images.recipe.is_grounded
+            and StoredGroundings(images).lacks_answers
+            and self._new_model().reads_answers
+        )
 
     def best_checkpoint(self) -> Checkpoint:
         path = self.folder / (WEIGHTS if (self.folder / WEIGHTS).exists() else STATE)

@@ -139,7 +139,9 @@ def summarize(cache: Cache, own: Sequence[Override]) -> DataSummary:
         counted[train] = _count(cache, train.split("+"))
     accuracies = _joint_accuracies.setdefault(cache, {})
     if (name, train) not in accuracies:
-        accuracies[name, train] = joint_accuracy(cache.features(name), main_splits([cache.split(each) for each in train.split("+")]))
+        accuracies[name, train] = joint_accuracy(
+            cache.features(name), main_splits([cache.split(each) for each in train.split("+")])
+        )
     return DataSummary(
         *counted[train],
         feature_width=features.recipe.width,

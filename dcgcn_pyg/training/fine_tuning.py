@@ -117,6 +117,8 @@ def _aligned(
     own: Tensor, inherited: Tensor, axes: Sequence[VocabularyAxis], matching: _RowMatching
 ) -> Tensor | None:
     """The source's weight in the shape of `own`, whose values fill the new rows. None if it does not fit."""
+    if any(axis.rows == "questions" for axis in axes):
+        return own
     if inherited.dim() != own.dim():
         return None
     new_rows = {}

@@ -49,7 +49,9 @@ def joint_accuracy(images: FeatureSet, splits: Sequence[Split]) -> float | None:
         record
         for split in in_english
         for record in map(split.__getitem__, range(0, len(split), stride))
-        if record.answers and plain(record.answers[0]) not in ("yes", "no") and record.image_id in images.store_of
+        if record.answers
+        and plain(record.answers[0]) not in ("yes", "no")
+        and record.image_id in images.store_of
     ]
     asked = ((record.image_id, question_hash(record.text, record.words)) for record in sample)
     is_right = [

@@ -1,4 +1,5 @@
-"""Questions from a teacher's boxes, as GRAID (Elmaaroufi et al., 2025) makes them. The wordings are model-written.
+"""Questions from a teacher's boxes, as GRAID (Elmaaroufi et al., 2025) makes them. The wordings are
+model-written.
 
 The teacher is DETR, which learned from COCO's own boxes. So where OWL-ViT misses, doubles or invents an
 object, the answers show it.
@@ -45,11 +46,27 @@ _OTHER_NAMES = """
 """
 NAMES = (*SAID_AS, *KIND_OF, *(name.replace("_", " ") for name in _OTHER_NAMES.split()))
 # The joint encoder also calls the teacher's things so.
-_ALSO_CALLED = {"airplane": "plane", "bicycle": "bike", "refrigerator": "fridge", "oven": "stove", "cup": "mug"}
+_ALSO_CALLED = {
+    "airplane": "plane",
+    "bicycle": "bike",
+    "refrigerator": "fridge",
+    "oven": "stove",
+    "cup": "mug",
+}
 # A direction's axis and sign, its wordings between two things, and its wordings in the photo.
 DIRECTIONS = {
-    "left": (0, -1, ("left of", "to the left of", "on the left side of"), ("on the left", "on the left side")),
-    "right": (0, 1, ("right of", "to the right of", "on the right side of"), ("on the right", "on the right side")),
+    "left": (
+        0,
+        -1,
+        ("left of", "to the left of", "on the left side of"),
+        ("on the left", "on the left side"),
+    ),
+    "right": (
+        0,
+        1,
+        ("right of", "to the right of", "on the right side of"),
+        ("on the right", "on the right side"),
+    ),
     "top": (1, -1, ("above", "over", "higher than"), ("at the top", "in the upper half")),
     "bottom": (1, 1, ("below", "under", "beneath"), ("at the bottom", "in the lower half")),
 }
@@ -128,7 +145,10 @@ class Asker:
         name = self._said(thing.name)
         if self._rng.random() < 0.5:
             return f"Is the {name} {in_photo}?", _yes_if(sign * offset > 0)
-        question = (f"Which side of the photo is the {name} on?", f"Is the {name} at the top or at the bottom?")
+        question = (
+            f"Which side of the photo is the {name} on?",
+            f"Is the {name} at the top or at the bottom?",
+        )
         return question[axis], (("left", "right"), ("top", "bottom"))[axis][offset > 0]
 
     def _side_of(self) -> Asked | None:
@@ -166,7 +186,9 @@ class Asker:
         needs_both = self._rng.random() < 0.4
         names = [self._present_or_absent(0.3 if needs_both else 0.7) for _ in range(2)]
         first, second = (_plural(self._said(name)) for name in names)
-        question = f"Are there both {first} and {second}?" if needs_both else f"Are there any {first} or {second}?"
+        question = (
+            f"Are there both {first} and {second}?" if needs_both else f"Are there any {first} or {second}?"
+        )
         holds = (all if needs_both else any)(name not in self._absent for name in names)
         return (question, _yes_if(holds)) if first != second else None
 
@@ -175,10 +197,14 @@ class Asker:
         if not self._single or (reference := self._rng.choice(self._single)).name == name:
             return None
         axis, sign, between, _ = self._direction()
-        offsets = [sign * (each.centre(axis) - reference.centre(axis)) for each in self._all if each.name == name]
+        offsets = [
+            sign * (each.centre(axis) - reference.centre(axis)) for each in self._all if each.name == name
+        ]
         if abs(furthest := max(offsets, default=-1)) < CLEAR_OFFSET:
             return None
-        return f"Is there a {self._said(name)} {between} the {self._said(reference.name)}?", _yes_if(furthest > 0)
+        return f"Is there a {self._said(name)} {between} the {self._said(reference.name)}?", _yes_if(
+            furthest > 0
+        )
 
     def _name_beside(self) -> Asked | None:
         if not self._single:
@@ -188,22 +214,30 @@ class Asker:
         there = [
             each
             for each in self._sure
-            if sign * (each.centre(axis) - reference.centre(axis)) > 2 * CLEAR_OFFSET and each.gap(reference, 1 - axis) < NEAR_GAP
+            if sign * (each.centre(axis) - reference.centre(axis)) > 2 * CLEAR_OFFSET
+            and each.gap(reference, 1 - axis) < NEAR_GAP
         ]
         if self._rng.random() < 0.2:
-            between, there = self._rng.choice(("next to", "near")), [each for each in self._sure if each != reference]
+            between, there = (
+                self._rng.choice(("next to", "near")),
+                [each for each in self._sure if each != reference],
+            )
         return self._name_of_nearest(there, between, reference)
 
     def _name_on(self) -> Asked | None:
         def is_on(thing: Thing, base: Thing) -> bool:
-            is_within = base.box[0] < thing.centre(0) < base.box[2] and base.box[1] < thing.box[3] < base.box[3]
+            is_within = (
+                base.box[0] < thing.centre(0) < base.box[2] and base.box[1] < thing.box[3] < base.box[3]
+            )
             return is_within and 2 * thing.area < base.area and base.name != "person"
 
         if not self._single:
             return None
         reference = self._rng.choice(self._single)
         if self._rng.random() < 0.7:
-            return self._name_of_nearest([each for each in self._sure if is_on(each, reference)], "on", reference)
+            return self._name_of_nearest(
+                [each for each in self._sure if is_on(each, reference)], "on", reference
+            )
         bases = {each.name for each in self._sure if is_on(reference, each)}
         return (f"What is the {self._said(reference.name)} on?", _answer(*bases)) if len(bases) == 1 else None
 
@@ -213,7 +247,11 @@ class Asker:
         if there and self._rng.random() < 0.4 and (kind := KIND_OF.get(self._rng.choice(there).name)):
             what, there = f"Which {kind}", [each for each in there if KIND_OF.get(each.name) == kind]
         nearest = min(there, key=reference.distance, default=None)
-        if not nearest or nearest.name == "person" or (what == "What" and nearest.gap(reference, 0) > 2 * NEAR_GAP):
+        if (
+            not nearest
+            or nearest.name == "person"
+            or (what == "What" and nearest.gap(reference, 0) > 2 * NEAR_GAP)
+        ):
             return None
         return f"{what} is {relation} the {self._said(reference.name)}?", _answer(nearest.name)
 
@@ -255,7 +293,13 @@ def _answer(name: str) -> str:
 
 
 def _plural(name: str) -> str:
-    irregular = {"person": "people", "knife": "knives", "sheep": "sheep", "skis": "skis", "computer mouse": "computer mice"}
+    irregular = {
+        "person": "people",
+        "knife": "knives",
+        "sheep": "sheep",
+        "skis": "skis",
+        "computer mouse": "computer mice",
+    }
     return irregular.get(name, name + ("es" if name.endswith(("s", "ch", "sh")) else "s"))
 
 

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -14,8 +14,9 @@ from dcgcn_pyg import add_images, add_questions
 from experiments.builtin_photos.generated import UNSURE, Asker, Thing
 
 COCO_PHOTOS = 400  # those with the most questions that are not answered by yes or no
-HELD_OUT_EVERY = 6  # One photo of this many calibrates the confidences.
+HELD_OUT_EVERY = 6  # One photo of this many goes into the split `val`, for trying changes.
 TEACHER = "detr"
+CALIBRATION = "cocoqa"
 Row = dict[str, Any]
 
 
@@ -33,7 +34,12 @@ def build_lessons(data: Path, cache: Path, seed: int) -> None:
 
     things = _teachers_things(cache)
     by_people = [
-        {"image_id": str(row["image_id"]), "question": row["question"], "answer": row["answer"], "source": "vqa"}
+        {
+            "image_id": str(row["image_id"]),
+            "question": row["question"],
+            "answer": row["answer"],
+            "source": "vqa",
+        }
         for row in asked
         if str(row["image_id"]) in things
     ]
@@ -42,6 +48,16 @@ def build_lessons(data: Path, cache: Path, seed: int) -> None:
     for split, is_held_out in (("train", False), ("val", True)):
         own = [row for row in rows if (row["image_id"] in held_out) == is_held_out]
         add_questions(cache, own, split, replace=True, verbose=True)
+    add_questions(cache, list(_from_captions(data, things)), CALIBRATION, replace=True, verbose=True)
+
+
+def _from_captions(data: Path, photos: Collection[str]) -> Iterator[Row]:
+    """COCO-QA's questions. Unlike VQA's, BLIP has not learned them, so it is as sure as on a user's own."""
+    folder = data / "vqa_coco" / "cocoqa" / "train"
+    columns = ((folder / f"{name}.txt").read_text(encoding="utf-8").splitlines() for name in ("img_ids", "questions", "answers"))
+    for image_id, question, answer in zip(*columns, strict=True):
+        if image_id in photos:
+            yield {"image_id": image_id, "question": f"{question}?", "answer": answer, "source": "cocoqa"}
 
 
 def _lines(path: Path) -> list[Row]:
@@ -61,7 +77,9 @@ def _teachers_things(cache: Path) -> dict[str, list[Thing]]:
 
 
 def _generated(things: dict[str, list[Thing]], rng: Random) -> Iterator[Row]:
-    names = {image_id: {each.name for each in own if each.score >= UNSURE} for image_id, own in things.items()}
+    names = {
+        image_id: {each.name for each in own if each.score >= UNSURE} for image_id, own in things.items()
+    }
     for image_id, own in things.items():
         found = {thing.name for thing in own}
         # A name that often goes with this photo's things is harder to rule out than any name.

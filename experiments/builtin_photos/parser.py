@@ -22,7 +22,7 @@ _WHOLE_PHOTO = re.compile(
 )
 
 
-def parser_weights(seed: int, share: float) -> dict[str, Tensor]:
+def parser_weights(seed: int) -> dict[str, Tensor]:
     torch.manual_seed(seed)
     rng, lexicon = Random(seed), read_lexicon()
     model = Predictor.load("builtin:scenes", device="cpu").model.train()
@@ -35,5 +35,5 @@ def parser_weights(seed: int, share: float) -> dict[str, Tensor]:
 
     drawn = questions(lexicon, encoder.tokenizer, rng, THINGS_ON_WALLS)
     source = (each for each in drawn if not calls_the_photo_a_thing(each[0], each[1].words[:, 0].tolist()))
-    teach_parse(model, lexicon, encoder, source, round(share * QUESTIONS), 1, rng, LEARNING_RATE)
+    teach_parse(model, lexicon, encoder, source, QUESTIONS, 1, rng, LEARNING_RATE)
     return model.state_dict()

@@ -37,7 +37,9 @@ def new_run_config(cache: Cache, seed: int) -> Config:
 
 def untaught_model(config: Config, cache: Cache, parser_weights: Mapping[str, Tensor]) -> AdvisersAlone:
     torch.manual_seed(config.seed)
-    model = build_model(config.model, len(VOCABULARY.words), len(VOCABULARY.answers), cache.features("default").recipe.width)
+    model = build_model(
+        config.model, len(VOCABULARY.words), len(VOCABULARY.answers), cache.features("default").recipe.width
+    )
     assert isinstance(model, AdvisersAlone)
     model.use_vocabulary(VOCABULARY)
     model.advisers.planner.take_weights(_halved(parser_weights))
@@ -45,8 +47,10 @@ def untaught_model(config: Config, cache: Cache, parser_weights: Mapping[str, Te
 
 
 @torch.no_grad()
-def save_run(model: AdvisersAlone, config: Config, cache: Cache, held_out: list[Lesson], folder: Path) -> None:
-    """Stores the weights in half precision, and calibrates them on photos that they did not learn from."""
+def save_run(
+    model: AdvisersAlone, config: Config, cache: Cache, held_out: list[Lesson], folder: Path
+) -> None:
+    """Stores the weights in half precision, and calibrates them on questions that they did not learn from."""
     weights = _halved(model.state_dict())
     model.eval().load_state_dict(weights)
     leaders, earned = [], []

@@ -20,9 +20,12 @@ from experiments.builtin_photos.generated import teachers_name
 from experiments.builtin_scenes.optimizing import optimize
 
 BATCH_SIZE = 64
-EPOCHS = 5
+EPOCHS = 4
 LEARNING_RATE = 1.5e-2
 WRONG_LABELS = 0.003  # Added to the chance of each label, so that a wrong one cannot pull far.
+# Questions that come from one detector overrate another. On parts of the training splits of GQA and DAQUAR,
+# the votes on names did best at about this share of their taught weight.
+TRUST_IN_NAMES = 0.5
 
 
 class Lesson(NamedTuple):
@@ -39,8 +42,12 @@ def lessons_of(model: AdvisersAlone, cache: Cache, split: str, seed: int) -> lis
     vocabulary = model.advisers.vocabulary
     batcher = Batcher(table, vocabulary, grounding=True, labels=False)
     lessons = []
-    for rows in np.array_split(np.random.default_rng(seed).permutation(len(table)), len(table) // BATCH_SIZE + 1):
-        batch = batcher.assemble(rows, images.read(batcher.image_ids(rows)), groundings.read(batcher.asked(rows)))
+    for rows in np.array_split(
+        np.random.default_rng(seed).permutation(len(table)), len(table) // BATCH_SIZE + 1
+    ):
+        batch = batcher.assemble(
+            rows, images.read(batcher.image_ids(rows)), groundings.read(batcher.asked(rows))
+        )
         forms = np.array(list(map(Vocabulary.answer_form, vocabulary.answers + model.more_answers(batch))))
         names = np.array([teachers_name(form) for form in forms])
         is_right = np.stack([forms == Vocabulary.answer_form(answers[row]) for row in rows])
@@ -64,3 +71,4 @@ def teach(model: AdvisersAlone, lessons: list[Lesson], seed: int) -> None:
 
     weights = [weight for weight in model.parameters() if weight.requires_grad]
     optimize("graph", weights, losses(), EPOCHS * len(lessons), LEARNING_RATE)
+    model.advisers.arbiter.names.hold_back(TRUST_IN_NAMES)

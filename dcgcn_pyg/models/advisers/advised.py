@@ -26,7 +26,6 @@ from dcgcn_pyg import (
     is_asking,
     is_explaining,
     record_drawing,
-    record_loss,
 )
 
 from . import figure, recipe
@@ -34,10 +33,9 @@ from .advisers import BUILTIN, Advisers
 from .briefs import Brief, Briefing, answer_list, briefing_of
 from .head import Head, for_all
 from .inputs import Inputs
-from .joint import K
 from .memory import briefs_for
 from .pointer import Pointer
-from .precedents import Aspects, Precedents, aspects_of, recall_losses
+from .precedents import Aspects, Precedents, aspects_of
 from .reasoner import DIRECTIONS
 from .soft_scene import NEVER
 from .verdict import Verdicts
@@ -46,10 +44,7 @@ FIRST_DEFERENCE = 1.0  # the logit that the graph's verdicts hold
 DEFERENCE_RATE = 10  # It is one number for a whole data set, and few questions name a direction.
 # Without members, this is added to the right answer's chance in the loss. A question that nothing could have
 # answered then teaches nothing, where it would teach the model to doubt the advisers.
-UNEXPLAINED = 0.03
-# Precedents get at most this share of an answer's chance. Members learn much of what they know.
-PRECEDENTS_SHARE = 0.7
-PRECEDENTS_SHARE_WITH_MEMBERS = 0.35
+UNEXPLAINED = 0.003
 FILLING_BATCH = 256
 
 
@@ -70,14 +65,16 @@ class AdvisedModel(VQAModel):
         hidden: The width of the words' and regions' vectors.
         dropout: The dropout rate.
         image_graph: Which regions `batch.region_edges` joins.
-        advised: Build on the advisers. `auto` turns this on for photos that a detector or a joint encoder read.
-        reasoner: With advisers, use the graph over the detector's regions. Without it, the joint encoder is the
-            only adviser.
+        advised: Build on the advisers. `auto` turns this on for photos that a detector or a joint encoder
+            read.
+        reasoner: With advisers, use the graph over the detector's regions. Without it, the joint encoder is
+            the only adviser.
         members: With advisers, the number of small networks that also learn from the image features, as in
             `glimpse`. `auto` adds four where the advisers know little, as on scans.
         precedents: With advisers, the most training questions that the run stores, as vectors with their
             answers, to answer like questions alike. Each takes 2 kB.
-        open_answers: With advisers, also give their answers that the run's list lacks. `--answers` turns it off.
+        open_answers: With advisers, also give their answers that the run's list lacks. `--answers` turns it
+            off.
         encoders: The pretrained networks that read the photos. Training sets it.
     """
 
@@ -103,7 +100,9 @@ class AdvisedModel(VQAModel):
         self.advised = advised
         if not advised:
             return
-        self.has_softmax = self.reads_grounding = self.reads_answers = self.encodes_words = self.knows_every_word = True
+        self.has_softmax = self.reads_grounding = self.reads_answers = self.encodes_words = (
+            self.knows_every_word
+        ) = True
         self.reads_labels = self.shares_images = self.takes_static_shapes = False
         self.open_answers = open_answers
         self._encoders = encoders
@@ -112,7 +111,9 @@ class AdvisedModel(VQAModel):
         self.inputs = Inputs(encoders, feature_width, text_width, hidden, dropout)
         self.head = Head(num_answers, encoders.joint_width, text_width, hidden, dropout)
         self.pointer = Pointer(hidden, text_width) if self.advisers.detector else None
-        self.precedents = Precedents(precedents, encoders, text_width, feature_width) if precedents else None
+        self.precedents = (
+            Precedents(precedents, encoders, text_width, feature_width, hidden) if precedents else None
+        )
         self.deference = nn.Parameter(torch.full((len(DIRECTIONS),), FIRST_DEFERENCE))
         self.members = GlimpseMembers(members, text_width, feature_width - encoders.key_width, num_answers)
         if members:  # They learn a correction to each word's vector.
@@ -120,7 +121,8 @@ class AdvisedModel(VQAModel):
             nn.init.zeros_(self.embedding.weight)
 
     def reason(self, batch: VQABatch, words: Tensor, regions: Tensor) -> tuple[Tensor, Tensor]:
-        """Override this to turn `words` `[W, hidden]` and `regions` `[R, hidden]` into new ones of those shapes.
+        """Override this to turn `words` `[W, hidden]` and `regions` `[R, hidden]` into new ones of those
+        shapes.
 
         A word starts from its state in the joint encoder. A region starts from its features, its box, and its
         match with the question's phrases.
@@ -149,7 +151,9 @@ class AdvisedModel(VQAModel):
         if self.precedents:
             self._fill_precedents(self.precedents, data, weights)
 
-    def _fill_precedents(self, precedents: Precedents, data: TrainingSet, inherited: Mapping[str, Tensor]) -> None:
+    def _fill_precedents(
+        self, precedents: Precedents, data: TrainingSet, inherited: Mapping[str, Tensor]
+    ) -> None:
         if data.source:  # Training copies these in later, and the precedents must be described with them.
             self.feature_mean.copy_(inherited["feature_mean"])
             self.feature_scale.copy_(inherited["feature_scale"])
@@ -168,7 +172,11 @@ class AdvisedModel(VQAModel):
         return [VocabularyAxis("head.answer_images", "answers", keep="either")] if self.advised else []
 
     def parameter_groups(self) -> list[dict[str, Any]]:
-        return [{"params": [self.deference], "lr_factor": DEFERENCE_RATE, "weight_decay": 0}] if self.advised else []
+        return (
+            [{"params": [self.deference], "lr_factor": DEFERENCE_RATE, "weight_decay": 0}]
+            if self.advised
+            else []
+        )
 
     # Answering.
 
@@ -193,7 +201,7 @@ class AdvisedModel(VQAModel):
         # Sums of log chances need float32, and these matrices are too small to gain from less.
         with torch.autocast(words.device.type, enabled=False):
             log_chances = self._learned(batch, read, words.to(briefing.advised), regions.to(briefing.advised))
-            log_chances = self._with_verdicts(self._with_precedents(log_chances, batch, read), briefing.verdicts)
+            log_chances = self._with_verdicts(log_chances, briefing.verdicts)
         if not self.open_answers:
             log_chances = log_chances[:, : briefing.answers.num_listed]
         if counsel and is_explaining():
@@ -206,7 +214,9 @@ class AdvisedModel(VQAModel):
             return super().losses(logits, target)
         log_chances = logits[:, : target.size(1)]
         # With members, this is the mean of their losses. A second softmax would tie their errors together.
-        return -(target * (log_chances if self.members else (log_chances.exp() + K('EPS',UNEXPLAINED)).log())).sum(dim=1)
+        return -(target * (log_chances if self.members else (log_chances.exp() + UNEXPLAINED).log())).sum(
+            dim=1
+        )
 
     def _read(self, batch: VQABatch, briefs: list[Brief]) -> _Read:
         planner = self.advisers.planner
@@ -224,41 +234,40 @@ class AdvisedModel(VQAModel):
         answer_vectors = self.advisers.planner.unit_vectors(briefing.answers.texts)
         question = self.head.read(batch, words)
         logits = self.head(batch, briefing, question, regions, answer_vectors)
+        if self.precedents:
+            logits = logits + for_all(
+                self.precedents(batch, aspects_of(batch, *read), briefing, question), briefing
+            )
 
         is_possible = briefing.spread(torch.ones_like(briefing.advised)) > 0
         is_possible[:, listed:] &= self.open_answers
         # In training, an answer that only the question's own photo has would be out of reach on a new one.
-        is_possible[:, :listed] |= self.head.images_without_own(batch) > 0 if self.training and not self.members else True
+        is_possible[:, :listed] |= (
+            self.head.images_without_own(batch) > 0 if self.training and not self.members else True
+        )
         logits = logits.masked_fill(~is_possible, NEVER)
         if self.pointer and self.advisers.detector:
-            logits = self.pointer(batch, briefing, logits, question, regions, answer_vectors, self.advisers.detector)
+            logits = self.pointer(
+                batch, briefing, logits, question, regions, answer_vectors, self.advisers.detector
+            )
         if not self.members:
             return logits.log_softmax(dim=1)
         by_members = self._by_members(batch, read, answer_vectors[:listed])
         return (logits + for_all(by_members, briefing)).log_softmax(dim=2).mean(dim=0)
 
     def _by_members(self, batch: VQABatch, read: _Read, answer_vectors: Tensor) -> Tensor:
-        """`[members, Q, listed answers]`. They read the tiles, since a detector finds little where they are needed."""
+        """`[members, Q, listed answers]`. They read the tiles, since a detector finds little where they are
+        needed.
+        """
         counts = batch.regions.counts
         kept = np.minimum(counts, self._encoders.tiles or counts)
         from_end = counts.cumsum().repeat(counts) - np.arange(counts.sum())
         rows = batch.to_tensor(np.flatnonzero(from_end <= kept.repeat(counts)))
         tiles = replace(batch, boxes=batch.boxes[rows], region_counts=kept)
         words = read.word_vectors + self.embedding(batch.tokens)
-        return self.members(tiles, words, read.appearance[rows], answer_vectors * answer_vectors.size(1) ** 0.5)[0]
-
-    def _with_precedents(self, log_chances: Tensor, batch: VQABatch, read: _Read) -> Tensor:
-        """They train apart, since the rest of the model has seen its training photos and would outvote them."""
-        if not self.precedents:
-            return log_chances
-        recall = self.precedents(aspects_of(batch, *read), read.briefing)
-        if self.training:
-            if batch.target is not None:
-                record_loss("precedents", recall_losses(recall, read.briefing, batch.target))
-            return log_chances
-        share = K('SHARE',PRECEDENTS_SHARE_WITH_MEMBERS if self.members else PRECEDENTS_SHARE) * recall.trust.sigmoid()
-        by_precedents = (share * for_all(recall.chances, read.briefing)).log()
-        return torch.logaddexp(log_chances.log_softmax(dim=1) + (-share).log1p(), by_precedents)
+        return self.members(
+            tiles, words, read.appearance[rows], answer_vectors * answer_vectors.size(1) ** 0.5
+        )[0]
 
     def _with_verdicts(self, log_chances: Tensor, verdicts: Verdicts) -> Tensor:
         """Training learns whether the graph's verdicts hold on this data. On a scan, "left" is the patient's."""
@@ -267,5 +276,7 @@ class AdvisedModel(VQAModel):
         deference = self.deference[verdicts.axes, None]
         if not self.training:
             return log_chances.index_put((rows,), torch.where(deference > 0, decided, free))
-        mixed = torch.logaddexp(functional.logsigmoid(deference) + decided, functional.logsigmoid(-deference) + free)
+        mixed = torch.logaddexp(
+            functional.logsigmoid(deference) + decided, functional.logsigmoid(-deference) + free
+        )
         return log_chances.index_put((rows,), mixed)

@@ -29,6 +29,7 @@ class Graph(NamedTuple):
     detections: Detections
     reasoning: Reasoning
     names: Names | None
+    name_votes: Tensor | None  # [B, C]
     verdicts: Verdicts
 
 
@@ -85,16 +86,25 @@ class Advisers(nn.Module):
             if not self.detector:
                 return Counsel(columns, joint, joint.log_softmax(dim=1), is_possible, None)
 
-            self.detector.prepare(trees, [columns.texts[column] for row in asking_for_names(trees) for column in own_names(columns, row)])
+            self.detector.prepare(
+                trees,
+                [
+                    columns.texts[column]
+                    for row in asking_for_names(trees)
+                    for column in own_names(columns, row)
+                ],
+            )
             detections = self.detector.detections(batch)
             reasoning = self.reasoner(trees, detections, self.scene(trees, detections, self.detector))
             names = names_of(trees, columns, detections, reasoning, self.detector)
             renamed = in_everyday_names(joint, trees, columns, self.detector)
-            logits, verdicts = self.arbiter(renamed, trees, columns, reasoning, names)
+            logits, verdicts, name_votes = self.arbiter(renamed, trees, columns, reasoning, names)
             if is_asking():
                 _remark_on_absent(trees, reasoning)
             logits = logits.masked_fill(~is_possible, NEVER).log_softmax(dim=1)
-            return Counsel(columns, joint, logits, is_possible, Graph(trees, detections, reasoning, names, verdicts))
+            return Counsel(
+                columns, joint, logits, is_possible, Graph(trees, detections, reasoning, names, name_votes, verdicts)
+            )
 
 
 def _forget_fingerprint(advisers: nn.Module, _: object) -> None:
@@ -107,14 +117,18 @@ def _possible(trees: Trees, columns: Columns) -> np.ndarray:
     is_possible = np.zeros((len(trees.plans), len(columns.texts)), bool)
     is_possible[:, : columns.num_listed] = True
     is_possible[:, columns.fixed_words] = True
-    for row, plan, joint, options in zip(is_possible, trees.plans, columns.joint, columns.options, strict=True):
+    for row, plan, joint, options in zip(
+        is_possible, trees.plans, columns.joint, columns.options, strict=True
+    ):
         row[np.concatenate([joint, options, by_kind.get(plan.kind, options)])] = True
     return is_possible
 
 
 def _remark_on_absent(trees: Trees, reasoning: Reasoning) -> None:
     """Only where the question takes the thing for granted, and the graph needs it."""
-    is_needed = [plan.is_definite for plan in trees.plans] + [not edge.link.may_be_scene for edge in trees.edges]
+    is_needed = [plan.is_definite for plan in trees.plans] + [
+        not edge.link.may_be_scene for edge in trees.edges
+    ]
     for phrase, question, needed, presence in zip(
         trees.phrases, trees.questions, is_needed, reasoning.presence.tolist(), strict=True
     ):

@@ -52,11 +52,18 @@ class ClaimClues(NamedTuple):
     bias: Tensor
 
 
+class Judgement(NamedTuple):
+    logits: Tensor  # [Q, A], before the verdicts
+    verdicts: Verdicts
+    name_votes: Tensor | None  # [B, C]: what the graph added to each of `Names`
+
+
 class _Trust(nn.Module):
     """Weights that start at `first`, and that the situation adjusts."""
 
     def __init__(self, first: list[float]) -> None:
         super().__init__()
+        self._first = first
         self.usual = nn.Parameter(torch.tensor(first))
         self.change = nn.Sequential(
             nn.Linear(len(Situation._fields), HIDDEN), nn.Tanh(), nn.Linear(HIDDEN, len(first), bias=False)
@@ -65,6 +72,12 @@ class _Trust(nn.Module):
 
     def forward(self, situation: Tensor) -> Tensor:
         return self.usual + self.change(situation)
+
+    @torch.no_grad()
+    def hold_back(self, share: float) -> None:
+        """Keeps this share of what it has learned."""
+        self.usual.copy_(self.usual.new_tensor(self._first).lerp(self.usual, share))
+        self.change[2].weight.mul_(share)
 
 
 class Arbiter(nn.Module):
@@ -80,25 +93,32 @@ class Arbiter(nn.Module):
 
     def forward(
         self, joint: Tensor, trees: Trees, columns: Columns, reasoning: Reasoning, names: Names | None
-    ) -> tuple[Tensor, Verdicts]:
-        """From the joint encoder's log chances `[Q, A]` to logits `[Q, A]`, and the verdicts that follow."""
+    ) -> Judgement:
+        """`joint` `[Q, A]` has the joint encoder's log chances."""
         situation = _situation(joint, trees, reasoning)
         stacked = torch.stack(situation, dim=1)
         logits = self._with_claims(joint, trees, columns, reasoning, situation, stacked)
         logits = self._with_counts(logits, trees, columns, reasoning, stacked)
+        name_votes = None
         if names:
-            rows = names.questions[:, None]
-            clues = torch.stack([joint[rows, names.columns], *names.clues], dim=2)
-            votes = (clues @ self.names(stacked[names.questions])[..., None])[..., 0] - clues[..., 0]
-            logits = names.voted(logits, votes)
+            of_joint, of_clues = self.names(stacked[names.questions]).split([1, len(names.clues)], dim=1)
+            votes = (torch.stack(names.clues, dim=2) @ of_clues[..., None])[..., 0]
+            logits = names.voted(logits, votes + (of_joint - 1) * joint[names.questions[:, None], names.columns])
+            name_votes = votes + self.offer_bonus * names.clues.is_offered
         is_offered = np.zeros(joint.shape, np.float32)
         for row, plan, own in zip(is_offered, trees.plans, columns.options, strict=True):
             row[columns.numbers if plan.kind == "count" else own] = 1
         logits = logits + self.offer_bonus * torch.from_numpy(is_offered).to(logits)
-        return logits, self._verdicts(trees, columns, reasoning, stacked)
+        return Judgement(logits, self._verdicts(trees, columns, reasoning, stacked), name_votes)
 
     def _with_claims(
-        self, joint: Tensor, trees: Trees, columns: Columns, reasoning: Reasoning, situation: Situation, stacked: Tensor
+        self,
+        joint: Tensor,
+        trees: Trees,
+        columns: Columns,
+        reasoning: Reasoning,
+        situation: Situation,
+        stacked: Tensor,
     ) -> Tensor:
         claims = _rows_where(trees, asks_if_it_exists, joint)
         pairs = _pairs(trees, columns, claims)
@@ -110,7 +130,9 @@ class Arbiter(nn.Module):
             others_found=situation.others_found[claims],
             bias=torch.ones_like(against),
         )
-        return with_odds(joint, claims, pairs, (torch.stack(clues, dim=1) * self.claims(stacked[claims])).sum(dim=1))
+        return with_odds(
+            joint, claims, pairs, (torch.stack(clues, dim=1) * self.claims(stacked[claims])).sum(dim=1)
+        )
 
     def _with_counts(
         self, logits: Tensor, trees: Trees, columns: Columns, reasoning: Reasoning, stacked: Tensor
@@ -126,13 +148,18 @@ class Arbiter(nn.Module):
 
     def _verdicts(self, trees: Trees, columns: Columns, reasoning: Reasoning, stacked: Tensor) -> Verdicts:
         is_claim, is_side = (
-            reasoning.is_tested.new_tensor([plan.kind == kind for plan in trees.plans]) for kind in ("claim", "side")
+            reasoning.is_tested.new_tensor([plan.kind == kind for plan in trees.plans])
+            for kind in ("claim", "side")
         )
         (questions,) = ((is_claim | is_side) & (reasoning.axis >= 0)).nonzero(as_tuple=True)
-        odds = reasoning.direction * self.direction(stacked)[:, 0].exp()
+        presence = least_presence(trees, reasoning)
+        # A box that the detector doubts may lie clearly to one side, and still be the wrong thing.
+        odds = reasoning.direction * self.direction(stacked)[:, 0].exp() * (presence / 2).sigmoid()
         # With a chair on each side of the table, "Is there a chair left of it?" and its opposite both hold.
         odds = torch.where(reasoning.is_tested, odds, odds.maximum(existence(reasoning)))
-        odds = torch.where(is_claim & reasoning.is_tested, odds.minimum(least_presence(trees, reasoning) - NOT_FOUND), odds)
+        odds = torch.where(
+            is_claim & reasoning.is_tested, odds.minimum(presence - NOT_FOUND), odds
+        )
         is_veto = ~is_claim.new_tensor(list(map(asks_how_it_lies, trees.plans)))
         pairs = _pairs(trees, columns, questions)
         return Verdicts(questions, reasoning.axis[questions], pairs, odds[questions], is_veto[questions])
@@ -140,7 +167,9 @@ class Arbiter(nn.Module):
 
 def existence(reasoning: Reasoning) -> Tensor:
     """`[Q]`: the logit that some detection is all that the question says of its subject."""
-    log_chance = reasoning.members.amax(dim=1).clamp(-MOST_LOGIT, functional.logsigmoid(torch.tensor(float(MOST_LOGIT))).item())
+    log_chance = reasoning.members.amax(dim=1).clamp(
+        -MOST_LOGIT, functional.logsigmoid(torch.tensor(float(MOST_LOGIT))).item()
+    )
     return log_chance - (-log_chance.expm1()).log()
 
 
@@ -169,8 +198,10 @@ def _pairs(trees: Trees, columns: Columns, questions: Tensor) -> Tensor:
 
 
 def asks_if_it_exists(plan: Plan) -> bool:
-    """"Is there a dog?", and "Is the dog left of a table?"."""
-    tests_a_link = any(link.order and link.order.is_tested and not link.is_given for link in plan.subject.links)
+    """ "Is there a dog?", and "Is the dog left of a table?"."""
+    tests_a_link = any(
+        link.order and link.order.is_tested and not link.is_given for link in plan.subject.links
+    )
     return plan.kind == "claim" and not plan.is_partial and (tests_a_link or not plan.is_definite)
 
 
@@ -208,6 +239,8 @@ def _situation(joint: Tensor, trees: Trees, reasoning: Reasoning) -> Situation:
         by_verb=flags([has_link(plan, by_verb=True) for plan in plans]),
         is_tested=reasoning.is_tested.to(joint),
         subject_found=found[:count],
-        others_found=joint.new_zeros(count).scatter_reduce(0, senders, found[count:], "amin", include_self=False),
+        others_found=joint.new_zeros(count).scatter_reduce(
+            0, senders, found[count:], "amin", include_self=False
+        ),
         joint_is_sure=2 * joint.softmax(dim=1).amax(dim=1) - 1,
     )

@@ -45,7 +45,9 @@ class Brief(NamedTuple):
     """For one question with `n` words and `N` detections. Its first `C` candidates are real."""
 
     answers: list[str]  # [C], best first
-    log_chances: np.ndarray  # [CANDIDATES, 2]: by both advisers before their verdict, and by the joint encoder
+    log_chances: (
+        np.ndarray
+    )  # [CANDIDATES, 2]: by both advisers before their verdict, and by the joint encoder
     roles: np.ndarray  # [n]
     matches: np.ndarray  # [N, MATCH_WIDTH]
     verdict: tuple[int, list[str], float, bool] | None  # its axis, answers, odds and whether it is a veto
@@ -78,7 +80,9 @@ class Briefing(NamedTuple):
 def photo_hashes(batch: VQABatch) -> np.ndarray:
     """`[Q]`. The boxes and one feature of each region stand for a photo."""
     regions = torch.cat([batch.boxes.float(), batch.features[:, -1:].float()], dim=1).cpu().numpy()
-    return np.array(list(map(xxh3_64_intdigest, np.split(regions, batch.regions.starts[1:]))), np.uint64).view(np.int64)
+    return np.array(
+        list(map(xxh3_64_intdigest, np.split(regions, batch.regions.starts[1:]))), np.uint64
+    ).view(np.int64)
 
 
 def briefs_of(counsel: Counsel, word_counts: Sequence[int]) -> list[Brief]:
@@ -86,7 +90,9 @@ def briefs_of(counsel: Counsel, word_counts: Sequence[int]) -> list[Brief]:
     log_chances = torch.stack([logits, counsel.joint.gather(1, columns)], dim=2).clamp(min=LEAST_CANDIDATE)
     counts = (logits > LEAST_CANDIDATE).sum(dim=1).tolist()
     texts = counsel.columns.texts
-    answers = [[texts[column] for column in own[:count]] for own, count in zip(columns.tolist(), counts, strict=True)]
+    answers = [
+        [texts[column] for column in own[:count]] for own, count in zip(columns.tolist(), counts, strict=True)
+    ]
 
     graph = counsel.graph
     matches = _matches(graph) if graph else logits.new_zeros(len(logits), 0, MATCH_WIDTH)
@@ -95,7 +101,9 @@ def briefs_of(counsel: Counsel, word_counts: Sequence[int]) -> list[Brief]:
     roles = [np.zeros(count, np.int64) for count in word_counts]
     verdicts: list = [None] * len(logits)
     if graph:
-        for row, (phrase, question) in enumerate(zip(graph.trees.phrases, graph.trees.questions, strict=True)):
+        for row, (phrase, question) in enumerate(
+            zip(graph.trees.phrases, graph.trees.questions, strict=True)
+        ):
             roles[question][list(phrase.words)] = SUBJECT if row == question else OTHER_PHRASE
         for question, axis, pair, *rest in zip(*(each.tolist() for each in graph.verdicts), strict=True):
             verdicts[question] = (axis, [texts[column] for column in pair], *rest)
@@ -157,7 +165,9 @@ def _matches(graph: Graph) -> Tensor:
     first_senders = {edge.receiver: edge.sender for edge in reversed(trees.edges)}
     subjects = range(len(trees.plans))
     weight = 2 * detections.boxes.new_tensor([subject in first_senders for subject in subjects])[:, None]
-    reference = reasoning.totals[0, [first_senders.get(subject, subject) for subject in subjects]].softmax(dim=1)
+    reference = reasoning.totals[0, [first_senders.get(subject, subject) for subject in subjects]].softmax(
+        dim=1
+    )
     its_box = detections.boxes.take_along_dim(reference.argmax(dim=1)[:, None, None], dim=1)
     x, y, log_size, *_ = geometry.coordinates(detections.boxes).unbind(dim=2)
 
@@ -174,6 +184,9 @@ def _matches(graph: Graph) -> Tensor:
         y=4 * y,
         size=4 * log_size + 1,
         is_reference=weight * reference,
-        right_of_reference=weight * (geometry.OFFSET_STEEPNESS * (x - geometry.coordinates(its_box)[..., 0])).tanh(),
+        right_of_reference=weight
+        * (geometry.OFFSET_STEEPNESS * (x - geometry.coordinates(its_box)[..., 0])).tanh(),
     )
-    return torch.stack([*match, *(weight * each for each in geometry.pairs(detections.boxes, its_box))], dim=2)
+    return torch.stack(
+        [*match, *(weight * each for each in geometry.pairs(detections.boxes, its_box))], dim=2
+    )

@@ -10,7 +10,13 @@ MOST_COUNTED = 64  # The graph gives no higher count.
 UNFINISHED = "…"  # It ends a text of the joint encoder that only starts an answer.
 FIXED_WORDS = ("yes", "no", "left", "right", "top", "bottom", "above", "below")
 _NUMBERS = tuple(map(str, range(MOST_COUNTED + 1)))
-_SPELLED_OUT = dict(zip(_NUMBERS, "zero one two three four five six seven eight nine ten".split(), strict=False))
+_SPELLED_OUT = dict(
+    zip(
+        _NUMBERS,
+        ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"],
+        strict=False,
+    )
+)
 
 
 class AnswerList:
@@ -64,4 +70,6 @@ class Columns(AnswerList):
         self.names = self.columns_of(names)
         self.is_name = frozenset(self.names.tolist())
         self.options = [self.columns_of(plan.options) for plan in plans]
-        self.joint = [self.columns_of(text for text, _ in own if not text.endswith(UNFINISHED)) for own in joint_answers]
+        self.joint = [
+            self.columns_of(text for text, _ in own if not text.endswith(UNFINISHED)) for own in joint_answers
+        ]

@@ -8,6 +8,7 @@ from dcgcn_pyg import Drawing, Order, Outline, Phrase
 from .advisers import Counsel, Graph
 from .arbiter import NOT_FOUND, answers_of, asks_if_it_exists, count_of, existence
 from .reasoner import DIRECTIONS
+from .soft_scene import NEVER
 
 ANSWERS_SHOWN = 3
 LEAST_SHOWN = 0.05  # the chance of a further answer of the joint encoder
@@ -35,7 +36,9 @@ def drawing(counsel: Counsel, answer: str, defers: Sequence[bool] | None = None)
     """`answer` is the model's. A trained model gives `defers`: for each direction, whether it heeds verdicts."""
     graph = counsel.graph
     finding = _finding(graph, counsel) if graph else Finding(None)
-    by_graph = ", since ".join(filter(None, (finding.answer, finding.reason))) if finding.answer else finding.reason
+    by_graph = (
+        ", since ".join(filter(None, (finding.answer, finding.reason))) if finding.answer else finding.reason
+    )
     lines = [f"Joint encoder: {_joint_answers(counsel)}"]
     if graph:
         lines.append(f"Graph: {by_graph or 'has no answer to this kind of question'}")
@@ -59,16 +62,20 @@ def _joint_answers(counsel: Counsel) -> str:
     chances, columns = counsel.joint[0].exp().topk(ANSWERS_SHOWN)
     ranked = enumerate(zip(chances.tolist(), columns.tolist(), strict=True))
     texts = counsel.columns.texts
-    return ", ".join(f"{texts[column]} {chance:.2f}" for rank, (chance, column) in ranked if not rank or chance >= LEAST_SHOWN)
+    return ", ".join(
+        f"{texts[column]} {chance:.2f}"
+        for rank, (chance, column) in ranked
+        if not rank or chance >= LEAST_SHOWN
+    )
 
 
 def _finding(graph: Graph, counsel: Counsel) -> Finding:
     plan, reasoning, verdicts = graph.trees.plans[0], graph.reasoning, graph.verdicts
     if plan.kind == "count":
         return Finding(str(round(float(count_of(reasoning)[0]))))
-    if graph.names:
-        there = graph.names.clues.there[0].masked_fill(~graph.names.is_real[0], -float("inf"))
-        return Finding(counsel.columns.texts[int(graph.names.columns[0, there.argmax()])])
+    if graph.names and graph.name_votes is not None:
+        votes = graph.name_votes[0].masked_fill(~graph.names.is_real[0], NEVER)
+        return Finding(counsel.columns.texts[int(graph.names.columns[0, votes.argmax()])])
     if plan.kind not in ("claim", "side"):
         return Finding(None)
     holds, fails = answers_of(plan)
@@ -84,7 +91,9 @@ def _finding(graph: Graph, counsel: Counsel) -> Finding:
 
 def _is_turned(graph: Graph) -> bool:
     """Whether the question's opposite fits the photo better, and decided the answer."""
-    return bool(len(graph.verdicts.questions) and graph.verdicts.odds[0] <= 0 and graph.reasoning.direction[0] <= 0)
+    return bool(
+        len(graph.verdicts.questions) and graph.verdicts.odds[0] <= 0 and graph.reasoning.direction[0] <= 0
+    )
 
 
 def _how_it_lies(graph: Graph) -> str:
@@ -99,7 +108,9 @@ def _how_it_lies(graph: Graph) -> str:
     sentences = []
     for phrase in graph.trees.phrases:
         places = [in_words(order, False) for order in (*phrase.areas, *phrase.superlatives)]
-        places += [f"{words} {_name(link.phrase)}" for link in phrase.links if (words := in_words(link.order, True))]
+        places += [
+            f"{words} {_name(link.phrase)}" for link in phrase.links if (words := in_words(link.order, True))
+        ]
         sentences += [f"{_name(phrase)} is {place}" for place in dict.fromkeys(places) if place]
     return ", and ".join(sentences)
 
@@ -121,13 +132,17 @@ def _decider(counsel: Counsel, finding: Finding, answer: str, defers: Sequence[b
     by_both = texts[int((counsel.decided(counsel.logits) if has_verdict else counsel.logits)[0].argmax())]
     if answer == finding.answer:
         if is_binding:
-            return "The graph decided, as it does on directions."
+            return "The graph decides on directions."
         return "Both advisers agree." if answer == by_joint else "The graph decided."
     if answer == by_joint:
         return "The joint encoder decided."
     if answer != by_both:
         return "Training decided: neither adviser had it first."
-    return "The advisers decided together." if finding.answer else "The joint encoder decided, among the answers that fit."
+    return (
+        "The advisers decided together."
+        if finding.answer
+        else "The joint encoder decided, among the answers that fit."
+    )
 
 
 def _marks(graph: Graph, counsel: Counsel, answer: str) -> tuple[list[Outline], list[tuple[int, int]]]:
@@ -154,11 +169,20 @@ def _marks(graph: Graph, counsel: Counsel, answer: str) -> tuple[list[Outline], 
         chances[edge.sender] = (reasoning.totals[side, edge.sender] + of_pair).softmax(dim=0)
     regions = {phrase: int(own.argmax()) for phrase, own in chances.items() if is_found[phrase]}
     outlines = [
-        Outline(region, _name(trees.phrases[phrase]) if phrase else label, f"{chances[phrase].max():.2f}", bool(phrase))
+        Outline(
+            region,
+            _name(trees.phrases[phrase]) if phrase else label,
+            f"{chances[phrase].max():.2f}",
+            bool(phrase),
+        )
         for phrase, region in regions.items()
     ]
     if plan.kind == "count":
         counted = reasoning.members[0].topk(round(float(count_of(reasoning)[0]))).indices.tolist()
         return [*map(Outline, counted), *(each for each in outlines if each.is_reference)], []
-    arrows = [(regions[edge.sender], regions[edge.receiver]) for edge in trees.edges if {edge.sender, edge.receiver} <= regions.keys()]
+    arrows = [
+        (regions[edge.sender], regions[edge.receiver])
+        for edge in trees.edges
+        if {edge.sender, edge.receiver} <= regions.keys()
+    ]
     return outlines, arrows

@@ -11,10 +11,13 @@ from dcgcn_pyg import VQABatch, record_attention
 
 from .briefs import Briefing
 from .inputs import normed
-from .joint import UNSAID, K
+from .joint import UNSAID
 
-COMMON_ANSWER = 8  # An answer gets weights of its own if it is right on this many images.
+COMMON_ANSWER = 3  # An answer gets weights of its own if it is right on this many images.
 DAMPING = 0.1  # of the first weights of each layer that adds to the logits
+SEEN_SCALE = (
+    0.3  # The regions tell training photos apart, so they must not be the quickest thing to learn from.
+)
 WORD_POOLINGS = 2
 SIMILAR = 8  # The joint encoder's chance spreads to other answers by e to this times their cosine less 1.
 SPREAD_ANSWERS = 4
@@ -38,7 +41,9 @@ FIRST_TRUST = (0.8, 0.0, 0.0, 0.3, -0.5, 0.0)
 class Head(nn.Module):
     answer_images: Tensor  # [listed answers]: the number of training images on which the answer is right
 
-    def __init__(self, num_answers: int, joint_width: int, text_width: int, hidden: int, dropout: float) -> None:
+    def __init__(
+        self, num_answers: int, joint_width: int, text_width: int, hidden: int, dropout: float
+    ) -> None:
         super().__init__()
         self.register_buffer("answer_images", torch.zeros(num_answers))
         self.dropout = nn.Dropout(dropout)
@@ -73,15 +78,17 @@ class Head(nn.Module):
         seen, weights = batch.regions.pool(regions, self.weigh_regions(regions))
         record_attention("pooling", weights, "regions")
         said = ((briefing.advised.exp() * briefing.is_real)[:, None] @ answer_vectors[briefing.columns])[:, 0]
-        parts = [K('SEEN',.3) * self.seen(seen), self.said(said * said.size(1) ** 0.5)]
+        parts = [SEEN_SCALE * self.seen(seen), self.said(said * said.size(1) ** 0.5)]
         if self.summary:
             parts.append(self.summary(self.dropout(normed(batch.grounding.summaries.to(question)))))
         fused = self.dropout(torch.cat([question, *map(functional.gelu, parts)], dim=1))
-        own = self.own(fused) * (self.answer_images >= K('COMMON',COMMON_ANSWER))
+        own = self.own(fused) * (self.answer_images >= COMMON_ANSWER)
         added = self.meaning(fused) @ answer_vectors.T + for_all(own, briefing)
         return added + self._by_trust(batch, briefing, question, answer_vectors)
 
-    def _by_trust(self, batch: VQABatch, briefing: Briefing, question: Tensor, answer_vectors: Tensor) -> Tensor:
+    def _by_trust(
+        self, batch: VQABatch, briefing: Briefing, question: Tensor, answer_vectors: Tensor
+    ) -> Tensor:
         assert batch.grounding is not None
         trust = Trust(*self.trust(question).split(1, dim=1))
         images = for_all(self.images_without_own(batch), briefing)
@@ -96,7 +103,9 @@ class Head(nn.Module):
             + trust.unseen * (images == 0)
         )
         questions, answers = batch.grounding.mentions
-        return logits.index_put((questions, answers), MENTION_SCALE * trust.mentioned[questions, 0], accumulate=True)
+        return logits.index_put(
+            (questions, answers), MENTION_SCALE * trust.mentioned[questions, 0], accumulate=True
+        )
 
 
 def for_all(of_listed: Tensor, briefing: Briefing) -> Tensor:

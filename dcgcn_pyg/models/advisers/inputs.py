@@ -1,4 +1,6 @@
-"""The first vectors of a question's words and of its photo's regions, for a model that builds on the advisers."""
+"""The first vectors of a question's words and of its photo's regions, for a model that builds on the
+advisers.
+"""
 
 from torch import Tensor, nn
 from torch.nn import functional
@@ -9,7 +11,9 @@ from .briefs import MATCH_WIDTH, OTHER_PHRASE, Briefing
 
 
 class Inputs(nn.Module):
-    def __init__(self, encoders: Encoders, feature_width: int, text_width: int, hidden: int, dropout: float) -> None:
+    def __init__(
+        self, encoders: Encoders, feature_width: int, text_width: int, hidden: int, dropout: float
+    ) -> None:
         super().__init__()
         self.dropout = nn.Dropout(dropout)
         self.state = nn.Linear(encoders.joint_width, hidden) if encoders.joint_width else None

@@ -6,8 +6,6 @@ from functools import lru_cache
 import numpy as np
 
 from .columns import UNFINISHED, Columns
-import os
-K=lambda k,d: float(os.environ.get(k,d))
 
 UNSAID = -9.0  # the log of the chance of an answer that the joint encoder did not give
 # The joint encoder finishes only its likelier answers. A less likely one may be the start of a longer name.

@@ -16,7 +16,9 @@ MOST_REMEMBERED = 200_000  # briefs, of about 4 kB each
 
 
 @torch.no_grad()
-def briefs_for(batch: VQABatch, advisers: Advisers, afresh: bool = False) -> tuple[list[Brief], Counsel | None]:
+def briefs_for(
+    batch: VQABatch, advisers: Advisers, afresh: bool = False
+) -> tuple[list[Brief], Counsel | None]:
     """With the whole counsel, if the advisers had to be asked. Briefs that are made `afresh` are not kept."""
     assert batch.grounding is not None
     remembered = _remembered(advisers.fingerprint)
@@ -27,7 +29,9 @@ def briefs_for(batch: VQABatch, advisers: Advisers, afresh: bool = False) -> tup
     counsel = advisers(batch)
     briefs = briefs_of(counsel, batch.word_counts.tolist())
     if not afresh:
-        if len(remembered) >= MOST_REMEMBERED:  # Dropping the oldest would drop each before it is needed again.
+        if (
+            len(remembered) >= MOST_REMEMBERED
+        ):  # Dropping the oldest would drop each before it is needed again.
             for key in list(islice(reversed(remembered), len(keys))):
                 del remembered[key]
         remembered.update(zip(keys, briefs, strict=True))

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from dcgcn_pyg import Phrase
+
 from .columns import Columns
 from .joint import UNSAID
 from .reasoner import Reasoning
@@ -42,7 +44,9 @@ class Names(NamedTuple):
     shows: Tensor  # [B, C, N]: the log of the weight of each detection as this name's object
 
     def voted(self, logits: Tensor, votes: Tensor) -> Tensor:
-        """Adds `votes` `[B, C]` to `logits` `[Q, A]`. They move chance among the candidates, and to no other answer."""
+        """Adds `votes` `[B, C]` to `logits` `[Q, A]`. They move chance among the candidates, and to no other
+        answer.
+        """
         places = self.questions[:, None], self.columns
         before = logits[places].masked_fill(~self.is_real, NEVER)
         growth = (before + votes).logsumexp(dim=1, keepdim=True) - before.logsumexp(dim=1, keepdim=True)
@@ -50,12 +54,24 @@ class Names(NamedTuple):
 
 
 def asking_for_names(trees: Trees) -> list[int]:
-    return [row for row, plan in enumerate(trees.plans) if plan.kind == "name"]
+    """The questions that ask for a name, and say where to look or what to choose from."""
+    return [
+        row
+        for row, plan in enumerate(trees.plans)
+        if plan.kind == "name" and (plan.options or plan.subject.links or _is_placed(plan.subject))
+    ]
+
+
+def _is_placed(phrase: Phrase) -> bool:
+    """Whether it points at one object."""
+    return bool(phrase.areas or phrase.superlatives or any(link.relation in _TO_ONE for link in phrase.links))
 
 
 def own_names(columns: Columns, question: int) -> list[int]:
     """The columns of a question's candidates besides the everyday names."""
-    own = dict.fromkeys([*columns.options[question].tolist(), *columns.joint[question][:JOINT_ANSWERS].tolist()])
+    own = dict.fromkeys(
+        [*columns.options[question].tolist(), *columns.joint[question][:JOINT_ANSWERS].tolist()]
+    )
     return [column for column in own if column not in columns.is_name]
 
 
@@ -111,18 +127,17 @@ def names_of(
 def in_everyday_names(joint: Tensor, trees: Trees, columns: Columns, detector: Detector) -> Tensor:
     """`[Q, A]`. Where both advisers look for a name, they must spell it alike for their evidence to add up.
 
-    So the joint encoder's chance for "couch" goes to "sofa". That for "chairs" goes to "chair", if the question
-    points at one object.
+    So the joint encoder's chance for "couch" goes to "sofa". That for "chairs" goes to "chair", if the
+    question points at one object.
     """
     moved = []
     for row in asking_for_names(trees):
         plan, own = trees.plans[row], own_names(columns, row)
-        subject = plan.subject
-        is_placed = subject.areas or subject.superlatives or any(link.relation in _TO_ONE for link in subject.links)
-        if (is_placed or subject.links) and not plan.options:
-            for column, found in zip(own, detector.everyday_names([columns.texts[each] for each in own]), strict=True):
-                if found and (not found.is_singular or (is_placed and not plan.is_plural)):
-                    moved.append((row, column, columns.names[found.name]))
+        renamings = detector.everyday_names([columns.texts[column] for column in own])
+        is_singular = _is_placed(plan.subject) and not plan.is_plural
+        for column, found in zip(own, renamings, strict=True):
+            if found and not plan.options and (is_singular or not found.is_singular):
+                moved.append((row, column, columns.names[found.name]))
     rows, old, new = joint.new_tensor(moved, dtype=torch.long).view(-1, 3).T
     chances = joint.exp()
     chances = chances.index_put((rows, new), chances[rows, old], accumulate=True)
@@ -130,7 +145,9 @@ def in_everyday_names(joint: Tensor, trees: Trees, columns: Columns, detector: D
 
 
 def _likeness_to_others(trees: Trees, columns: Columns, distinct: Tensor, detector: Detector) -> Tensor:
-    """`[Q, distinct]`, from 0 to 1: how like each column's answer is to a name that the question gives besides its subject's."""
+    """`[Q, distinct]`, from 0 to 1: how like each column's answer is to a name that the question gives
+    besides its subject's.
+    """
     vectors = detector.vectors([columns.texts[column] for column in distinct.tolist()])
     likeness = vectors.new_zeros(len(trees.plans), len(vectors))
     named = [(trees.questions[edge.sender], name) for edge in trees.edges for name in edge.link.phrase.names]

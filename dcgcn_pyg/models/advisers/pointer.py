@@ -53,7 +53,9 @@ class Pointer(nn.Module):
         """Adds votes to `logits` `[Q, A]`, from `question` `[Q, hidden]` and `regions` `[R, hidden]`."""
         likeliest = logits.detach().topk(min(CANDIDATES, logits.size(1)))
         distinct, places = likeliest.indices.unique(return_inverse=True)
-        queries = detector.queries([briefing.answers.texts[column] for column in distinct.tolist()]).to(logits)
+        queries = detector.queries([briefing.answers.texts[column] for column in distinct.tolist()]).to(
+            logits
+        )
         rows, is_real = detector.rows_of(batch)
         shows = functional.embedding(places, queries) @ detector.keys_at(batch, rows).mT
         bias = functional.embedding(places, SPEED_UP * self.bias(answer_vectors[distinct]))

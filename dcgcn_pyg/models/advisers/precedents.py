@@ -1,6 +1,6 @@
 """Remembers training questions, and answers a new one as those most like it were answered.
 
-With a few thousand questions, this errs in other places than a network does, so a mix of both beats either.
+With a few thousand questions, this errs in other places than a network does, so the two do better together.
 """
 
 from collections.abc import Mapping
@@ -10,17 +10,22 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from dcgcn_pyg import Encoders, TrainingSet, VocabularyAxis, VQABatch
+from dcgcn_pyg import Encoders, TrainingSet, VocabularyAxis, VQABatch, record_loss
 
 from .briefs import Briefing
+from .head import damped
 from .soft_scene import NEVER
 
 WIDTH = 96  # Each aspect keeps this many principal components.
 FIRST_SHARPNESS = 1.5  # the log of an aspect's weight on its cosine
 RATE = 25  # Its few weights have far to go, so they learn this much faster.
-UNEXPLAINED = 0.02  # Added to the right answer's chance, so that a question without precedent pulls on nothing.
+UNEXPLAINED = (
+    0.02  # Added to the right answer's chance, so that a question without precedent pulls on nothing.
+)
 SUBJECT_SHARPNESS = 4
-USUAL_SUPPORT = -3.0
+FIRST_TRUST = (0.6, 0.0)
+LEAST_SUPPORT = -7.0
+SUPPORT_SCALE = 1.5
 
 
 class Aspects(NamedTuple):
@@ -31,11 +36,6 @@ class Aspects(NamedTuple):
     words: Tensor
     subject: Tensor  # the detector's key of the region that the question points at
     photo: Tensor
-
-
-class Recall(NamedTuple):
-    chances: Tensor  # [Q, listed answers]
-    trust: Tensor  # [Q, 1]: the logit that precedents know better than the advisers
 
 
 def aspects_of(batch: VQABatch, briefing: Briefing, words: Tensor, appearance: Tensor) -> Aspects:
@@ -59,7 +59,9 @@ class Precedents(nn.Module):
     answers: Tensor  # [n]: a place in the run's list, or -1 for a row that is not used
     photos: Tensor  # [n]: a hash of each one's photo
 
-    def __init__(self, count: int, encoders: Encoders, text_width: int, feature_width: int) -> None:
+    def __init__(
+        self, count: int, encoders: Encoders, text_width: int, feature_width: int, hidden: int
+    ) -> None:
         super().__init__()
         joint, keys = encoders.joint_width, encoders.key_width
         self._widths = [joint, joint, text_width, keys, feature_width - keys]
@@ -69,27 +71,34 @@ class Precedents(nn.Module):
         self.register_buffer("answers", torch.full((count,), -1))
         self.register_buffer("photos", torch.zeros(count, dtype=torch.long))
         self.sharpness = nn.Parameter(torch.full((len(Aspects._fields),), FIRST_SHARPNESS))
-        self.trust = nn.Linear(3, 1)
-        for weight in self.trust.parameters():
-            nn.init.zeros_(weight)
+        self.trust = damped(hidden, 2, first=FIRST_TRUST)
 
     def parameter_groups(self) -> list[dict[str, object]]:
-        return [{"params": self.parameters(), "lr_factor": RATE, "weight_decay": 0}]
+        return [{"params": [self.sharpness], "lr_factor": RATE, "weight_decay": 0}]
 
     def vocabulary_axes(self) -> list[VocabularyAxis]:
-        return [VocabularyAxis(name, "questions", keep="own") for name in ("keys", "answers", "photos")]
+        return [VocabularyAxis(name, "questions") for name in ("keys", "answers", "photos")]
 
     def fill(
-        self, aspects: Aspects, answers: Tensor, photos: Tensor, data: TrainingSet, inherited: Mapping[str, Tensor]
+        self,
+        aspects: Aspects,
+        answers: Tensor,
+        photos: Tensor,
+        data: TrainingSet,
+        inherited: Mapping[str, Tensor],
     ) -> None:
         """With `--init`, the source's precedents take the rows that are left. `inherited` are its weights."""
-        old = {name.removeprefix("precedents."): each for name, each in inherited.items() if name.startswith("precedents.")}
+        old = {
+            name.removeprefix("precedents."): each
+            for name, each in inherited.items()
+            if name.startswith("precedents.")
+        }
         if old:
             self.centre.copy_(old["centre"])
             self.components.copy_(old["components"])
         else:
             self._fit(aspects)
-        keys = self._keys_of(aspects).flatten(1)
+        keys = functional.normalize(self._keys_of(aspects), dim=2).flatten(1)
         if old and data.source:
             places = torch.tensor([*map(data.vocabulary.answer_id, data.source.answers), -1])
             keys = torch.cat([keys, old["keys"]])
@@ -108,15 +117,16 @@ class Precedents(nn.Module):
             components[:, : found.size(1)] = found
 
     def _keys_of(self, aspects: Aspects) -> Tensor:
-        """`[Q, Aspects, WIDTH]`, of length 1."""
+        """`[Q, Aspects, WIDTH]`. A key is shorter than 1 by what the training questions never varied in."""
         parts = zip(aspects, self.centre.split(self._widths), self.components.split(self._widths), strict=True)
-        return functional.normalize(torch.stack([(own - mean) @ axes for own, mean, axes in parts], dim=1), dim=2)
+        return torch.stack([functional.normalize(own - mean, dim=1) @ axes for own, mean, axes in parts], dim=1)
 
-    def forward(self, aspects: Aspects, briefing: Briefing) -> Recall:
+    def forward(self, batch: VQABatch, aspects: Aspects, briefing: Briefing, question: Tensor) -> Tensor:
+        """Votes `[Q, listed answers]`, to be added to the logits. `question` `[Q, hidden]` sets their weight."""
         weights = self.sharpness.exp()
         keys = self._keys_of(aspects)
-        # Each is the weighted sum of the aspects' cosines less 1, so it is 0 for the very same question.
-        likeness = (weights[:, None] * keys).flatten(1) @ self.keys.T - keys.square().sum(dim=2) @ weights[:, None]
+        # The weighted sum of the aspects' cosines less 1, which is 0 for the very same question.
+        likeness = (weights[:, None] * keys).flatten(1) @ self.keys.T - keys.any(dim=2).to(keys) @ weights[:, None]
         is_hidden = self.answers < 0
         if self.training:  # It must learn what helps on a new photo.
             is_hidden = is_hidden | (briefing.photos[:, None] == self.photos)
@@ -124,17 +134,11 @@ class Precedents(nn.Module):
         support = likeness.logsumexp(dim=1, keepdim=True)
         zeros = likeness.new_zeros(len(likeness), briefing.answers.num_listed)
         chances = zeros.index_add(1, self.answers.clamp(min=0), (likeness - support).exp() * ~is_hidden)
-        clues = [
-            (support.clamp(min=10 * USUAL_SUPPORT) - USUAL_SUPPORT) / -USUAL_SUPPORT,
-            2 * chances.amax(dim=1, keepdim=True) - 1,
-            2 * briefing.advised[:, :1].exp() - 1,
-        ]
-        return Recall(chances, self.trust(torch.cat(clues, dim=1).detach()))
+        if self.training and batch.target is not None:
+            record_loss("precedents", -((chances * batch.target).sum(dim=1) + UNEXPLAINED).log())
 
-
-def recall_losses(recall: Recall, briefing: Briefing, target: Tensor) -> Tensor:
-    """`[Q]`. Precedents are weighed against the advisers, since neither has seen the question's photo."""
-    by_precedents = (recall.chances * target).sum(dim=1, keepdim=True)
-    by_advisers = (briefing.spread(briefing.advised.exp())[:, : target.size(1)] * target).sum(dim=1, keepdim=True)
-    mixed = by_advisers.lerp(by_precedents.detach(), recall.trust.sigmoid())
-    return -(torch.cat([by_precedents, mixed], dim=1) + UNEXPLAINED).log().sum(dim=1)
+        self.DBG = support.detach(), [(keys[:, a] @ self.keys.view(len(self.keys), -1, WIDTH)[:, a].T).amax(1) for a in range(3)] if not self.training else None
+        # A question that is unlike every precedent gets no votes.
+        closeness = ((support.detach() - LEAST_SUPPORT) / SUPPORT_SCALE).sigmoid()
+        usual, if_close = self.trust(question).split(1, dim=1)
+        return closeness * (usual + if_close * (2 * closeness - 1)) * (chances.detach() / UNEXPLAINED).log1p()

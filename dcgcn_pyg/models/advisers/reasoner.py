@@ -74,7 +74,10 @@ class Reasoner(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         first = [
-            [value + _FIRST_BY_RELATION.get(relation, {}).get(name, 0) for name, value in _FIRST_CLOSENESS._asdict().items()]
+            [
+                value + _FIRST_BY_RELATION.get(relation, {}).get(name, 0)
+                for name, value in _FIRST_CLOSENESS._asdict().items()
+            ]
             for relation in RELATIONS
         ]
         self.closeness = nn.Parameter(torch.tensor(first, dtype=torch.float32))
@@ -95,21 +98,30 @@ class Reasoner(nn.Module):
         coordinates = geometry.coordinates(detections.boxes)[questions]
         steepness = FIRST_STEEPNESS * self.steepness.exp()
 
-        in_area = (_log_truth(steepness * coordinates * areas[:, :, None]) * areas.abs()[:, :, None]).sum(dim=3)
-        leads = FIRST_SUPERLATIVE * self.superlative.exp() * (coordinates * superlatives[:, :, None]).sum(dim=3)
+        in_area = (_log_truth(steepness * coordinates * areas[:, :, None]) * areas.abs()[:, :, None]).sum(
+            dim=3
+        )
+        leads = (
+            FIRST_SUPERLATIVE * self.superlative.exp() * (coordinates * superlatives[:, :, None]).sum(dim=3)
+        )
         where = in_area + leads
         members = functional.logsigmoid(matches.members) + in_area[0]
         presence = matches.members.amax(dim=1)
 
-        receivers, senders, depths = to_device(
-            [(edge.receiver, edge.sender, edge.depth) for edge in trees.edges]
-        ).view(-1, 3).long().T
+        receivers, senders, depths = (
+            to_device([(edge.receiver, edge.sender, edge.depth) for edge in trees.edges]).view(-1, 3).long().T
+        )
         along_axes = (steepness * coordinates[receivers] * links[:, :, None]).sum(dim=3)
-        truth = _log_truth(along_axes[..., None] - along_axes[:, :, None]) * links.abs().sum(dim=2)[..., None, None]
+        truth = (
+            _log_truth(along_axes[..., None] - along_axes[:, :, None])
+            * links.abs().sum(dim=2)[..., None, None]
+        )
         closeness = self._log_closeness(trees, detections.boxes[questions[receivers]])
         is_itself = NEVER * torch.eye(closeness.size(1), device=closeness.device)
         pair_scores = truth + closeness + is_itself
-        at_any_distance = to_device([edge.link.relation in ("order", "anywhere") for edge in trees.edges]).bool()
+        at_any_distance = to_device(
+            [edge.link.relation in ("order", "anywhere") for edge in trees.edges]
+        ).bool()
         holds = torch.where(at_any_distance[:, None, None], truth[0], closeness) + is_itself
         may_be_scene = to_device([edge.link.may_be_scene for edge in trees.edges]).bool()
 
@@ -122,7 +134,9 @@ class Reasoner(nn.Module):
             received = (sent.log_softmax(dim=2)[:, :, None] + pair_scores[:, now]).logsumexp(dim=3)
             is_there = presence[sending, None]
             if_absent = functional.logsigmoid(-is_there) + self.if_absent
-            where = where.index_add(1, receiving, torch.logaddexp(functional.logsigmoid(is_there) + received, if_absent))
+            where = where.index_add(
+                1, receiving, torch.logaddexp(functional.logsigmoid(is_there) + received, if_absent)
+            )
             offsets = offsets.index_add(1, receiving, sent.logsumexp(dim=2) + offsets[:, sending])
 
             is_linked = (members[sending, None] + holds[now]).amax(dim=2)
@@ -169,7 +183,9 @@ def _orders(trees: Trees) -> _Orders:
             found.append((edge.link.order, 2, row, trees.questions[edge.receiver]))
 
     is_tested = np.zeros(len(trees.plans), bool)
-    is_tested[[question for order, *_, question in found if order.is_tested and order.axis in DIRECTIONS]] = True
+    is_tested[[question for order, *_, question in found if order.is_tested and order.axis in DIRECTIONS]] = (
+        True
+    )
     axis = np.full(len(trees.plans), -1)
     sizes = len(trees.phrases), len(trees.phrases), len(trees.edges)
     tables = [np.zeros((2, size, len(AXES)), np.float32) for size in sizes]

@@ -22,12 +22,10 @@ ADVISERS_ALONE = {
 ADVISED = ADVISERS_ALONE | {"advised": True, "standardize": True, "lr": 2e-3, "weight_decay": 0.1}
 
 # The joint encoder's accuracy on open questions is 37 on GQA, 23 on DAQUAR and 9 on SLAKE's scans. Where it
-# knows the photos, members only overfit. Where it does not, they do most of the work. Between these, validation
-# decides.
+# knows the photos, members only overfit. Where it does not, they do most of the work. Between these,
+# validation decides.
 KNOWS_THE_PHOTOS = 20
 KNOWS_LITTLE = 12
-KNOWS_THE_ANSWERS = 30  # Then more epochs only unlearn what it knows.
-MORE_EPOCHS = 4
 # The members are the networks of `glimpse`, and train best with its recipe.
 _WITH_MEMBERS = {"optim.batch_size": 128, "optim.label_smoothing": 0.1}
 # The advisers read whole questions with their own text encoder, and have no single last layer.
@@ -48,8 +46,8 @@ def advice(data: DataSummary, chosen: Mapping[str, Any]) -> Advice:
     usual_members = MEMBERS if accuracy is None or accuracy < KNOWS_THE_PHOTOS else 0
     if members := chosen.get("model.members", usual_members):
         return advised._replace(settings={"model.members": members} | _WITH_MEMBERS)
-    settings = {} if accuracy and accuracy >= KNOWS_THE_ANSWERS else {"optim.epochs": MORE_EPOCHS}
-    return advised._replace(questions_to_see=0, settings=settings)
+    # Without members, more epochs only unlearn what the advisers know.
+    return advised._replace(questions_to_see=0)
 
 
 def settings_from(data: TrainingSet) -> dict[str, Any]:
@@ -57,9 +55,15 @@ def settings_from(data: TrainingSet) -> dict[str, Any]:
     encoders = data.encoders
     if not (encoders.detector or encoders.joint_width):
         problem = "builds on advisers, and no detector or joint encoder has read these questions"
-        raise InputError(place, problem, "Ask in English about photos from the default extractor, or choose another.")
+        raise InputError(
+            place, problem, "Ask in English about photos from the default extractor, or choose another."
+        )
     if data.settings["data.max_words"] < WHOLE_QUESTIONS or data.settings["data.dropped_relations"]:
-        raise InputError(place, "builds on advisers, which read whole questions", "Leave out max_words and dropped_relations.")
+        raise InputError(
+            place,
+            "builds on advisers, which read whole questions",
+            "Leave out max_words and dropped_relations.",
+        )
     precedents = data.settings["model.precedents"]
     if data.source and precedents:  # The number is the source's, whose precedents stay.
         precedents = max(precedents, min(precedents + data.num_questions, MOST_PRECEDENTS))

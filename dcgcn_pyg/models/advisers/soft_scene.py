@@ -12,7 +12,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.nn.utils.rnn import pad_sequence
 
 from dcgcn_pyg import Encoders, Planner, RegionParts, VQABatch, load_detector
 
@@ -48,7 +47,9 @@ class Clues(NamedTuple):
     """What tells whether a detection is a phrase's object. Each is `[P, N]`."""
 
     match: Tensor  # the detector's logit for the phrase's name
-    by_meaning: Tensor  # its best logit for an everyday name that the phrase means, as "furniture" means "sofa"
+    by_meaning: (
+        Tensor  # its best logit for an everyday name that the phrase means, as "furniture" means "sofa"
+    )
     attributes: Tensor  # what the phrase's attributes add to the match
     any_name: Tensor  # its best logit for any everyday name
     behind_best: Tensor  # how far its match is behind the photo's best
@@ -95,7 +96,9 @@ class Detector:
             return self._network.queries(texts)
 
     def prepare(self, trees: Trees, answers: Sequence[str]) -> None:
-        """Encodes a batch's new texts together. A call of either encoder takes about as long for one as for many."""
+        """Encodes a batch's new texts together. A call of either encoder takes about as long for one as for
+        many.
+        """
         names = [name for _, name in _named(trees)]
         self.queries([*self.names, *names, *(text for _, text in _described(trees)), *answers])
         self.vectors([*self.names, *names, *answers, *(word for name in names for word in name.split())])
@@ -189,15 +192,21 @@ def _clues(trees: Trees, questions: Tensor, detections: Detections, detector: De
     if named:
         rows, names = zip(*named, strict=True)
         own = questions.new_tensor(rows)
-        logits = (detections.by_name[questions[own]] + detector.meanings(names).to(match)[:, None]).amax(dim=2)
+        logits = (detections.by_name[questions[own]] + detector.meanings(names).to(match)[:, None]).amax(
+            dim=2
+        )
         by_meaning = _best_by_row(logits, own, any_name)
 
-    match, by_meaning, any_name = (each.clamp(min=LEAST_LOGIT) - USUAL_LOGIT for each in (match, by_meaning, any_name))
+    match, by_meaning, any_name = (
+        each.clamp(min=LEAST_LOGIT) - USUAL_LOGIT for each in (match, by_meaning, any_name)
+    )
     best = match.maximum(by_meaning) + detections.padding[questions]
     is_better = best[:, None] > best[..., None]
     covered, iou = (each[questions] for each in geometry.overlaps(detections.boxes))
     is_nameless = match.new_tensor([not phrase.names for phrase in trees.phrases])
-    size = geometry.coordinates(detections.boxes)[questions, :, geometry.AXES.index("area")] / geometry.LOG_SCALE
+    size = (
+        geometry.coordinates(detections.boxes)[questions, :, geometry.AXES.index("area")] / geometry.LOG_SCALE
+    )
     return Clues(
         match=match,
         by_meaning=by_meaning,
@@ -213,7 +222,11 @@ def _clues(trees: Trees, questions: Tensor, detections: Detections, detector: De
 
 
 def _best_of_texts(
-    texts: list[tuple[int, str]], otherwise: Tensor, questions: Tensor, detections: Detections, detector: Detector
+    texts: list[tuple[int, str]],
+    otherwise: Tensor,
+    questions: Tensor,
+    detections: Detections,
+    detector: Detector,
 ) -> Tensor:
     """`[P, N]`: the best logit for any of a phrase's texts, which come with its row."""
     if not texts:

@@ -145,9 +145,13 @@ class AnswerKinds(NamedTuple):
 
 def of_things_alone(grounding: GroundedWords, batch: VQABatch) -> GroundedWords:
     """Without the matches of words that name no thing."""
-    is_frame = grounding.heads.new_tensor([word in FRAME_WORDS for word in batch.word_texts], dtype=torch.bool)
+    is_frame = grounding.heads.new_tensor(
+        [word in FRAME_WORDS for word in batch.word_texts], dtype=torch.bool
+    )
     is_kept = ~(is_frame | grounding.directions.any(dim=1))[grounding.match_edges[0]]
-    return grounding._replace(match_edges=grounding.match_edges[:, is_kept], matches=grounding.matches[is_kept])
+    return grounding._replace(
+        match_edges=grounding.match_edges[:, is_kept], matches=grounding.matches[is_kept]
+    )
 
 
 def answer_kinds(answers: Sequence[str]) -> Tensor:

@@ -38,9 +38,9 @@ encoder, and sends sets of objects. `model.py` runs these stages. Take "What is 
     fixed_answers.py       gives sides, counts of any size, "no" and "nothing"
     doubt.py               lowers the confidence of unsure answers, and remarks on words
 
-`planner.py` is stage 2 as a part for other models: `plan_building.py` turns each parse into one of `plans.py`.
-`recipe.py` has the training settings. `tests/models/reference_guided.py` has the plain model's equations, and
-`experiments/builtin_scenes` teaches the contextual one.
+`planner.py` is stage 2 as a part for other models: `plan_building.py` turns each parse into one of
+`plans.py`. `recipe.py` has the training settings. `tests/models/reference_guided.py` has the plain model's
+equations, and `experiments/builtin_scenes` teaches the contextual one.
 
 In shapes, `Q` questions have `W` words in all, `T` distinct ones, and at most `L` each. Their scenes have `R`
 objects in all and at most `N` each, at most `V` distinct labels and `K` distinct relations each, `E` edges,

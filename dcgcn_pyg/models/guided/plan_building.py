@@ -71,7 +71,12 @@ class SoftPlan(NamedTuple):
 
     @classmethod
     def of(
-        cls, parse: Parse, plan: contextual_readout.Plan, as_source: Tensor, as_target: Tensor, takes_a_name: Tensor
+        cls,
+        parse: Parse,
+        plan: contextual_readout.Plan,
+        as_source: Tensor,
+        as_target: Tensor,
+        takes_a_name: Tensor,
     ) -> list["SoftPlan"]:
         """`as_source` `[Q, L, BoxRelations]` is how far a link asks for its receiver to be each one's source."""
         operations = parse.operations
@@ -128,7 +133,9 @@ class PlanBuilder:
             return Plan("count" if counts_objects else "other", self._phrase(roles.either))
         if way == "relation":
             return Plan("other", self._phrase(roles.first), is_definite=True)
-        offered = [word for word in range(len(self._terms)) if soft.is_condition[word] and soft.is_offered[word]]
+        offered = [
+            word for word in range(len(self._terms)) if soft.is_condition[word] and soft.is_offered[word]
+        ]
         asks_for_name = all(soft.names_a_thing[word] for word in offered) if offered else soft.takes_a_name
         options = tuple(dict.fromkeys(self._terms[word] for word in offered))
         kind: Any = "name" if asks_for_name else "other"
@@ -147,7 +154,9 @@ class PlanBuilder:
 
     def _claim(self) -> Plan:
         roles = self._roles
-        weight, check = max(zip(self._soft.check_weights, _CHECKS, strict=True), key=lambda each: abs(each[0]))
+        weight, check = max(
+            zip(self._soft.check_weights, _CHECKS, strict=True), key=lambda each: abs(each[0])
+        )
         if check == "any_object" and roles.either == roles.other:
             return Plan("claim", self._phrase(roles.either), is_denied=weight < 0)
         if check == "both_sets" and weight > 0:
@@ -160,7 +169,8 @@ class PlanBuilder:
         predicate = self._phrase(roles.other)
         self._is_partial |= check == "contained" or bool(predicate.words or predicate.superlatives)
         tested_links = (
-            link._replace(order=link.order and link.order._replace(is_tested=True)) for link in predicate.links
+            link._replace(order=link.order and link.order._replace(is_tested=True))
+            for link in predicate.links
         )
         subject = _in_areas(subject, [area._replace(is_tested=True) for area in predicate.areas])
         return Plan("claim", subject._replace(links=(*subject.links, *tested_links)), is_definite=True)
@@ -168,7 +178,9 @@ class PlanBuilder:
     def _phrase(self, head: int, depth: int = 0) -> Phrase:
         """The phrase that a role's word stands for, or that a link's word sends."""
         soft = self._soft
-        own = [word for word in range(len(self._terms)) if soft.describes[word][head] and word not in self._used]
+        own = [
+            word for word in range(len(self._terms)) if soft.describes[word][head] and word not in self._used
+        ]
         conditions = [word for word in own if soft.is_condition[word] and not soft.is_offered[word]]
         self._used.update(conditions)
         labels = [word for word in conditions if not soft.area[word] and not soft.is_negated[word]]
@@ -188,7 +200,9 @@ class PlanBuilder:
         names = self._names([word for word in labels if soft.names_a_thing[word]])
         # Only the phrases of conditions were taught, so a pronoun is found by its place.
         following = next((term for term in self._terms[head:] if term != self._terms[head]), "")
-        if set(names or [following if depth else self._terms[head]]) & _PERSONS or (depth and not names and {self._terms[word] for word in own} & _PERSONS):
+        if set(names or [following if depth else self._terms[head]]) & _PERSONS or (
+            depth and not names and {self._terms[word] for word in own} & _PERSONS
+        ):
             names = ("person",)
         return Phrase(
             names=names,
@@ -201,7 +215,9 @@ class PlanBuilder:
 
     def _names(self, words: list[int]) -> tuple[str, ...]:
         """Nouns that follow each other are one name, such as "tennis racket"."""
-        runs = [[word for _, word in run] for _, run in groupby(enumerate(words), lambda each: each[1] - each[0])]
+        runs = [
+            [word for _, word in run] for _, run in groupby(enumerate(words), lambda each: each[1] - each[0])
+        ]
         return tuple(" ".join(dict.fromkeys(self._terms[word] for word in run)) for run in runs)
 
     def _area(self, word: int) -> Order | None:
@@ -215,16 +231,28 @@ class PlanBuilder:
         is_target, place = divmod(soft.box_relation[word], len(BoxRelations._fields))
         kind = Links._fields[soft.link[word]]
         name = BoxRelations._fields[place] if kind == "edge" and soft.box_relation[word] >= 0 else ""
-        if depth == LONGEST_CHAIN or kind == "shared_label" or (soft.is_negated[word] and name not in _ORDERS):
+        if (
+            depth == LONGEST_CHAIN
+            or kind == "shared_label"
+            or (soft.is_negated[word] and name not in _ORDERS)
+        ):
             self._is_partial = True
             return None
         phrase, text = self._phrase(word, depth + 1), self._terms[word]
         if name in _ORDERS:
-            return Link("order", phrase, text, _turned(_ORDERS[name], is_target != soft.is_negated[word]), soft.is_required[word])
+            return Link(
+                "order",
+                phrase,
+                text,
+                _turned(_ORDERS[name], is_target != soft.is_negated[word]),
+                soft.is_required[word],
+            )
         relation: Any = "near" if name or kind == "near" else "other"
         if name in _RELATIONS:
             relation = _RELATIONS[name][is_target]
-        return Link(relation, phrase, text, is_given=soft.is_required[word], may_be_scene=soft.may_be_scene[word])
+        return Link(
+            relation, phrase, text, is_given=soft.is_required[word], may_be_scene=soft.may_be_scene[word]
+        )
 
 
 def _in_areas(phrase: Phrase, tested: list[Order]) -> Phrase:

@@ -98,7 +98,9 @@ class Planner(nn.Module):
         by_term = self.match_terms.box_logits(term_vectors(distinct, self.unit_vectors)).sigmoid().flatten(1)
         row_of = {term: row for row, term in enumerate(distinct)}
         own = batch.words.pad(by_term[[row_of[term] for term in terms]])[0]
-        chances = own * operations.link_term[..., :1] + operations.link_term[..., 1:] @ by_term[: len(STAND_INS)]
+        chances = (
+            own * operations.link_term[..., :1] + operations.link_term[..., 1:] @ by_term[: len(STAND_INS)]
+        )
         senses = chances.unflatten(2, (-1, 2)).unbind(dim=3)
         as_target, as_source = directed(RelationSenses(*senses), parse.gates.edge_direction.sigmoid())
 

@@ -21,7 +21,9 @@ class Link(NamedTuple):
     phrase: "Phrase"
     text: str  # such as "left of"
     order: Order | None = None
-    is_given: bool = True  # The question takes its phrase for granted: "left of the sofa", but not "of a sofa".
+    is_given: bool = (
+        True  # The question takes its phrase for granted: "left of the sofa", but not "of a sofa".
+    )
     may_be_scene: bool = False  # Its phrase may be the whole scene and no object: "in the kitchen".
 
 

@@ -84,7 +84,9 @@ class StoredGroundings:
 
     def answers(self, asked: Iterable[tuple[str, int]]) -> list[OwnAnswers]:
         """Only the joint encoder's answers."""
-        return [self._answers_at(memo_key(fingerprint(self._images, id), question), id) for id, question in asked]
+        return [
+            self._answers_at(memo_key(fingerprint(self._images, id), question), id) for id, question in asked
+        ]
 
     def _answers_at(self, key: bytes, image_id: str) -> OwnAnswers:
         return decode_answers(self._answers.get(key, image_id)) if key in self._answers else ()

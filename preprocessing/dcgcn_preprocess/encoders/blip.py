@@ -134,7 +134,9 @@ class Blip(JointEncoder):
         return texts
 
     def _find_fragments(self, tokens: Iterable[int]) -> None:
-        """Notes which tokens only start a word, as "gi" does in "giraffe". That hardly depends on the question."""
+        """Notes which tokens only start a word, as "gi" does in "giraffe". That hardly depends on the
+        question.
+        """
         if new := sorted(set(tokens) - self._is_fragment.keys()):
             decoding = Decoding(self.network, self._vocabulary_head, *self._any_question)
             chances = decoding.chances_after(torch.tensor(new, device=self.pretrained.device))

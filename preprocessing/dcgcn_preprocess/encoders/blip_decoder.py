@@ -51,13 +51,18 @@ class Decoding:
         self._mask = rows.mask
         # For each layer: the keys and values of the questions, and those of the answers so far.
         self._of_questions = [
-            (rows.pad(layer.crossattention.self.key(states)), rows.pad(layer.crossattention.self.value(states)))
+            (
+                rows.pad(layer.crossattention.self.key(states)),
+                rows.pad(layer.crossattention.self.value(states)),
+            )
             for layer in self._decoder.bert.encoder.layer
         ]
         self._of_answers: list[Tensor] = []
         self._all = torch.arange(len(rows.mask), device=states.device)
         # [Q, width]: the state before an answer's first token
-        self.summaries = self._step(torch.full_like(self._all, network.decoder_start_token_id), self._all, None)
+        self.summaries = self._step(
+            torch.full_like(self._all, network.decoder_start_token_id), self._all, None
+        )
 
     def answers(self) -> list[dict[Tokens, float]]:
         """Each question's answers, with the logs of their chances.

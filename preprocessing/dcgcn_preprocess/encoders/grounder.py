@@ -51,7 +51,9 @@ class Grounder:
             for (states, summary, answers), (edge_index, matches) in zip(read, matched, strict=True)
         ]
 
-    def _word_states(self, photos: Sequence[PhotoQuestions]) -> list[tuple[np.ndarray, np.ndarray, OwnAnswers]]:
+    def _word_states(
+        self, photos: Sequence[PhotoQuestions]
+    ) -> list[tuple[np.ndarray, np.ndarray, OwnAnswers]]:
         """For each question, the joint encoder's word states `[words, width]`, summary `[width]` and answers."""
         trees = [tree for photo in photos for tree in photo.trees]
         if not self.joint:

@@ -16,7 +16,8 @@ class Reading(NamedTuple):
         states: A vector for each token, `[tokens, width]`.
         spans: For each token, its start and end in the question's text, as for a slice.
         summary: One vector for the whole question, `[width]`.
-        answers: If the network also answers by itself: its likeliest answers, each with the log of its chance.
+        answers: If the network also answers by itself: its likeliest answers, each with the log of its
+            chance.
     """
 
     states: Tensor

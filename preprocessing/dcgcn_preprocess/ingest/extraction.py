@@ -135,9 +135,7 @@ class _GroundingWorker:
         keep_freed_memory()
         self._grounder = Grounder(encoders.load_extractor(ExtractorOptions(device=device), recipe))
 
-    def __call__(
-        self, batch: tuple[list[bytes], list[PhotoQuestions]]
-    ) -> tuple[list[Grounded], float]:
+    def __call__(self, batch: tuple[list[bytes], list[PhotoQuestions]]) -> tuple[list[Grounded], float]:
         self._grounder.load_networks()
         keys, photos = batch
         started = time.monotonic()

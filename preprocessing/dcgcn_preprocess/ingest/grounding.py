@@ -54,7 +54,9 @@ def ground_questions(writer: CacheWriter, device: str, job: Job) -> None:
                     from dcgcn_preprocess.ingest.extraction import grounded  # It imports torch.
 
                     total = sum(map(len, waiting.values()))
-                    for key, *records in grounded(_batches(cache, images, waiting), total, recipe, device, job):
+                    for key, *records in grounded(
+                        _batches(cache, images, waiting), total, recipe, device, job
+                    ):
                         for memo, record in zip((groundings, answers), records, strict=True):
                             if not memo.has(key):  # Runs were trained on the one that is stored.
                                 memo.put(key, record)
