@@ -38,7 +38,6 @@ if TYPE_CHECKING:
     from dcgcn_pyg.data.dataset import Encode as Encode
     from dcgcn_pyg.data.dataset import VQADataset as VQADataset
     from dcgcn_pyg.data.encoders import Encoders as Encoders
-    from dcgcn_pyg.data.encoders import load_detector as load_detector
     from dcgcn_pyg.data.example import Drawing as Drawing
     from dcgcn_pyg.data.example import Example as Example
     from dcgcn_pyg.data.example import Outline as Outline
@@ -138,7 +137,7 @@ _EXPORTS = {
     "dcgcn_pyg.models.advice": ["Advice", "DataSummary"],
     "dcgcn_pyg.nn.vocabulary_axis": ["VocabularyAxis"],
     "dcgcn_pyg.models.advisers": ["AdvisedModel"],
-    "dcgcn_pyg.data.encoders": ["Encoders", "load_detector"],
+    "dcgcn_pyg.data.encoders": ["Encoders"],
 }
 __all__ = sorted(name for names in _EXPORTS.values() for name in names)
 

@@ -21,7 +21,8 @@ OTHER_SIDE = {"left": "right", "right": "left"}
 OTHER_ANSWER = OTHER_SIDE | {"yes": "no", "no": "yes"}
 # It ends in its claim, about things that it takes for granted. So it and its opposite cannot both be true.
 PLAIN_CLAIM = re.compile(
-    r"(Is|Are) (the|this|that|these|those)( [\w'-]+){1,3} (to|on) the (left|right)( side)?( of (the|this)( [\w'-]+){1,2})?\?"
+    r"(Is|Are) (the|this|that|these|those)( [\w'-]+){1,3} "
+    r"(to|on) the (left|right)( side)?( of (the|this)( [\w'-]+){1,2})?\?"
 )
 Row = dict[str, str]
 
@@ -76,7 +77,8 @@ def main() -> None:
     }
 
     lines = [
-        f"| Run | Yes to both, of {sum(is_plain)} plain claims | Of all {len(claims)} that name a side | Flipped by a mirror, of {len(sides)} |",
+        f"| Run | Yes to both, of {sum(is_plain)} plain claims | Of all {len(claims)} that name a side "
+        f"| Flipped by a mirror, of {len(sides)} |",
         "| --- | --- | --- | --- |",
     ]
     with tempfile.TemporaryDirectory() as folder:
@@ -97,10 +99,10 @@ def main() -> None:
     publish(
         RESULTS / "photo_opposites.md",
         "Left and right",
-        "Each yes-or-no question that names a side is asked again with the other side. A plain claim is such as "
-        '"Is the dog to the left of the table?", so only one of the two can be true. Other questions can both be true, '
-        'as "Is there a chair to the left of the table?" can. The mirror is tried on the plain claims, and on the '
-        "questions that are answered by left or right.",
+        "Each yes-or-no question that names a side is asked again with the other side. Of a plain claim, "
+        'such as "Is the dog to the left of the table?", only one of the two can be true. Of others, such as '
+        '"Is there a chair to the left of the table?", both can. The mirror is tried on the plain claims, '
+        "and on the questions that are answered by left or right.",
         "\n".join(lines),
     )
 

@@ -147,7 +147,8 @@ def main() -> None:
                 untrained = {name: systems[name] for name in (BUILTIN, BLIP)}
                 tables.append(markdown(table_rows(compared(untrained))).rstrip())
     config = read_config(seed_folders(folders[OURS])[0])
-    choice = f"`{config.model['name']}` with `members={config.model.get('members')}`, for {config.optim.epochs} epochs"
+    model = config.model
+    choice = f"`{model['name']}` with `members={model.get('members')}`, for {config.optim.epochs} epochs"
     flags = "".join(f" --{key} {value}" for key, value in given.items())
     publish(
         RESULTS / f"photos-{args.name}.md",

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from torch import Tensor
@@ -10,12 +10,15 @@ from torch import Tensor
 from dcgcn_preprocess.encoders.pretrained import Pretrained
 from dcgcn_preprocess.encoders.things import THINGS
 
+if TYPE_CHECKING:
+    from dcgcn_preprocess.encoders.owlvit import OwlDetector
+
 
 class Encoders(Struct, frozen=True):
     """The pretrained networks behind a feature set. A network that it lacks has a width of 0.
 
     Attributes:
-        detector, detector_revision: What to give `load_detector`.
+        detector, detector_revision: The detector's name on the hub, and its commit there.
         key_width: The width of the detector's keys, for `RegionParts.split`.
         joint_width: The width of the joint encoder's states.
         tiles: How many of each photo's last regions are fixed tiles, and no detections.
@@ -32,17 +35,16 @@ class Encoders(Struct, frozen=True):
         """The everyday things that the detector looked for. It is empty without a detector."""
         return THINGS if self.detector else ()
 
+    def detector_queries(self, texts: Sequence[str]) -> Tensor:
+        """Return `[texts, key_width]` on the CPU. Each text is encoded once.
 
-class Detector(Protocol):
-    def queries(self, phrases: Sequence[str]) -> Tensor: ...
+        A query times a region's key is the logit that the region shows the text.
+        """
+        return _detector(self.detector, self.detector_revision).queries(texts)
 
 
 @lru_cache(maxsize=1)
-def load_detector(name: str, revision: str = "") -> Detector:
-    """Return a detector on the CPU, whose `queries(texts)` are `[texts, key_width]`.
-
-    A query times a region's key is the logit that the region shows the text. Each text is encoded once.
-    """
+def _detector(name: str, revision: str) -> "OwlDetector":
     from dcgcn_preprocess.encoders.owlvit import OwlDetector
 
     return OwlDetector(Pretrained(revisions={name: revision} if revision else {}), name)

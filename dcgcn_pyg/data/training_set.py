@@ -80,7 +80,7 @@ class TrainingSet:
         return len(self._questions)
 
     def batches(self, size: int, most: int) -> Iterator[VQABatch]:
-        """Yield at most `most` evenly spaced questions, on the CPU, with their `target` and any `grounding`."""
+        """Yield up to `most` evenly spaced questions on the CPU, with `target` and any `grounding`."""
         count = min(most, len(self._questions))
         rows = np.arange(count) * len(self._questions) // max(count, 1)
         batcher = Batcher(self._questions, self.vocabulary, targets=True, grounding=True)

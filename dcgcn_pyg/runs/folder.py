@@ -170,7 +170,7 @@ class Run:
         return bool(self._new_model().knows_every_word)
 
     def lacks_answers(self, images: FeatureSet) -> bool:
-        """Whether its model reads the joint encoder's answers, and the cache is from before those were kept."""
+        """Whether its model reads the joint encoder's answers, and the cache is too old to have them."""
         return (
             images.recipe.is_grounded
             and StoredGroundings(images).lacks_answers

@@ -41,8 +41,9 @@ _KINDS = {
 }
 KIND_OF = {name.replace("_", " "): kind for kind, names in _KINDS.items() for name in names.split()}
 _OTHER_NAMES = """
-    person traffic_light fire_hydrant stop_sign parking_meter backpack umbrella tie suitcase frisbee skis snowboard
-    kite skateboard surfboard bottle cup bowl toilet sink book clock vase scissors teddy_bear hair_drier toothbrush
+    person traffic_light fire_hydrant stop_sign parking_meter backpack umbrella tie suitcase frisbee skis
+    snowboard kite skateboard surfboard bottle cup bowl toilet sink book clock vase scissors teddy_bear
+    hair_drier toothbrush
 """
 NAMES = (*SAID_AS, *KIND_OF, *(name.replace("_", " ") for name in _OTHER_NAMES.split()))
 # The joint encoder also calls the teacher's things so.

@@ -54,7 +54,10 @@ def build_lessons(data: Path, cache: Path, seed: int) -> None:
 def _from_captions(data: Path, photos: Collection[str]) -> Iterator[Row]:
     """COCO-QA's questions. Unlike VQA's, BLIP has not learned them, so it is as sure as on a user's own."""
     folder = data / "vqa_coco" / "cocoqa" / "train"
-    columns = ((folder / f"{name}.txt").read_text(encoding="utf-8").splitlines() for name in ("img_ids", "questions", "answers"))
+    columns = (
+        (folder / f"{name}.txt").read_text(encoding="utf-8").splitlines()
+        for name in ("img_ids", "questions", "answers")
+    )
     for image_id, question, answer in zip(*columns, strict=True):
         if image_id in photos:
             yield {"image_id": image_id, "question": f"{question}?", "answer": answer, "source": "cocoqa"}

@@ -30,7 +30,7 @@ from dcgcn_pyg import (
 
 from . import figure, recipe
 from .advisers import BUILTIN, Advisers
-from .briefs import Brief, Briefing, answer_list, briefing_of
+from .briefs import LEAST_CANDIDATE, Brief, Briefing, answer_list, briefing_of
 from .head import Head, for_all
 from .inputs import Inputs
 from .memory import briefs_for
@@ -234,10 +234,9 @@ class AdvisedModel(VQAModel):
         answer_vectors = self.advisers.planner.unit_vectors(briefing.answers.texts)
         question = self.head.read(batch, words)
         logits = self.head(batch, briefing, question, regions, answer_vectors)
-        if self.precedents:
-            logits = logits + for_all(
-                self.precedents(batch, aspects_of(batch, *read), briefing, question), briefing
-            )
+        ruling = self.precedents and self.precedents(batch, aspects_of(batch, *read), briefing, question)
+        if ruling:
+            logits = logits + for_all(ruling.votes, briefing)
 
         is_possible = briefing.spread(torch.ones_like(briefing.advised)) > 0
         is_possible[:, listed:] &= self.open_answers
@@ -250,15 +249,17 @@ class AdvisedModel(VQAModel):
             logits = self.pointer(
                 batch, briefing, logits, question, regions, answer_vectors, self.advisers.detector
             )
-        if not self.members:
-            return logits.log_softmax(dim=1)
-        by_members = self._by_members(batch, read, answer_vectors[:listed])
-        return (logits + for_all(by_members, briefing)).log_softmax(dim=2).mean(dim=0)
+        if self.members:
+            by_members = self._by_members(batch, read, answer_vectors[:listed])
+            return (logits + for_all(by_members, briefing)).log_softmax(dim=2).mean(dim=0)
+        if ruling and not self.training:
+            # Training says nothing about a kind of question that it never saw, so there the advisers decide.
+            advised = briefing.spread(briefing.advised - LEAST_CANDIDATE).masked_fill(~is_possible, NEVER)
+            logits = advised.log_softmax(dim=1).lerp(logits.log_softmax(dim=1), ruling.familiarity)
+        return logits.log_softmax(dim=1)
 
     def _by_members(self, batch: VQABatch, read: _Read, answer_vectors: Tensor) -> Tensor:
-        """`[members, Q, listed answers]`. They read the tiles, since a detector finds little where they are
-        needed.
-        """
+        """`[members, Q, listed answers]`. They read the tiles, since a detector finds little on scans."""
         counts = batch.regions.counts
         kept = np.minimum(counts, self._encoders.tiles or counts)
         from_end = counts.cumsum().repeat(counts) - np.arange(counts.sum())
@@ -270,7 +271,7 @@ class AdvisedModel(VQAModel):
         )[0]
 
     def _with_verdicts(self, log_chances: Tensor, verdicts: Verdicts) -> Tensor:
-        """Training learns whether the graph's verdicts hold on this data. On a scan, "left" is the patient's."""
+        """Training learns whether the verdicts hold on this data. On a scan, "left" is the patient's."""
         rows = verdicts.questions
         free, decided = log_chances[rows], verdicts.applied(log_chances)[rows]
         deference = self.deference[verdicts.axes, None]

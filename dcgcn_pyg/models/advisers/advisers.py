@@ -103,7 +103,11 @@ class Advisers(nn.Module):
                 _remark_on_absent(trees, reasoning)
             logits = logits.masked_fill(~is_possible, NEVER).log_softmax(dim=1)
             return Counsel(
-                columns, joint, logits, is_possible, Graph(trees, detections, reasoning, names, name_votes, verdicts)
+                columns,
+                joint,
+                logits,
+                is_possible,
+                Graph(trees, detections, reasoning, names, name_votes, verdicts),
             )
 
 

@@ -103,7 +103,9 @@ class Arbiter(nn.Module):
         if names:
             of_joint, of_clues = self.names(stacked[names.questions]).split([1, len(names.clues)], dim=1)
             votes = (torch.stack(names.clues, dim=2) @ of_clues[..., None])[..., 0]
-            logits = names.voted(logits, votes + (of_joint - 1) * joint[names.questions[:, None], names.columns])
+            logits = names.voted(
+                logits, votes + (of_joint - 1) * joint[names.questions[:, None], names.columns]
+            )
             name_votes = votes + self.offer_bonus * names.clues.is_offered
         is_offered = np.zeros(joint.shape, np.float32)
         for row, plan, own in zip(is_offered, trees.plans, columns.options, strict=True):
@@ -157,9 +159,7 @@ class Arbiter(nn.Module):
         odds = reasoning.direction * self.direction(stacked)[:, 0].exp() * (presence / 2).sigmoid()
         # With a chair on each side of the table, "Is there a chair left of it?" and its opposite both hold.
         odds = torch.where(reasoning.is_tested, odds, odds.maximum(existence(reasoning)))
-        odds = torch.where(
-            is_claim & reasoning.is_tested, odds.minimum(presence - NOT_FOUND), odds
-        )
+        odds = torch.where(is_claim & reasoning.is_tested, odds.minimum(presence - NOT_FOUND), odds)
         is_veto = ~is_claim.new_tensor(list(map(asks_how_it_lies, trees.plans)))
         pairs = _pairs(trees, columns, questions)
         return Verdicts(questions, reasoning.axis[questions], pairs, odds[questions], is_veto[questions])

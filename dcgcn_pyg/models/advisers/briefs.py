@@ -45,9 +45,7 @@ class Brief(NamedTuple):
     """For one question with `n` words and `N` detections. Its first `C` candidates are real."""
 
     answers: list[str]  # [C], best first
-    log_chances: (
-        np.ndarray
-    )  # [CANDIDATES, 2]: by both advisers before their verdict, and by the joint encoder
+    log_chances: np.ndarray  # [CANDIDATES, 2]: by both advisers before any verdict, and by the joint encoder
     roles: np.ndarray  # [n]
     matches: np.ndarray  # [N, MATCH_WIDTH]
     verdict: tuple[int, list[str], float, bool] | None  # its axis, answers, odds and whether it is a veto

@@ -13,8 +13,8 @@ from .soft_scene import NEVER
 ANSWERS_SHOWN = 3
 LEAST_SHOWN = 0.05  # the chance of a further answer of the joint encoder
 CAPTION = (
-    "Orange is the answer or what the question is about, and blue is what it is compared with. A number is the "
-    "chance that the graph gave that box, among all the detector's boxes."
+    "Orange is the answer or what the question is about, and blue is what it is compared with. A number is "
+    "the chance that the graph gave that box, among all the detector's boxes."
 )
 # How a thing lies in the photo, and to another thing.
 _IN_WORDS = {
@@ -33,7 +33,7 @@ class Finding(NamedTuple):
 
 
 def drawing(counsel: Counsel, answer: str, defers: Sequence[bool] | None = None) -> Drawing:
-    """`answer` is the model's. A trained model gives `defers`: for each direction, whether it heeds verdicts."""
+    """`answer` is the model's. `defers` says for each direction whether a trained model heeds verdicts."""
     graph = counsel.graph
     finding = _finding(graph, counsel) if graph else Finding(None)
     by_graph = (

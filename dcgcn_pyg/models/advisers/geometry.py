@@ -72,7 +72,7 @@ def pairs(boxes: Tensor, others: Tensor) -> Pair[Tensor]:
 
 
 def overlaps(boxes: Tensor) -> tuple[Tensor, Tensor]:
-    """`[B, N, N]` each, for `[B, N, 4]`: the share of the row's box that the column's covers, and their IoU."""
+    """`[B, N, N]` each, for `[B, N, 4]`: how much of the row's box the column's covers, and their IoU."""
     left, top, right, bottom = (side[..., None] for side in boxes.unbind(dim=2))
     shared_x = (right.minimum(right.mT) - left.maximum(left.mT)).clamp(min=0)
     shared = shared_x * (bottom.minimum(bottom.mT) - top.maximum(top.mT)).clamp(min=0)

@@ -15,9 +15,8 @@ from .joint import UNSAID
 
 COMMON_ANSWER = 3  # An answer gets weights of its own if it is right on this many images.
 DAMPING = 0.1  # of the first weights of each layer that adds to the logits
-SEEN_SCALE = (
-    0.3  # The regions tell training photos apart, so they must not be the quickest thing to learn from.
-)
+# The regions tell training photos apart, so they must not be the quickest thing to learn from.
+SEEN_SCALE = 0.3
 WORD_POOLINGS = 2
 SIMILAR = 8  # The joint encoder's chance spreads to other answers by e to this times their cosine less 1.
 SPREAD_ANSWERS = 4

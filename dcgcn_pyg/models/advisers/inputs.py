@@ -1,6 +1,4 @@
-"""The first vectors of a question's words and of its photo's regions, for a model that builds on the
-advisers.
-"""
+"""The first vectors of a question's words and its photo's regions, in a model on the advisers."""
 
 from torch import Tensor, nn
 from torch.nn import functional

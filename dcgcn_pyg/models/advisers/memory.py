@@ -29,9 +29,8 @@ def briefs_for(
     counsel = advisers(batch)
     briefs = briefs_of(counsel, batch.word_counts.tolist())
     if not afresh:
-        if (
-            len(remembered) >= MOST_REMEMBERED
-        ):  # Dropping the oldest would drop each before it is needed again.
+        if len(remembered) >= MOST_REMEMBERED:
+            # The newest go. Dropping the oldest would drop each just before the next epoch needs it.
             for key in list(islice(reversed(remembered), len(keys))):
                 del remembered[key]
         remembered.update(zip(keys, briefs, strict=True))

@@ -34,7 +34,7 @@ class NameClues(NamedTuple):
 
 
 class Names(NamedTuple):
-    """A question's candidates are the everyday names, then its options and the joint encoder's other answers."""
+    """The candidates are the everyday names, then a question's options and the joint encoder's answers."""
 
     questions: Tensor  # [B]
     columns: Tensor  # [B, C]
@@ -44,9 +44,7 @@ class Names(NamedTuple):
     shows: Tensor  # [B, C, N]: the log of the weight of each detection as this name's object
 
     def voted(self, logits: Tensor, votes: Tensor) -> Tensor:
-        """Adds `votes` `[B, C]` to `logits` `[Q, A]`. They move chance among the candidates, and to no other
-        answer.
-        """
+        """Adds `votes` `[B, C]` to `logits` `[Q, A]`. They only move chance among the candidates."""
         places = self.questions[:, None], self.columns
         before = logits[places].masked_fill(~self.is_real, NEVER)
         growth = (before + votes).logsumexp(dim=1, keepdim=True) - before.logsumexp(dim=1, keepdim=True)

@@ -19,13 +19,22 @@ from .soft_scene import NEVER
 WIDTH = 96  # Each aspect keeps this many principal components.
 FIRST_SHARPNESS = 1.5  # the log of an aspect's weight on its cosine
 RATE = 25  # Its few weights have far to go, so they learn this much faster.
-UNEXPLAINED = (
-    0.02  # Added to the right answer's chance, so that a question without precedent pulls on nothing.
-)
+# This is added to the right answer's chance, so that a question without precedent teaches nothing.
+UNEXPLAINED = 0.02
 SUBJECT_SHARPNESS = 4
 FIRST_TRUST = (0.6, 0.0)
 LEAST_SUPPORT = -7.0
 SUPPORT_SCALE = 1.5
+# A question is foreign if it has less support than the first share of training's, and familiar from the
+# second.
+UNUSUAL_SHARES = (0.05, 0.2)
+MOMENTUM = 0.1  # of the running estimates of those two quantiles
+LEAST_RAMP = 0.1
+
+
+class Ruling(NamedTuple):
+    votes: Tensor  # [Q, listed answers], to be added to the logits
+    familiarity: Tensor  # [Q, 1]: from 0 for a question unlike training's, to 1
 
 
 class Aspects(NamedTuple):
@@ -39,7 +48,7 @@ class Aspects(NamedTuple):
 
 
 def aspects_of(batch: VQABatch, briefing: Briefing, words: Tensor, appearance: Tensor) -> Aspects:
-    """`words` `[W, width]` are the words' vectors, and `appearance` `[R, width]` the regions' first features."""
+    """From the vectors of the `words` `[W, width]`, and the regions' `appearance` `[R, width]`."""
     assert batch.grounding is not None
     keys = batch.features[:, appearance.size(1) :].to(words)
     scores = SUBJECT_SHARPNESS * briefing.match.is_subject + NEVER * (1 - briefing.match.is_detection)
@@ -58,6 +67,7 @@ class Precedents(nn.Module):
     keys: Tensor  # [n, Aspects * WIDTH]
     answers: Tensor  # [n]: a place in the run's list, or -1 for a row that is not used
     photos: Tensor  # [n]: a hash of each one's photo
+    low_support: Tensor  # [UNUSUAL_SHARES]
 
     def __init__(
         self, count: int, encoders: Encoders, text_width: int, feature_width: int, hidden: int
@@ -70,6 +80,7 @@ class Precedents(nn.Module):
         self.register_buffer("keys", torch.zeros(count, len(Aspects._fields) * WIDTH))
         self.register_buffer("answers", torch.full((count,), -1))
         self.register_buffer("photos", torch.zeros(count, dtype=torch.long))
+        self.register_buffer("low_support", torch.full((len(UNUSUAL_SHARES),), LEAST_SUPPORT))
         self.sharpness = nn.Parameter(torch.full((len(Aspects._fields),), FIRST_SHARPNESS))
         self.trust = damped(hidden, 2, first=FIRST_TRUST)
 
@@ -118,27 +129,46 @@ class Precedents(nn.Module):
 
     def _keys_of(self, aspects: Aspects) -> Tensor:
         """`[Q, Aspects, WIDTH]`. A key is shorter than 1 by what the training questions never varied in."""
-        parts = zip(aspects, self.centre.split(self._widths), self.components.split(self._widths), strict=True)
-        return torch.stack([functional.normalize(own - mean, dim=1) @ axes for own, mean, axes in parts], dim=1)
+        parts = zip(
+            aspects, self.centre.split(self._widths), self.components.split(self._widths), strict=True
+        )
+        return torch.stack(
+            [functional.normalize(own - mean, dim=1) @ axes for own, mean, axes in parts], dim=1
+        )
 
-    def forward(self, batch: VQABatch, aspects: Aspects, briefing: Briefing, question: Tensor) -> Tensor:
-        """Votes `[Q, listed answers]`, to be added to the logits. `question` `[Q, hidden]` sets their weight."""
-        weights = self.sharpness.exp()
-        keys = self._keys_of(aspects)
-        # The weighted sum of the aspects' cosines less 1, which is 0 for the very same question.
-        likeness = (weights[:, None] * keys).flatten(1) @ self.keys.T - keys.any(dim=2).to(keys) @ weights[:, None]
+    def forward(self, batch: VQABatch, aspects: Aspects, briefing: Briefing, question: Tensor) -> Ruling:
+        """`question` `[Q, hidden]` sets the weight of the votes."""
         is_hidden = self.answers < 0
         if self.training:  # It must learn what helps on a new photo.
             is_hidden = is_hidden | (briefing.photos[:, None] == self.photos)
-        likeness = likeness.masked_fill(is_hidden, NEVER)
+        keys = self._keys_of(aspects)
+        likeness = self._likeness(functional.normalize(keys, dim=2), is_hidden)
         support = likeness.logsumexp(dim=1, keepdim=True)
         zeros = likeness.new_zeros(len(likeness), briefing.answers.num_listed)
         chances = zeros.index_add(1, self.answers.clamp(min=0), (likeness - support).exp() * ~is_hidden)
         if self.training and batch.target is not None:
             record_loss("precedents", -((chances * batch.target).sum(dim=1) + UNEXPLAINED).log())
 
-        self.DBG = support.detach(), [(keys[:, a] @ self.keys.view(len(self.keys), -1, WIDTH)[:, a].T).amax(1) for a in range(3)] if not self.training else None
         # A question that is unlike every precedent gets no votes.
         closeness = ((support.detach() - LEAST_SUPPORT) / SUPPORT_SCALE).sigmoid()
         usual, if_close = self.trust(question).split(1, dim=1)
-        return closeness * (usual + if_close * (2 * closeness - 1)) * (chances.detach() / UNEXPLAINED).log1p()
+        weight = closeness * (usual + if_close * (2 * closeness - 1))
+        votes = weight * (chances.detach() / UNEXPLAINED).log1p()
+        with torch.no_grad():  # Here it counts against a question that its keys are short.
+            return Ruling(
+                votes, self._familiarity(self._likeness(keys, is_hidden).logsumexp(dim=1, keepdim=True))
+            )
+
+    def _likeness(self, keys: Tensor, is_hidden: Tensor) -> Tensor:
+        """`[Q, n]`: the weighted sum of the aspects' cosines less 1. It is 0 for the same question."""
+        weights = self.sharpness.exp()[:, None]
+        likeness = (weights * keys).flatten(1) @ self.keys.T - keys.any(dim=2).to(keys) @ weights
+        return likeness.masked_fill(is_hidden, NEVER)
+
+    def _familiarity(self, support: Tensor) -> Tensor:
+        """`[Q, 1]`. It compares a question's `support` with what training's had from other photos."""
+        if self.training:
+            quantiles = support.quantile(support.new_tensor(UNUSUAL_SHARES))
+            self.low_support.lerp_(quantiles, MOMENTUM)
+        foreign, usual = self.low_support
+        return ((support - foreign) / (usual - foreign).clamp(min=LEAST_RAMP)).clamp(0, 1)

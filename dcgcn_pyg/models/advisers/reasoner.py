@@ -157,7 +157,7 @@ class Reasoner(nn.Module):
         )
 
     def _log_closeness(self, trees: Trees, boxes: Tensor) -> Tensor:
-        """`[K, N, N]`, from each link's `boxes` `[K, N, 4]`. It is the same for a relation and its opposite."""
+        """`[K, N, N]`, from each link's `boxes` `[K, N, 4]`. A relation's opposite has the same."""
         names = [edge.link.order.axis if edge.link.order else edge.link.relation for edge in trees.edges]
         rows = torch.tensor(list(map(RELATIONS.index, names)), dtype=torch.long, device=boxes.device)
         is_vertical = rows[:, None] == RELATIONS.index("y")
@@ -194,4 +194,5 @@ def _orders(trees: Trees) -> _Orders:
         tables[table][:, row, AXES.index(order.axis)] = order.sign, -order.sign if is_turned else order.sign
         if is_turned:
             axis[question] = DIRECTIONS.index(order.axis)
-    return _Orders(*tables, axis, is_tested)  # type: ignore[call-arg, arg-type]
+    areas, superlatives, links = tables
+    return _Orders(areas, superlatives, links, axis, is_tested)

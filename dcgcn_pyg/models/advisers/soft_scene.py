@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from dcgcn_pyg import Encoders, Planner, RegionParts, VQABatch, load_detector
+from dcgcn_pyg import Encoders, Planner, RegionParts, VQABatch
 
 from . import geometry
 from .trees import Trees
@@ -47,9 +47,7 @@ class Clues(NamedTuple):
     """What tells whether a detection is a phrase's object. Each is `[P, N]`."""
 
     match: Tensor  # the detector's logit for the phrase's name
-    by_meaning: (
-        Tensor  # its best logit for an everyday name that the phrase means, as "furniture" means "sofa"
-    )
+    by_meaning: Tensor  # its best logit for an everyday name that it means, as "furniture" means "sofa"
     attributes: Tensor  # what the phrase's attributes add to the match
     any_name: Tensor  # its best logit for any everyday name
     behind_best: Tensor  # how far its match is behind the photo's best
@@ -83,22 +81,16 @@ class Detector:
         self._meanings: dict[str, Tensor] = {}
 
     @cached_property
-    def _network(self):  # type: ignore[no-untyped-def]
-        return load_detector(self._encoders.detector, self._encoders.detector_revision)
-
-    @cached_property
     def name_queries(self) -> Tensor:
         return self.queries(self.names)
 
     def queries(self, texts: Sequence[str]) -> Tensor:
         """`[texts, key_width]`, on the CPU."""
         with torch.autocast("cpu", enabled=False):
-            return self._network.queries(texts)
+            return self._encoders.detector_queries(texts)
 
     def prepare(self, trees: Trees, answers: Sequence[str]) -> None:
-        """Encodes a batch's new texts together. A call of either encoder takes about as long for one as for
-        many.
-        """
+        """Encodes a batch's new texts together, since an encoder takes about as long for one as for many."""
         names = [name for _, name in _named(trees)]
         self.queries([*self.names, *names, *(text for _, text in _described(trees)), *answers])
         self.vectors([*self.names, *names, *answers, *(word for name in names for word in name.split())])
@@ -129,7 +121,7 @@ class Detector:
         return [self._renamings[text] for text in texts]
 
     def rows_of(self, batch: VQABatch) -> tuple[Tensor, Tensor]:
-        """`[Q, N]` each: the rows of each question's detections among its regions, and which are no padding."""
+        """`[Q, N]` each: the rows of each question's detections among its regions, and which are real."""
         counts = np.maximum(batch.regions.counts - self._encoders.tiles, 0)
         places = np.arange(max(counts.max(), 1))
         is_real = places < counts[:, None]

@@ -28,7 +28,7 @@ class Verdicts(NamedTuple):
 
 
 def with_odds(logits: Tensor, questions: Tensor, columns: Tensor, odds: Tensor) -> Tensor:
-    """Divides the chance of each of the `questions`' two `columns` `[B, 2]` anew, by the log of their `odds`."""
+    """Divides the chance of each question's two `columns` `[B, 2]` anew. `odds` `[B]` are logs."""
     places = questions[:, None], columns
     together = logits[places].logsumexp(dim=1, keepdim=True)
     return logits.index_put(places, together + functional.logsigmoid(torch.stack([odds, -odds], dim=1)))

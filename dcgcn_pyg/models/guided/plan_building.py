@@ -78,7 +78,7 @@ class SoftPlan(NamedTuple):
         as_target: Tensor,
         takes_a_name: Tensor,
     ) -> list["SoftPlan"]:
-        """`as_source` `[Q, L, BoxRelations]` is how far a link asks for its receiver to be each one's source."""
+        """`as_source` `[Q, L, BoxRelations]` is how far a link needs its receiver as each one's source."""
         operations = parse.operations
         assert operations is not None
         chance, box_relation = torch.cat([as_source, as_target], dim=2).max(dim=2)

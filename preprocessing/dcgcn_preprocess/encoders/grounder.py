@@ -54,7 +54,7 @@ class Grounder:
     def _word_states(
         self, photos: Sequence[PhotoQuestions]
     ) -> list[tuple[np.ndarray, np.ndarray, OwnAnswers]]:
-        """For each question, the joint encoder's word states `[words, width]`, summary `[width]` and answers."""
+        """Each question's joint word states `[words, width]`, summary `[width]` and answers."""
         trees = [tree for photo in photos for tree in photo.trees]
         if not self.joint:
             return [(np.zeros((len(tree.words), 0)), np.zeros(0), ()) for tree in trees]
