@@ -50,6 +50,7 @@ if TYPE_CHECKING:
     from dcgcn_pyg.models.advice import Advice as Advice
     from dcgcn_pyg.models.advice import DataSummary as DataSummary
     from dcgcn_pyg.models.advisers import AdvisedModel as AdvisedModel
+    from dcgcn_pyg.models.advisers import AdvisersAlone as AdvisersAlone
     from dcgcn_pyg.models.ban import BAN as BAN
     from dcgcn_pyg.models.base import VQAModel as VQAModel
     from dcgcn_pyg.models.base import register_model as register_model
@@ -136,7 +137,7 @@ _EXPORTS = {
     "dcgcn_pyg.data.vocabulary": ["Vocabulary"],
     "dcgcn_pyg.models.advice": ["Advice", "DataSummary"],
     "dcgcn_pyg.nn.vocabulary_axis": ["VocabularyAxis"],
-    "dcgcn_pyg.models.advisers": ["AdvisedModel"],
+    "dcgcn_pyg.models.advisers": ["AdvisedModel", "AdvisersAlone"],
     "dcgcn_pyg.data.encoders": ["Encoders"],
 }
 __all__ = sorted(name for names in _EXPORTS.values() for name in names)

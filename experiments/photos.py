@@ -104,9 +104,8 @@ def main() -> None:
         {key: value for key in ("train", "val") if (value := getattr(args, key))},
     )
     records = list(cache.split(args.split))
-    variants = (
-        {OURS: {}} | (ABLATIONS if args.ablations else {}) | {name: {"model": name} for name in args.against}
-    )
+    variants: dict[str, dict] = {OURS: {}, **(ABLATIONS if args.ablations else {})}
+    variants |= {name: {"model": name} for name in args.against}
     folders = {name: args.runs / name.replace(" ", "-") for name in variants}
     for name, settings in variants.items():
         train(args.cache, folders[name], seeds=SEEDS, resume=True, verbose=True, **given | settings)

@@ -98,7 +98,7 @@ def _train_and_report(arguments, prepare, sender):
         sender.send(Outcome(70, traceback.format_exc()))
 
 
-# `grounded` takes its words from a text encoder, and has tests of its own.
-VOCABULARY_MODELS = [name for name in MODELS.built_in if name != "grounded"]
+# These two take their words from a text encoder, and have tests of their own.
+VOCABULARY_MODELS = [name for name in MODELS.built_in if name not in ("grounded", "advisers")]
 # `guided` reads texts, so token ids alone are not enough for it.
 TOKEN_MODELS = [name for name in VOCABULARY_MODELS if name != "guided"]

@@ -7,6 +7,7 @@ is saved as that file. `sh` and `py` blocks need what a test lacks, such as a do
 import json
 import re
 import shlex
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from PIL import Image
 
 from dcgcn_preprocess.encoders.pretrained import REVISIONS, Pretrained
 from dcgcn_pyg import add_questions
+from dcgcn_pyg.data import encoders
 from tests.commands import call
 from tests.generated_scenes import write_scene_graphs
 from tests.tiny_corpus import IMAGES, questions
@@ -80,6 +82,7 @@ def stand_in_for_the_hub(monkeypatch, tiny_encoders, keep=None):
         return fetch(Pretrained(), load, folders.get(name, name), **options)
 
     monkeypatch.setattr(Pretrained, "fetch", fetch_tiny)
+    monkeypatch.setattr(encoders, "_detector", cache(encoders._detector.__wrapped__))  # It is kept by name.
 
 
 def write_inputs(folder):

@@ -43,14 +43,15 @@ def test_a_reader_can_follow_the_page(page, request, tiny_encoders, tmp_path, mo
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "stdin", io.StringIO("What is on the table?\n"))
     monkeypatch.setattr(auto, "MOST_EPOCHS", 1)
-    trains_from_builtin = page.name == "scene-graphs.md"  # Those weights fit only the real encoder.
+    code = "".join(block.text for block in blocks_of(page) if block.language in ("bash", "python"))
+    # The built-in weights fit only the real text encoder.
+    trains_from_builtin = page.name == "scene-graphs.md" or "kitchen.jpg" in code or "photos/" in code
     if trains_from_builtin:
         require_its_encoder()
     manual.stand_in_for_the_hub(
         monkeypatch, tiny_encoders, keep=ENGLISH_MODEL if trains_from_builtin else None
     )
     manual.write_inputs(tmp_path)
-    code = "".join(block.text for block in blocks_of(page) if block.language in ("bash", "python"))
     if not re.search(r"dcgcn-preprocess images|add_images\(", code):
         if "kitchen.jpg" in code:
             add_images("cache", "photos")

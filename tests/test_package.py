@@ -48,6 +48,7 @@ SOURCES = {
     )
     for path in (root / name).rglob("*.py")
 }
+NAMED_TUPLE_API = ("_asdict", "_fields", "_make", "_replace")
 MODEL_MODULES = [f"dcgcn_pyg.models.{name}" for name in MODELS.built_in]
 MODEL_FOLDERS = [module for module in MODEL_MODULES if SOURCES[module].name == "__init__.py"]
 
@@ -138,7 +139,7 @@ def test_a_model_s_folder_imports_only_public_names_and_its_own_files():
                 assert {alias.name for alias in node.names} <= set(dcgcn_pyg.__all__), module
             elif isinstance(node, ast.Attribute) and node.attr.startswith("_") and node.attr != "__init__":
                 is_own = isinstance(node.value, ast.Name) and node.value.id == "self"
-                assert is_own or node.attr in ("_make", "_replace", "_fields", "__name__", "__next__"), module
+                assert is_own or node.attr in (*NAMED_TUPLE_API, "__name__", "__next__"), module
 
 
 def test_every_public_name_is_there():

@@ -14,7 +14,6 @@ from dcgcn_pyg.data.batching import soft_targets
 from dcgcn_pyg.data.graphs import RELATIONS
 from dcgcn_pyg.data.table import QuestionTable
 from dcgcn_pyg.models import model_class
-from dcgcn_pyg.models.base import VQAModel
 from dcgcn_pyg.runs.familiarity import FEWEST_IMAGES
 from dcgcn_pyg.runs.folder import Run
 from dcgcn_pyg.training.splits import inputs_of
@@ -173,8 +172,7 @@ def _unknown(run: Run, table: QuestionTable) -> Iterator[str]:
         )
     answered = table.answers.counts > 0
     count = (answered & (soft_targets(table, run.vocabulary)[0].counts == 0)).sum()
-    has_only_its_list = model.more_answers is VQAModel.more_answers
-    if has_only_its_list and count > MANY_UNANSWERABLE * answered.sum():
+    if count > MANY_UNANSWERABLE * answered.sum() and not run.has_more_answers:
         is_list_full = len(run.vocabulary.answers) >= run.config.data.max_answers
         yield (
             f"{count:,} of {answered.sum():,} questions have no answer that the run can give, "

@@ -39,9 +39,8 @@ def chosen_by_trial(
     trials, scores = [], []
     for each in alternatives:
         trial, score = _tried(cache, out, overrides, each, validation, reporter)
-        if (
-            score is None and on_holdout and not validation
-        ):  # Every validation question shared a group with training.
+        if score is None and on_holdout and not validation:
+            # Every validation question shared a group with training.
             validation = on_holdout
             trial, score = _tried(cache, out, overrides, each, validation, reporter)
         trials.append(trial)

@@ -228,16 +228,16 @@ def images(args: argparse.Namespace) -> None:
     """Add photos, region features or scene graphs.
 
     Photos go through pretrained networks, which are downloaded on first use. If the
-    command is stopped, run it again to continue. Files that are not read are counted
-    and named.
+    command is stopped, run it again to continue. Files that are not read are
+    counted and named.
 
-    A DICOM image is rescaled, and shown through its first lookup table or window, with
-    its own polarity. It must have one frame. JPEG Lossless and JPEG-LS need
+    A DICOM image is rescaled, and shown through its first lookup table or window,
+    with its own polarity. It must have one frame. JPEG Lossless and JPEG-LS need
     `pip install python-gdcm`.
 
     The weights of OWL-ViT, SigLIP, DETR and ResNet are under Apache-2.0. BLIP's are
-    under BSD-3-Clause, but its model card says that they are for research only. To do
-    without BLIP, add --joint-encoder none.
+    under BSD-3-Clause, but its model card says that they are for research only. To
+    do without BLIP, add --joint-encoder none.
     """
     from dcgcn_preprocess.api import add_images
 
@@ -249,9 +249,9 @@ def questions(args: argparse.Namespace) -> None:
 
     Add the images first, so that each question's image can be checked.
 
-    In nested JSON, every branch that holds questions is read, and its key is kept as a
-    field for --where and --by. Where the question's field holds a list, each question
-    takes its own entry of the lists of answers, ids and types.
+    In nested JSON, every branch that holds questions is read, and its key is kept
+    as a field for --where and --by. Where the question's field holds a list, each
+    question takes its own entry of the lists of answers, ids and types.
     """
     from dcgcn_preprocess.api import add_questions
     from dcgcn_preprocess.graphs.parsing.parallel import import_spacy_without_torch

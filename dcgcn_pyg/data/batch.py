@@ -395,7 +395,8 @@ def _grounding_of_samples(data: HeteroData, word_counts: np.ndarray) -> Grounded
     found = grounded_words(
         stored, words, word_counts, heads, relations, is_symbol, of_each(data.mentioned_answers)
     )
-    return GroundedWords(*(each.to(tree.edge_index.device) for each in found[:-1]), found.answers)
+    device = tree.edge_index.device
+    return GroundedWords._make(each.to(device) if isinstance(each, Tensor) else each for each in found)
 
 
 def _column_of_samples(written: dict[str, Any], is_batch: bool, name: str) -> list[Any]:

@@ -18,6 +18,7 @@ class DataSummary(NamedTuple):
         has_grounding: Whether a detector or a joint encoder has read the questions. See `GroundedWords`.
         is_english: Whether the questions are in English.
         device: `cpu`, `cuda` or `mps`.
+        has_joint_encoder: Whether a joint encoder has read the questions.
         joint_accuracy: The joint encoder's own accuracy in percent, on a sample of the questions whose answer
             is not yes or no. It is None if there are too few, or if it gave no answers.
     """
@@ -32,6 +33,7 @@ class DataSummary(NamedTuple):
     has_grounding: bool
     is_english: bool
     device: str
+    has_joint_encoder: bool = False
     joint_accuracy: float | None = None
 
     @property

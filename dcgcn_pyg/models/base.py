@@ -173,6 +173,11 @@ class VQAModel(nn.Module):
         """Override this to give answers that the run's list lacks. `forward` adds a last column for each."""
         return []
 
+    @property
+    def has_more_answers(self) -> bool:
+        """Whether `more_answers` may give any. Override this if that depends on your settings."""
+        return type(self).more_answers is not VQAModel.more_answers
+
     def parameter_groups(self) -> Iterable[Mapping[str, Any]]:
         """Override this to give some weights their own learning rate. A submodule may define it too.
 

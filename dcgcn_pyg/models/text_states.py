@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from dcgcn_preprocess.encoders.pretrained import Pretrained
 from dcgcn_preprocess.encoders.text import ENGLISH_MODEL, HubTextEncoder, word_states
 from dcgcn_pyg.data.batch import VQABatch
+from dcgcn_pyg.models.remarks import is_asking
 
 MOST_KEPT_BYTES = 2**28  # of a frozen encoder's states. With MiniLM, about 20,000 questions of 8 words.
 CPU_QUESTIONS = 22
@@ -130,8 +131,8 @@ class TextStates(nn.Module):
             found = dict(zip(some, new_states.split(list(map(len, some))), strict=True))
             states_of |= found
             # A full store takes no more. Training cycles through its questions, so dropping the oldest would
-            # drop each one before it is needed again.
-            if self._kept_bytes + new_states.nbytes <= MOST_KEPT_BYTES:
+            # drop each one before it is needed again. What a visitor asks is not kept.
+            if self._kept_bytes + new_states.nbytes <= MOST_KEPT_BYTES and not is_asking():
                 self._kept_states |= found
                 self._kept_bytes += new_states.nbytes
         return torch.cat([states_of[words].to(self._placement) for words in questions])

@@ -12,7 +12,7 @@ class VocabularyAxis(NamedTuple):
         weight: The weight's name in the `state_dict` of the module that declares it.
         rows: `"words"`, `"answers"` or `"relations"`. The relation types may repeat, such as once for each
             direction. An axis may stop after the first answers, or have further rows at its end. A weight
-            whose rows are training `"questions"` is not inherited.
+            that describes the training `"questions"` is not inherited.
         dim: The axis.
         start: How many other rows come first.
         keep: The value of a row that both runs have: the `"inherited"` one, this run's `"own"` first value,

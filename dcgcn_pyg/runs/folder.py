@@ -169,6 +169,11 @@ class Run:
         """Whether a text encoder gives any word a vector. That may depend on the model's settings."""
         return bool(self._new_model().knows_every_word)
 
+    @cached_property
+    def has_more_answers(self) -> bool:
+        """Whether it can give answers that its list lacks."""
+        return self._new_model().has_more_answers
+
     def lacks_answers(self, images: FeatureSet) -> bool:
         """Whether its model reads the joint encoder's answers, and the cache is too old to have them."""
         return (

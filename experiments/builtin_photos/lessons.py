@@ -74,7 +74,7 @@ def _teachers_things(cache: Path) -> dict[str, list[Thing]]:
         regions = images.read([image_id])
         scene = regions.scenes.unpacked() if regions.scenes else None
         boxes = (regions.boxes / np.tile(regions.sizes[0], 2)).tolist()
-        found = map(Thing, scene.names, scene.scores, boxes) if scene else ()
+        found = map(Thing, scene.names, scene.scores, boxes) if scene and scene.scores is not None else ()
         things[image_id] = [thing for thing in found if thing.name]
     return things
 

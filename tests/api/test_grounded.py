@@ -9,21 +9,20 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from PIL import Image
 
 from dcgcn_preprocess.base.plugins import load_plugin
 from dcgcn_preprocess.encoders import blip
-from dcgcn_preprocess.encoders.owlvit import OwlDetector
 from dcgcn_preprocess.encoders.pretrained import model_name
 from dcgcn_pyg import InputError, Predictor, add_images, add_questions, evaluate, predict, train
 from dcgcn_pyg.models.grounded.figure import findings, relation_in_words, verdict
 from dcgcn_pyg.models.grounded.geometry import placement
 from dcgcn_pyg.training import auto
+from dcgcn_pyg.training.loop import Trainer
 from tests.tiny_encoders import square_photos, square_questions
+from tests.toy_photos import THINGS, row_of, use_perfect_detector
 
 TESTS = Path(__file__).parents[1]
 PLUG_IN = TESTS / "own_encoders.py"
-THINGS = ("cup", "lamp", "sofa", "book")
 
 
 def add_rows(cache, rows, **options):
@@ -173,6 +172,29 @@ def test_no_trial_is_trained_again_after_ctrl_c_or_as_the_run(
     assert kept == named
 
 
+def test_a_kill_in_the_first_epoch_after_the_trials_keeps_their_choice(
+    squares, tmp_path, tiny_encoders, monkeypatch, capsys
+):
+    monkeypatch.setattr(auto, "LEAST_TRIAL_IMAGES", 4)
+    monkeypatch.setattr("dcgcn_pyg.api.choosing.simplest_of_the_best", lambda scores: 1)
+    options = {"text_encoder": str(tiny_encoders / "bert"), "member_hidden": 16, "epochs": 1}
+
+    fit, started = Trainer.train, count(1)
+
+    def kill(*arguments):
+        if next(started) == 4:  # after three trials
+            raise SystemExit
+        return fit(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Trainer, "train", kill)
+        with pytest.raises(SystemExit):
+            train(squares / "cache", tmp_path, **options)
+    run = train(squares / "cache", tmp_path, verbose=True, **options)
+    assert json.loads((run / "config.json").read_text())["model"]["lean"] == 0.5
+    assert capsys.readouterr().err.count("epoch 1/1:") == 1
+
+
 def test_another_language_gets_its_own_words(squares, tmp_path, tiny_encoders):
     cache = shutil.copytree(squares / "cache", tmp_path / "cache")
     rows = [{"image_id": n, "question": "方块是什么颜色?", "answer": "红蓝"[n % 2]} for n in range(8)]
@@ -213,27 +235,7 @@ def test_a_cache_of_format_3_and_a_run_of_format_2_answer_as_they_did(forget_plu
 
 @pytest.fixture
 def perfect_detector(monkeypatch):
-    """A photo of 4 x 1 pixels shows four things in a row. A pixel's red says which."""
-
-    def queries(self, phrases):
-        return torch.tensor(
-            [[*(phrase.endswith(each) for each in THINGS), *[0] * 28, 1] for phrase in phrases]
-        ).float()
-
-    def detect(self, pixels, most):
-        boxes = torch.tensor([[place / 4 + 0.02, 0.3, place / 4 + 0.22, 0.7] for place in range(4)])
-        shown = (pixels[:, 0, 0, 4::8] * 3).round().long()
-        keys = torch.cat([9 * torch.eye(32)[shown], torch.full((len(pixels), 4, 1), -8.0)], dim=2)
-        return [(boxes, own, [""] * 4, np.ones(4)) for own in keys]
-
-    monkeypatch.setattr(OwlDetector, "queries", queries)
-    monkeypatch.setattr(OwlDetector, "detect", detect)
-
-
-def row_of(order):
-    return Image.fromarray(np.uint8([[(85 * THINGS.index(thing), 0, 0) for thing in order]])).resize(
-        (32, 8), 0
-    )
+    use_perfect_detector(monkeypatch)
 
 
 def questions_about(number, order):

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from dcgcn_pyg import Grounded, Predictor, VQABatch, predict
+from dcgcn_pyg.models.grounded.graph import FRAME_WORDS
 from tests.models.reference_grounded import Photo, Question, dense_grounded
 from tests.test_released_models import FIXTURES, use_released_encoders
 
@@ -43,6 +44,9 @@ def question_of(batch, number, region_count, word_vector):
     is_edge = torch.zeros(matches.shape[:2], dtype=torch.bool)
     matches[tuple(grounding.match_edges)] = grounding.matches.double()
     is_edge[tuple(grounding.match_edges)] = True
+    for row, word in enumerate(batch.word_texts):  # Only words for things are matched.
+        if word in FRAME_WORDS or grounding.directions[row].any():
+            matches[row], is_edge[row] = 0, False
     return Question(
         vectors=torch.stack([word_vector(batch.word_texts[row]) for row in rows]).double(),
         tokens=batch.tokens[rows],

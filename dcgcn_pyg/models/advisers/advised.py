@@ -7,7 +7,6 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from dcgcn_pyg import (
     Advice,
@@ -23,7 +22,6 @@ from dcgcn_pyg import (
     VocabularyAxis,
     VQABatch,
     VQAModel,
-    is_asking,
     is_explaining,
     record_drawing,
 )
@@ -36,16 +34,15 @@ from .inputs import Inputs
 from .memory import briefs_for
 from .pointer import Pointer
 from .precedents import Aspects, Precedents, aspects_of
-from .reasoner import DIRECTIONS
 from .soft_scene import NEVER
-from .verdict import Verdicts
+from .verdict import Deference
 
-FIRST_DEFERENCE = 1.0  # the logit that the graph's verdicts hold
-DEFERENCE_RATE = 10  # It is one number for a whole data set, and few questions name a direction.
 # Without members, this is added to the right answer's chance in the loss. A question that nothing could have
 # answered then teaches nothing, where it would teach the model to doubt the advisers.
 UNEXPLAINED = 0.003
 FILLING_BATCH = 256
+# Members serve where the advisers know little, so they keep questions that are this much less familiar.
+LEAD_OF_MEMBERS = 3
 
 
 class _Read(NamedTuple):
@@ -100,9 +97,8 @@ class AdvisedModel(VQAModel):
         self.advised = advised
         if not advised:
             return
-        self.has_softmax = self.reads_grounding = self.reads_answers = self.encodes_words = (
-            self.knows_every_word
-        ) = True
+        self.has_softmax = self.reads_grounding = self.reads_answers = True
+        self.encodes_words = self.knows_every_word = True
         self.reads_labels = self.shares_images = self.takes_static_shapes = False
         self.open_answers = open_answers
         self._encoders = encoders
@@ -114,7 +110,7 @@ class AdvisedModel(VQAModel):
         self.precedents = (
             Precedents(precedents, encoders, text_width, feature_width, hidden) if precedents else None
         )
-        self.deference = nn.Parameter(torch.full((len(DIRECTIONS),), FIRST_DEFERENCE))
+        self.deference = Deference()
         self.members = GlimpseMembers(members, text_width, feature_width - encoders.key_width, num_answers)
         if members:  # They learn a correction to each word's vector.
             self.embedding = nn.Embedding(num_words, text_width, padding_idx=0)
@@ -148,35 +144,27 @@ class AdvisedModel(VQAModel):
         weights = data.weights_of(data.settings["init"] or BUILTIN)
         self.advisers.take_weights(weights)
         self.head.answer_images.copy_(data.images_per_answer())
-        if self.precedents:
-            self._fill_precedents(self.precedents, data, weights)
-
-    def _fill_precedents(
-        self, precedents: Precedents, data: TrainingSet, inherited: Mapping[str, Tensor]
-    ) -> None:
         if data.source:  # Training copies these in later, and the precedents must be described with them.
-            self.feature_mean.copy_(inherited["feature_mean"])
-            self.feature_scale.copy_(inherited["feature_scale"])
+            self.feature_mean.copy_(weights["feature_mean"])
+            self.feature_scale.copy_(weights["feature_scale"])
         aspects, answers, photos = [], [], []
-        for batch in data.batches(FILLING_BATCH, most=len(precedents.answers)):
-            assert batch.target is not None
+        most = len(self.precedents.answers) if self.precedents else recipe.MOST_PRECEDENTS
+        for batch in data.batches(FILLING_BATCH, most):
             batch = batch.without_empty_images()
+            assert batch.target is not None
             read = self._read(batch, briefs_for(batch, self.advisers)[0])
+            self.deference.count(read.briefing.verdicts, for_all(batch.target, read.briefing))
             aspects.append(aspects_of(batch, *read))
             answers.append(batch.target.argmax(dim=1).where(batch.target.any(dim=1), -1))
             photos.append(read.briefing.photos)
-        joined = Aspects(*map(torch.cat, zip(*aspects, strict=True)))
-        precedents.fill(joined, torch.cat(answers), torch.cat(photos), data, inherited)
+        if "deference.agreeing" in weights:
+            self.deference.inherit(weights["deference.agreeing"], weights["deference.disagreeing"])
+        if self.precedents:
+            joined = Aspects(*map(torch.cat, zip(*aspects, strict=True)))
+            self.precedents.fill(joined, torch.cat(answers), torch.cat(photos), data, weights)
 
     def vocabulary_axes(self) -> list[VocabularyAxis]:
         return [VocabularyAxis("head.answer_images", "answers", keep="either")] if self.advised else []
-
-    def parameter_groups(self) -> list[dict[str, Any]]:
-        return (
-            [{"params": [self.deference], "lr_factor": DEFERENCE_RATE, "weight_decay": 0}]
-            if self.advised
-            else []
-        )
 
     # Answering.
 
@@ -184,15 +172,19 @@ class AdvisedModel(VQAModel):
         """The advisers need the detector's keys as they are."""
         return features if self.advised else super().standardize_features(features)
 
+    @property
+    def has_more_answers(self) -> bool:
+        return self.advised and self.open_answers
+
     def more_answers(self, batch: VQABatch) -> list[str]:
-        if not (self.advised and self.open_answers):
+        if not self.has_more_answers:
             return []
         briefs, _ = briefs_for(self.prepare_batch(batch), self.advisers)
         return answer_list(briefs, self._vocabulary)[0].more
 
     def forward(self, batch: VQABatch) -> Tensor:
         """Log chances, of the run's answers and then of `more_answers`."""
-        briefs, counsel = briefs_for(batch, self.advisers, afresh=is_asking())
+        briefs, counsel = briefs_for(batch, self.advisers)
         read = self._read(batch, briefs)
         briefing = read.briefing
         words = self.inputs.words(batch, briefing, read.word_vectors)
@@ -201,12 +193,12 @@ class AdvisedModel(VQAModel):
         # Sums of log chances need float32, and these matrices are too small to gain from less.
         with torch.autocast(words.device.type, enabled=False):
             log_chances = self._learned(batch, read, words.to(briefing.advised), regions.to(briefing.advised))
-            log_chances = self._with_verdicts(log_chances, briefing.verdicts)
+            log_chances = self.deference(briefing.verdicts).applied(log_chances)
         if not self.open_answers:
             log_chances = log_chances[:, : briefing.answers.num_listed]
         if counsel and is_explaining():
             answer = briefing.answers.texts[int(log_chances[0].argmax())]
-            record_drawing(figure.drawing(counsel, answer, defers=(self.deference > 0).tolist()))
+            record_drawing(figure.drawing(counsel, answer, defers=self.deference.defers.tolist()))
         return log_chances
 
     def losses(self, logits: Tensor, target: Tensor) -> Tensor:
@@ -228,7 +220,7 @@ class AdvisedModel(VQAModel):
         )
 
     def _learned(self, batch: VQABatch, read: _Read, words: Tensor, regions: Tensor) -> Tensor:
-        """Log chances `[Q, A]`. With members, they are the mean of each member's."""
+        """Log chances `[Q, A]`. In training, with members, they are the mean of each member's."""
         briefing = read.briefing
         listed = briefing.answers.num_listed
         answer_vectors = self.advisers.planner.unit_vectors(briefing.answers.texts)
@@ -251,12 +243,16 @@ class AdvisedModel(VQAModel):
             )
         if self.members:
             by_members = self._by_members(batch, read, answer_vectors[:listed])
-            return (logits + for_all(by_members, briefing)).log_softmax(dim=2).mean(dim=0)
-        if ruling and not self.training:
-            # Training says nothing about a kind of question that it never saw, so there the advisers decide.
-            advised = briefing.spread(briefing.advised - LEAST_CANDIDATE).masked_fill(~is_possible, NEVER)
-            logits = advised.log_softmax(dim=1).lerp(logits.log_softmax(dim=1), ruling.familiarity)
-        return logits.log_softmax(dim=1)
+            log_chances = (logits + for_all(by_members, briefing)).log_softmax(dim=2).mean(dim=0)
+        else:
+            log_chances = logits.log_softmax(dim=1)
+        if self.training or not ruling:
+            return log_chances
+
+        # Training says nothing about a kind of question that it never saw, so there the advisers decide.
+        advised = briefing.spread(briefing.advised - LEAST_CANDIDATE).masked_fill(~is_possible, NEVER)
+        share = (ruling.familiarity + (LEAD_OF_MEMBERS if self.members else 0)).clamp(0, 1)
+        return advised.log_softmax(dim=1).lerp(log_chances, share).log_softmax(dim=1)
 
     def _by_members(self, batch: VQABatch, read: _Read, answer_vectors: Tensor) -> Tensor:
         """`[members, Q, listed answers]`. They read the tiles, since a detector finds little on scans."""
@@ -269,15 +265,3 @@ class AdvisedModel(VQAModel):
         return self.members(
             tiles, words, read.appearance[rows], answer_vectors * answer_vectors.size(1) ** 0.5
         )[0]
-
-    def _with_verdicts(self, log_chances: Tensor, verdicts: Verdicts) -> Tensor:
-        """Training learns whether the verdicts hold on this data. On a scan, "left" is the patient's."""
-        rows = verdicts.questions
-        free, decided = log_chances[rows], verdicts.applied(log_chances)[rows]
-        deference = self.deference[verdicts.axes, None]
-        if not self.training:
-            return log_chances.index_put((rows,), torch.where(deference > 0, decided, free))
-        mixed = torch.logaddexp(
-            functional.logsigmoid(deference) + decided, functional.logsigmoid(-deference) + free
-        )
-        return log_chances.index_put((rows,), mixed)

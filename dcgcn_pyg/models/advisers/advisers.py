@@ -1,6 +1,6 @@
 """Both advisers as one module: from a batch to their advice."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dcgcn_pyg import Encoders, Planner, Vocabulary, VQABatch, is_asking, record_remark
+from dcgcn_pyg import Encoders, Plan, Planner, Vocabulary, VQABatch, is_asking, record_remark
 
 from .arbiter import NOT_FOUND, Arbiter
 from .columns import Columns
@@ -69,16 +69,16 @@ class Advisers(nn.Module):
         """From those of a whole model that has advisers."""
         self.load_state_dict({name: weights[f"advisers.{name}"] for name in self.state_dict()})
 
-    def columns(self, batch: VQABatch) -> Columns:
+    def columns(self, batch: VQABatch, plans: Sequence[Plan]) -> Columns:
         assert batch.grounding is not None
         names = self.detector.names if self.detector else ()
-        return Columns(self.vocabulary, names, self.planner(batch), batch.grounding.answers)
+        return Columns(self.vocabulary, names, plans, batch.grounding.answers)
 
     def forward(self, batch: VQABatch) -> Counsel:
         # Sums of log chances need float32, and these matrices are too small to gain from less.
         with torch.autocast(batch.tokens.device.type, enabled=False):
-            columns = self.columns(batch)
             trees = Trees.of(self.planner(batch))
+            columns = self.columns(batch, trees.plans)
             assert batch.grounding is not None
             joint = batch.to_tensor(joint_log_chances(batch.grounding.answers, columns)).to(batch.boxes.dtype)
             is_possible = batch.to_tensor(_possible(trees, columns))

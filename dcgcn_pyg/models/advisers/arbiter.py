@@ -65,10 +65,9 @@ class _Trust(nn.Module):
         super().__init__()
         self._first = first
         self.usual = nn.Parameter(torch.tensor(first))
-        self.change = nn.Sequential(
-            nn.Linear(len(Situation._fields), HIDDEN), nn.Tanh(), nn.Linear(HIDDEN, len(first), bias=False)
-        )
-        nn.init.zeros_(self.change[2].weight)
+        last = nn.Linear(HIDDEN, len(first), bias=False)
+        self.change = nn.Sequential(nn.Linear(len(Situation._fields), HIDDEN), nn.Tanh(), last)
+        nn.init.zeros_(last.weight)
 
     def forward(self, situation: Tensor) -> Tensor:
         return self.usual + self.change(situation)
@@ -77,7 +76,7 @@ class _Trust(nn.Module):
     def hold_back(self, share: float) -> None:
         """Keeps this share of what it has learned."""
         self.usual.copy_(self.usual.new_tensor(self._first).lerp(self.usual, share))
-        self.change[2].weight.mul_(share)
+        self.change.get_parameter("2.weight").mul_(share)
 
 
 class Arbiter(nn.Module):

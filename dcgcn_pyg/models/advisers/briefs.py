@@ -20,6 +20,7 @@ from .verdict import Verdicts
 CANDIDATES = 32  # A question keeps this many of the advisers' answers.
 LEAST_CANDIDATE = -12.0  # the log of its chance
 LEAST_LOG_CHANCE = -8
+HASH_STRIDE = 32
 SUBJECT, OTHER_PHRASE = 1, 2  # the roles of a word. Any other word has 0.
 
 
@@ -76,11 +77,10 @@ class Briefing(NamedTuple):
 
 
 def photo_hashes(batch: VQABatch) -> np.ndarray:
-    """`[Q]`. The boxes and one feature of each region stand for a photo."""
-    regions = torch.cat([batch.boxes.float(), batch.features[:, -1:].float()], dim=1).cpu().numpy()
-    return np.array(
-        list(map(xxh3_64_intdigest, np.split(regions, batch.regions.starts[1:]))), np.uint64
-    ).view(np.int64)
+    """`[Q]`. The boxes and a sample of the features stand for a photo."""
+    regions = torch.cat([batch.boxes.float(), batch.features[:, ::HASH_STRIDE].float()], dim=1).cpu().numpy()
+    hashes = [xxh3_64_intdigest(own.tobytes()) for own in np.split(regions, batch.regions.starts[1:])]
+    return np.array(hashes, np.uint64).view(np.int64)
 
 
 def briefs_of(counsel: Counsel, word_counts: Sequence[int]) -> list[Brief]:

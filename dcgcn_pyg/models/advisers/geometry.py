@@ -30,7 +30,7 @@ class Pair(NamedTuple, Generic[Value]):
     stands_lower: Value  # by their bottom edges, which suggests that it is in front
 
 
-SIGNED_BY_HEIGHT = Pair(*[False] * 10, lower=True, stands_lower=True)
+SIGNED_BY_HEIGHT = [name in ("lower", "stands_lower") for name in Pair._fields]
 
 
 def coordinates(boxes: Tensor) -> Tensor:

@@ -62,7 +62,8 @@ class AdvisersAlone(VQAModel):
         return features
 
     def more_answers(self, batch: VQABatch) -> list[str]:
-        return self.advisers.columns(self.prepare_batch(batch)).more
+        batch = self.prepare_batch(batch)
+        return self.advisers.columns(batch, self.advisers.planner(batch)).more
 
     def forward(self, batch: VQABatch) -> Tensor:
         counsel = self.advisers(batch)

@@ -34,7 +34,7 @@ LEAST_RAMP = 0.1
 
 class Ruling(NamedTuple):
     votes: Tensor  # [Q, listed answers], to be added to the logits
-    familiarity: Tensor  # [Q, 1]: from 0 for a question unlike training's, to 1
+    familiarity: Tensor  # [Q, 1]: below 0 for a foreign question, and above 1 for a familiar one
 
 
 class Aspects(NamedTuple):
@@ -171,4 +171,4 @@ class Precedents(nn.Module):
             quantiles = support.quantile(support.new_tensor(UNUSUAL_SHARES))
             self.low_support.lerp_(quantiles, MOMENTUM)
         foreign, usual = self.low_support
-        return ((support - foreign) / (usual - foreign).clamp(min=LEAST_RAMP)).clamp(0, 1)
+        return (support - foreign) / (usual - foreign).clamp(min=LEAST_RAMP)

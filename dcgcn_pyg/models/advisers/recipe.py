@@ -43,7 +43,9 @@ def advice(data: DataSummary, chosen: Mapping[str, Any]) -> Advice:
     is_clear = accuracy is not None and not KNOWS_LITTLE <= accuracy < KNOWS_THE_PHOTOS
     alternatives = () if is_clear else [{"model.members": 0}, {"model.members": MEMBERS}]
     advised = Advice(priority=3, preset="advised", paper_from=None, alternatives=alternatives)
-    usual_members = MEMBERS if accuracy is None or accuracy < KNOWS_THE_PHOTOS else 0
+    # This serves where there are too few images for a trial.
+    knows_little = accuracy < KNOWS_LITTLE if accuracy is not None else not data.has_joint_encoder
+    usual_members = MEMBERS if knows_little else 0
     if members := chosen.get("model.members", usual_members):
         return advised._replace(settings={"model.members": members} | _WITH_MEMBERS)
     # Without members, more epochs only unlearn what the advisers know.

@@ -7,8 +7,16 @@ the last word: it chooses between two sides, and it has a veto on "yes".
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
+
+from dcgcn_pyg import VocabularyAxis
+
+from .reasoner import DIRECTIONS
+
+# Verdicts hold on a data set if this share of them agrees with its answers. Chance is a half.
+LEAST_AGREEMENT = 0.65
+PRIOR_AGREEING = 4  # So many are assumed to agree, so that one or two wrong verdicts change nothing.
 
 
 class Verdicts(NamedTuple):
@@ -25,6 +33,48 @@ class Verdicts(NamedTuple):
         pair = logits[self.questions[:, None], self.columns]
         odds = torch.where(self.is_veto, self.odds.minimum(pair[:, 0] - pair[:, 1]), self.odds)
         return with_odds(logits, self.questions, self.columns, odds)
+
+
+class Deference(nn.Module):
+    """Keeps the verdicts on the directions for which training's answers bear them out.
+
+    On a scan, "left" is the patient's. A loss could not tell that from a model that learned the answers by
+    heart.
+    """
+
+    agreeing: Tensor  # [DIRECTIONS]: how many verdicts agreed with a training answer
+    disagreeing: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("agreeing", torch.zeros(len(DIRECTIONS)))
+        self.register_buffer("disagreeing", torch.zeros(len(DIRECTIONS)))
+
+    def count(self, verdicts: Verdicts, target: Tensor) -> None:
+        """`target` `[Q, A]` has the training answers' scores."""
+        first, second = target[verdicts.questions[:, None], verdicts.columns].T
+        lead = torch.where(verdicts.odds > 0, (first - second) * ~verdicts.is_veto, second - first)
+        self.agreeing.index_add_(0, verdicts.axes, (lead > 0).float())
+        self.disagreeing.index_add_(0, verdicts.axes, (lead < 0).float())
+
+    def inherit(self, agreeing: Tensor, disagreeing: Tensor) -> None:
+        """Takes an earlier run's counts, for the directions that its own training says nothing about."""
+        is_open = self.agreeing + self.disagreeing == 0
+        self.agreeing += agreeing * is_open
+        self.disagreeing += disagreeing * is_open
+
+    def vocabulary_axes(self) -> list[VocabularyAxis]:
+        return [VocabularyAxis(name, "questions") for name in ("agreeing", "disagreeing")]
+
+    @property
+    def defers(self) -> Tensor:
+        """`[DIRECTIONS]`."""
+        agreeing = self.agreeing + PRIOR_AGREEING
+        return agreeing >= LEAST_AGREEMENT * (agreeing + self.disagreeing)
+
+    def forward(self, verdicts: Verdicts) -> Verdicts:
+        is_kept = self.defers[verdicts.axes]
+        return Verdicts._make(each[is_kept] for each in verdicts)
 
 
 def with_odds(logits: Tensor, questions: Tensor, columns: Tensor, odds: Tensor) -> Tensor:

@@ -65,7 +65,7 @@ class SoftPlan(NamedTuple):
     roles: list[int]  # the word of each of `Roles`
     form: int
     way: int
-    count: int
+    count_choice: int
     check_weights: list[float]
     takes_a_name: bool
 
@@ -82,28 +82,29 @@ class SoftPlan(NamedTuple):
         operations = parse.operations
         assert operations is not None
         chance, box_relation = torch.cat([as_source, as_target], dim=2).max(dim=2)
-        columns = SoftPlan(
-            is_condition=parse.is_condition > LIKELY,
-            names_a_thing=operations.names_a_thing > LIKELY,
-            is_negated=operations.is_negated > LIKELY,
-            is_alternative=operations.is_alternative > LIKELY,
-            is_offered=parse.gates.mention[..., 0] > LEAST_MENTION,
-            is_required=operations.is_required > LIKELY,
-            may_be_scene=operations.may_be_scene > LIKELY,
-            area=operations.area.argmax(dim=2),
-            link=torch.stack(parse.links, dim=2).argmax(dim=2),
-            box_relation=box_relation.where(chance > LIKELY, -1),
-            superlatives=parse.superlatives[..., : len(_SUPERLATIVE_AXES)],
-            describes=parse.describes > LIKELY,
-            attaches=parse.attaches > LIKELY,
-            roles=torch.stack(plan.roles, dim=1).argmax(dim=2),
-            form=plan.form_logits.argmax(dim=1),
-            way=plan.decisions.ways.argmax(dim=1),
-            count=plan.decisions.count_choice.argmax(dim=1),
-            check_weights=torch.cat([plan.decisions.check_weights, plan.set_check_weights], dim=1),
-            takes_a_name=takes_a_name,
-        )
-        return [cls(*values) for values in zip(*(column.tolist() for column in columns), strict=True)]
+        columns = {
+            "is_condition": parse.is_condition > LIKELY,
+            "names_a_thing": operations.names_a_thing > LIKELY,
+            "is_negated": operations.is_negated > LIKELY,
+            "is_alternative": operations.is_alternative > LIKELY,
+            "is_offered": parse.gates.mention[..., 0] > LEAST_MENTION,
+            "is_required": operations.is_required > LIKELY,
+            "may_be_scene": operations.may_be_scene > LIKELY,
+            "area": operations.area.argmax(dim=2),
+            "link": torch.stack(parse.links, dim=2).argmax(dim=2),
+            "box_relation": box_relation.where(chance > LIKELY, -1),
+            "superlatives": parse.superlatives[..., : len(_SUPERLATIVE_AXES)],
+            "describes": parse.describes > LIKELY,
+            "attaches": parse.attaches > LIKELY,
+            "roles": torch.stack(plan.roles, dim=1).argmax(dim=2),
+            "form": plan.form_logits.argmax(dim=1),
+            "way": plan.decisions.ways.argmax(dim=1),
+            "count_choice": plan.decisions.count_choice.argmax(dim=1),
+            "check_weights": torch.cat([plan.decisions.check_weights, plan.set_check_weights], dim=1),
+            "takes_a_name": takes_a_name,
+        }
+        as_lists = (columns[name].tolist() for name in cls._fields)
+        return [cls(*values) for values in zip(*as_lists, strict=True)]
 
 
 class PlanBuilder:
@@ -129,7 +130,7 @@ class PlanBuilder:
         if way == "listed":
             return self._claim()._replace(options=("yes", "no"))
         if way == "counted":
-            counts_objects = Counts._fields[soft.count] == "objects" and roles.either == roles.other
+            counts_objects = Counts._fields[soft.count_choice] == "objects" and roles.either == roles.other
             return Plan("count" if counts_objects else "other", self._phrase(roles.either))
         if way == "relation":
             return Plan("other", self._phrase(roles.first), is_definite=True)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from dcgcn_pyg import TextStates, Vocabulary, VQABatch
+from dcgcn_pyg import TextStates, Vocabulary, VQABatch, is_asking
 
 from .categories import CATEGORY_WIDTH, SCALE, THRESHOLD
 from .contextual_readout import ContextualReadout
@@ -77,12 +77,13 @@ class Planner(nn.Module):
         """A `Plan` for each question."""
         words = iter(batch.word_texts)
         questions = [tuple(islice(words, count)) for count in batch.word_counts.tolist()]
-        if not all(question in self._plans for question in questions):
-            if len(self._plans) > MOST_REMEMBERED:
-                self._plans.clear()
+        if len(self._plans) > MOST_REMEMBERED:
+            self._plans.clear()
+        plans = {} if is_asking() else self._plans  # What a visitor asks is not kept.
+        if not all(question in plans for question in questions):
             with torch.autocast(self.centre.device.type, enabled=False):
-                self._plans.update(zip(questions, self._parsed(batch), strict=True))
-        return [self._plans[question] for question in questions]
+                plans.update(zip(questions, self._parsed(batch), strict=True))
+        return [plans[question] for question in questions]
 
     def _parsed(self, batch: VQABatch) -> list[Plan]:
         vectors = self.unit_vectors(list(map(Vocabulary.base_word, batch.word_texts)))

@@ -71,6 +71,7 @@ class Reporter:
     """Unless it is `verbose`, it only logs warnings. Bars are drawn while it is entered."""
 
     def __init__(self, verbose: bool = False, warnings: bool = True) -> None:
+        self.verbose = verbose
         self._bars, self._warnings = Bars() if verbose else None, warnings
 
     def __enter__(self) -> Self:

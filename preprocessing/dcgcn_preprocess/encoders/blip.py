@@ -108,17 +108,17 @@ class Blip(JointEncoder):
             self._last_photo, self._last_keys = patches[0] if len(patches) == 1 else None, {}
         for number, layer in enumerate(encoder.encoder.layer):
             own, cross = layer.attention, layer.crossattention
-            parts = (rows.pad(linear(x)) for linear in (own.self.query, own.self.key, own.self.value))
-            x = own.output(rows.pack(attend(*parts, heads=self._heads, mask=rows.mask)), x)
+            query, key, value = (rows.pad(part(x)) for part in (own.self.query, own.self.key, own.self.value))
+            x = own.output(rows.pack(attend(query, key, value, self._heads, rows.mask)), x)
             seen = cross.self.query(x)
             for photo, (start, end) in zip(patches, pairwise([0, *ends]), strict=True):
-                keys = self._last_keys.get(number) or (
+                key, value = self._last_keys.get(number) or (
                     cross.self.key(photo[None]),
                     cross.self.value(photo[None]),
                 )
                 if self._last_photo is not None:  # A second question about it need not project it again.
-                    self._last_keys[number] = keys
-                seen[start:end] = attend(seen[None, start:end], *keys, heads=self._heads)[0]
+                    self._last_keys[number] = key, value
+                seen[start:end] = attend(seen[None, start:end], key, value, self._heads)[0]
             x = layer.feed_forward_chunk(cross.output(seen, x))
         return x.float()
 

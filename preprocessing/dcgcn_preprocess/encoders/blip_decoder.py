@@ -70,7 +70,7 @@ class Decoding:
         A start that is too unlikely to follow is taken to be a whole answer.
         """
         log_chances, tokens = self._likeliest(self._next_token(self.summaries), FIRST_TOKENS)
-        found = [
+        found: list[dict[Tokens, float]] = [
             {(token,): value for token, value in zip(own, values, strict=True)}
             for own, values in zip(tokens.tolist(), log_chances.tolist(), strict=True)
         ]
@@ -135,7 +135,7 @@ class Decoding:
             so_far = torch.stack([own.self.key(y), seen])[:, :count]
             if parents is not None:
                 so_far = torch.cat([self._of_answers[number][:, parents], so_far], dim=2)
-                seen[:count] = attend(own.self.query(y)[:count], *so_far, heads=self._heads)
+                seen[:count] = attend(own.self.query(y)[:count], so_far[0], so_far[1], self._heads)
             of_answers.append(so_far)
             y = own.output(seen, y)
 

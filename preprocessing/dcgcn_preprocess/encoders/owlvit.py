@@ -58,9 +58,8 @@ class OwlDetector:
         """`[phrases, key_width]`, on the CPU."""
         if len(self._known) > MOST_QUERIES_KEPT:
             self._known.clear()
-        new = sorted(
-            set(phrases) - self._known.keys(), key=lambda text: (len(text), text)
-        )  # for little padding
+        # Texts of like length need little padding.
+        new = sorted(set(phrases) - self._known.keys(), key=lambda text: (len(text), text))
         for start in range(0, len(new), TEXTS_PER_BATCH):
             batch, model = new[start : start + TEXTS_PER_BATCH], self.network.owlvit
             tokens = self._tokenizer(

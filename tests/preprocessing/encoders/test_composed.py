@@ -12,6 +12,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from torch.nn.utils.rnn import pad_sequence
 
 from dcgcn_preprocess.base.errors import InputError
 from dcgcn_preprocess.cache.grounded import decode_grounding, decode_patches, encode_grounding, encode_patches
@@ -19,9 +20,11 @@ from dcgcn_preprocess.cache.reader import Cache
 from dcgcn_preprocess.encoders import ExtractorOptions, load_extractor, pretrained
 from dcgcn_preprocess.encoders.base import CLIP_MEAN, CLIP_STD, normalized
 from dcgcn_preprocess.encoders.blip import Blip
+from dcgcn_preprocess.encoders.blip_decoder import MOST_TOKENS, Decoding
 from dcgcn_preprocess.encoders.composed import ComposedExtractor, colours
 from dcgcn_preprocess.encoders.images import HubImageEncoder
 from dcgcn_preprocess.encoders.owlvit import OwlDetector
+from dcgcn_preprocess.encoders.packing import PackedRows
 from dcgcn_preprocess.encoders.pretrained import Pretrained
 from dcgcn_preprocess.graphs.grounding import grounding_edges, word_phrases, word_pooling
 from dcgcn_preprocess.ingest import extraction, grounding
@@ -47,6 +50,35 @@ def memos(cache):
     }
 
 
+@torch.no_grad()
+def test_blip_s_answers_have_the_stock_model_s_greedy_answer_and_its_chances(tiny_encoders):
+    blip = Blip(Pretrained("cpu", "fp32"), str(tiny_encoders / "blip"))
+    network, end = blip.network, blip.tokenizer.sep_token_id
+    head = network.text_decoder.cls.predictions.decoder
+    head.weight.mul_(3)  # A random decoder is otherwise too unsure to have answers of several tokens.
+    head.bias[end] += 6
+    readings = blip.read(list(blip.look(torch.rand(2, 3, 32, 32))), QUESTIONS)
+    states = [each.states for each in readings]
+    is_token = pad_sequence([torch.ones(len(each), dtype=torch.bool) for each in states], batch_first=True)
+    rows = PackedRows(is_token.numpy(), torch.device("cpu"))
+    found = Decoding(network, head, rows.pack(pad_sequence(states, batch_first=True)), rows).answers()
+
+    def next_tokens(tokens, own):
+        ids = torch.tensor([[network.decoder_start_token_id, *tokens]])
+        return network.text_decoder(ids, encoder_hidden_states=own[None]).logits[0].log_softmax(dim=1)
+
+    for answers, own in zip(found, states, strict=True):
+        greedy = [int(next_tokens([], own)[0].index_fill(0, torch.tensor(end), -torch.inf).argmax())]
+        while len(greedy) < MOST_TOKENS and (token := int(next_tokens(greedy, own)[-1].argmax())) != end:
+            greedy.append(token)
+        assert tuple(greedy) in answers
+        for tokens in [tuple(greedy), *(each for each in answers if len(each) > 1)]:
+            said = [*tokens, end][:MOST_TOKENS]
+            expected = next_tokens(tokens, own)[range(len(said)), said].sum()
+            assert answers[tokens] == pytest.approx(float(expected), abs=1e-3)
+    assert any(len(tokens) > 2 for answers in found for tokens in answers)
+
+
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(("precision", "tolerance"), PRECISIONS)
 @torch.no_grad()
@@ -57,7 +89,7 @@ def test_blip_in_batches_is_the_stock_model_asked_singly(tiny_encoders, device, 
     ours.read(patches[:1], [["red?"]])  # What it keeps of a lone photo must not serve another.
     readings = ours.read(patches, QUESTIONS) + ours.read(patches[1:], QUESTIONS[1:])
     asked = [(0, QUESTIONS[0][0]), (0, QUESTIONS[0][1]), *[(1, QUESTIONS[1][0])] * 2]
-    for (states, _, summary), (photo, text) in zip(readings, asked, strict=True):
+    for (states, _, summary, _), (photo, text) in zip(readings, asked, strict=True):
         network, ids = stock.network, stock.tokenizer(text, return_tensors="pt")["input_ids"]
         seen = network.vision_model(normalized(pixels[photo, None], CLIP_MEAN, CLIP_STD))[0]
         expected = network.text_encoder(ids, encoder_hidden_states=seen)[0]
@@ -214,6 +246,7 @@ def test_each_pair_is_grounded_once_whichever_came_first(steps, work, tmp_path):
         "patches": 6,
         "pixels": 6,
         "groundings": 12,
+        "answers": 12,
     }
 
 

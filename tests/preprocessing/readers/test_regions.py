@@ -158,7 +158,7 @@ def test_a_header_with_the_height_first_is_refused(tmp_path):
         ("a.tsv", b"", "empty"),
         ("a.npz", b"version https://git-lfs.github.com/spec/v1", "Git LFS"),
         ("a.tsv", b"some\twords\n", "no known format"),
-        ("a.json", b'// scenes\n[{"objects": []}]', "begins '// scenes.*nothing before its first bracket"),
+        ("a.json", b'// scenes\n[{"objects": []}]', "near `// scenes`. Remove the comment"),
         ("a.tsv", b"1\t2\t2\t1\tAAAA\tAAAA\r" * 3, "carriage return"),
         ("a.tsv.gz", b"\x1f\x8b\x08\0\0", "cut short"),
         ("a.zip", b"PK\x03\x04", "not a whole zip"),
