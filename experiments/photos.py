@@ -5,6 +5,7 @@ python -m experiments.photos gqa_photos --cache cache --runs runs/gqa --split va
 
 import argparse
 import json
+import random
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -21,7 +22,7 @@ from dcgcn_preprocess.encoders.blip import Blip
 from dcgcn_preprocess.encoders.joint import Reading
 from dcgcn_preprocess.encoders.pretrained import Pretrained
 from dcgcn_preprocess.graphs.parsing.language import ENGLISH, language_of
-from dcgcn_pyg import predict, train
+from dcgcn_pyg import add_questions, predict, train
 from dcgcn_pyg.data.answers import plain, reference_of
 from dcgcn_pyg.evaluation.accuracy import Results
 from dcgcn_pyg.evaluation.summary import compared
@@ -33,6 +34,7 @@ MOST_TOKENS, QUESTIONS_PER_BATCH = 8, 128
 OURS, BUILTIN, BLIP = "default", "builtin:photos", "BLIP"
 ABLATIONS = {"no image graph": {"image_layers": 0}, "no question graph": {"question_layers": 0}}
 SEEDS = range(3)
+NEW_QUESTIONS = 0.2  # the share that --by-question tests on
 
 
 def kinds_of(record: QuestionRecord) -> Iterator[str]:
@@ -87,6 +89,19 @@ def blip_answers(cache: Cache, records: Sequence[QuestionRecord]) -> list[str]:
     return [answers[row] for row in range(len(records))]
 
 
+def divide_by_question(cache: Path) -> tuple[str, str]:
+    """Adds two splits of `train`'s questions that share their images, and returns their names."""
+    rows = [
+        {"image_id": record.image_id, "question": record.text, "answer": record.answers[0]}
+        for record in Cache(cache).split("train")
+    ]
+    random.Random(0).shuffle(rows)
+    cut = round(NEW_QUESTIONS * len(rows))
+    add_questions(cache, rows[cut:], "some-questions", replace=True)
+    add_questions(cache, rows[:cut], "other-questions", replace=True)
+    return "some-questions", "other-questions"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", help="of the page")
@@ -98,11 +113,14 @@ def main() -> None:
     parser.add_argument("--ablations", action="store_true", help="also train without each of DC-GCN's graphs")
     parser.add_argument("--against", action="append", default=[], help="also train this model")
     parser.add_argument("--trained-only", action="store_true", help="leave out BLIP and builtin:photos")
-    args = parser.parse_args()
-    cache, given = (
-        Cache(args.cache),
-        {key: value for key in ("train", "val") if (value := getattr(args, key))},
+    parser.add_argument(
+        "--by-question", action="store_true", help="test on new questions about train's images"
     )
+    args = parser.parse_args()
+    if args.by_question:
+        args.train, args.split = divide_by_question(args.cache)
+    cache = Cache(args.cache)
+    given = {key: value for key in ("train", "val") if (value := getattr(args, key))}
     records = list(cache.split(args.split))
     variants: dict[str, dict] = {OURS: {}, **(ABLATIONS if args.ablations else {})}
     variants |= {name: {"model": name} for name in args.against}

@@ -28,9 +28,9 @@ def use_perfect_detector(monkeypatch):
 
     def detect(self, pixels, most):
         boxes = torch.tensor([[place / 4 + 0.02, 0.3, place / 4 + 0.22, 0.7] for place in range(4)])
-        shown = (pixels[:, 0, 0, 4::8] * 3).round().long()
+        shown = (pixels[:, 0, 0, 4::8] * 3).round().long().cpu()
         keys = torch.cat([9 * torch.eye(32)[shown], torch.full((len(pixels), 4, 1), -8.0)], dim=2)
-        return [(boxes, own, [""] * 4, np.ones(4)) for own in keys]
+        return [(boxes.to(pixels), own.to(pixels), [""] * 4, np.ones(4)) for own in keys]
 
     monkeypatch.setattr(OwlDetector, "queries", queries)
     monkeypatch.setattr(OwlDetector, "detect", detect)

@@ -8,13 +8,16 @@ import numpy as np
 import pytest
 from torch import nn
 from torch.optim.optimizer import register_optimizer_step_pre_hook
+from torch_geometric.loader import DataLoader
 
 from dcgcn_preprocess.cache.reader import Cache
 from dcgcn_preprocess.encoders import JOINT_ENCODERS
 from dcgcn_pyg import (
     AdvisedModel,
+    Encode,
     InputError,
     Predictor,
+    VQADataset,
     add_images,
     add_questions,
     evaluate,
@@ -86,6 +89,24 @@ def test_the_graph_settles_every_pair_although_the_joint_encoder_always_says_yes
         pairs = list(permutations(range(4), 2))
         asked = [f"Is the {THINGS[one]} {side} of the {THINGS[other]}?" for one, other in pairs]
         assert answers(predictors[name], PHOTO, asked) == ["yes" if holds(*pair) else "no" for pair in pairs]
+
+
+@each_run
+def test_the_graph_settles_which_half_a_thing_is_in(predictors, name):
+    for side, expected in (("left", ["yes", "yes", "no", "no"]), ("right", ["no", "no", "yes", "yes"])):
+        drawings = [drawing_of(predictors[name], PHOTO, f"Is the {thing} on the {side}?") for thing in THINGS]
+        assert [each.text.splitlines()[-1] for each in drawings] == [
+            f'Answer: "{answer}". The graph decides on directions.' for answer in expected
+        ]
+
+
+def test_it_is_unsure_about_a_thing_that_the_detector_does_not_find(predictors):
+    for side in ("left", "right"):
+        shown = predictors["untrained"].explain(PHOTO, f"Is the zebra {side} of the lamp?")
+        assert shown.answers[0].answer == "no"
+        assert shown.answers[0].score < 0.6
+        assert "Graph: no, since it finds no zebra" in shown.drawings[0].text
+        assert shown.remarks == ['the detector finds no "zebra" in the photo']
 
 
 @each_run
@@ -169,7 +190,7 @@ def test_hiding_the_named_region_matters_more_than_hiding_another(predictors, na
     assert loss_without(3) > max(others) + 0.1
 
 
-def test_training_learns_that_a_scan_s_left_is_the_patient_s(world, tmp_path):
+def test_the_graph_loses_its_last_word_where_left_is_the_patient_s(world, tmp_path):
     def by_the_patient(order):
         return [
             (f"Which side is the {order[place]} on?", side) for place, side in ((0, "right"), (3, "left"))
@@ -177,9 +198,10 @@ def test_training_learns_that_a_scan_s_left_is_the_patient_s(world, tmp_path):
 
     cache = shutil.copytree(world / "cache", tmp_path / "cache")
     add_questions(cache, rows_about(range(16), by_the_patient), "train", replace=True)
-    add_questions(cache, rows_about(range(16, 24), by_the_patient), "test", replace=True)
     run = train(cache, tmp_path / "run", members=0, epochs=20, batch_size=8, lr=0.01, dropout=0)
-    assert evaluate(run, cache, "test")["accuracy"] > 90
+    assert Predictor.load(run).model.deference.defers.tolist() == [False, True]
+    assert evaluate(world / "trained", cache, "train")["accuracy"] == 0
+    assert evaluate(run, cache, "train")["accuracy"] > 90
 
 
 def test_counts_are_spelled_as_the_training_answers_are(world, tmp_path):
@@ -198,6 +220,46 @@ def test_fine_tuning_keeps_what_the_source_learned(world, tmp_path):
     add_questions(cache, rows_about([0], lambda _: [("What brand is it?", "acme")]), "new")
     run = train(cache, tmp_path / "run", init=str(world / "trained"), train="new", epochs=1, lr=1e-12)
     assert evaluate(run, cache, "test")["accuracy"] == 100
+
+
+@each_run
+def test_the_model_of_a_run_takes_pyg_s_batches(world, predictors, name):
+    encode = Encode(**json.loads((world / name / "vocabulary.json").read_text()))
+    dataset = VQADataset(world / "cache", "test", transform=encode)
+    batch, model = next(iter(DataLoader(dataset, batch_size=len(dataset)))), predictors[name].model
+    columns = model(batch).argmax(dim=1).tolist()
+    texts = encode.answers + model.more_answers(batch)
+    rows = predict(world / name, world / "cache", "test")
+    assert [texts[column] for column in columns] == [row["prediction"] for row in rows]
+
+
+@each_run
+def test_no_question_that_was_asked_stays_in_memory(predictors, name):
+    planner = predictors[name].model.advisers.planner
+    before = len(planner._plans), len(planner.text._kept_states)
+    predictors[name].explain(PHOTO, "Is my private cup left of the sofa?")
+    assert (len(planner._plans), len(planner.text._kept_states)) == before
+
+
+def test_a_resumed_run_is_the_uninterrupted_one(world, tmp_path):
+    def stop(_):
+        raise KeyboardInterrupt
+
+    whole = train(world / "cache", tmp_path / "whole", epochs=2)
+    with pytest.raises(KeyboardInterrupt):
+        train(world / "cache", tmp_path / "cut", epochs=2, callbacks=[stop])
+    resumed = train(world / "cache", tmp_path / "cut", resume=True)
+    assert predict(resumed, world / "cache", "test") == predict(whole, world / "cache", "test")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("settings", [{"model": "advisers"}, {"members": 0}, {"members": 2}], ids=str)
+def test_it_trains_and_answers_on_a_gpu_as_on_a_cpu(world, tmp_path, settings):
+    run = train(world / "cache", tmp_path, epochs=1, device="cuda", workers=0, **settings)
+    question = "What is to the right of the sofa?"
+    on_cpu, on_gpu = (Predictor.load(run, device=each).explain(PHOTO, question) for each in ("cpu", "cuda"))
+    assert on_gpu.drawings[0].text == on_cpu.drawings[0].text
+    assert on_gpu.answers[0].score == pytest.approx(on_cpu.answers[0].score, abs=0.02)
 
 
 def test_a_plug_in_builds_on_the_advisers(world, tmp_path, forget_plugins):

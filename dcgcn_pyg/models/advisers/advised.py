@@ -110,7 +110,7 @@ class AdvisedModel(VQAModel):
         self.precedents = (
             Precedents(precedents, encoders, text_width, feature_width, hidden) if precedents else None
         )
-        self.deference = Deference()
+        self.deference = Deference(has_members=members > 0)
         self.members = GlimpseMembers(members, text_width, feature_width - encoders.key_width, num_answers)
         if members:  # They learn a correction to each word's vector.
             self.embedding = nn.Embedding(num_words, text_width, padding_idx=0)

@@ -21,6 +21,7 @@ MOST_LOGIT = 6  # No clue counts for more than this.
 # Below this logit of being there, a thing that a question takes for granted is absent. It is low, since
 # people seldom ask about what is not there, and the detector often misses what is.
 NOT_FOUND = -5.0
+ODDS_IF_NOT_FOUND = -0.2  # the log of the odds of a claim about such a thing, at most
 FIRST_OFFER_BONUS = 4.0  # for an answer that the question offers
 
 
@@ -158,8 +159,12 @@ class Arbiter(nn.Module):
         odds = reasoning.direction * self.direction(stacked)[:, 0].exp() * (presence / 2).sigmoid()
         # With a chair on each side of the table, "Is there a chair left of it?" and its opposite both hold.
         odds = torch.where(reasoning.is_tested, odds, odds.maximum(existence(reasoning)))
-        odds = torch.where(is_claim & reasoning.is_tested, odds.minimum(presence - NOT_FOUND), odds)
-        is_veto = ~is_claim.new_tensor(list(map(asks_how_it_lies, trees.plans)))
+        needs_its_things = is_claim & reasoning.is_tested
+        odds = torch.where(needs_its_things, odds.minimum(presence - NOT_FOUND), odds)
+        # The detector may have missed the thing. So the answer is no, but only the joint encoder can be sure.
+        is_missing = needs_its_things & (presence < NOT_FOUND)
+        odds = odds.masked_fill(is_missing, ODDS_IF_NOT_FOUND)
+        is_veto = is_missing | ~is_claim.new_tensor(list(map(asks_how_it_lies, trees.plans)))
         pairs = _pairs(trees, columns, questions)
         return Verdicts(questions, reasoning.axis[questions], pairs, odds[questions], is_veto[questions])
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from dcgcn_pyg import Drawing, Order, Outline, Phrase
 
 from .advisers import Counsel, Graph
-from .arbiter import NOT_FOUND, answers_of, asks_if_it_exists, count_of, existence
+from .arbiter import NOT_FOUND, answers_of, asks_if_it_exists, count_of, existence, least_presence
 from .reasoner import DIRECTIONS
 from .soft_scene import NEVER
 
@@ -80,8 +80,9 @@ def _finding(graph: Graph, counsel: Counsel) -> Finding:
         return Finding(None)
     holds, fails = answers_of(plan)
     if len(verdicts.questions) and verdicts.odds[0] <= 0:
-        is_turned = reasoning.direction[0] <= 0
-        return Finding(fails, _how_it_lies(graph) if is_turned else f"it finds no {_worst_found(graph)}")
+        return Finding(
+            fails, _how_it_lies(graph) if _is_turned(graph) else f"it finds no {_worst_found(graph)}"
+        )
     if asks_if_it_exists(plan):
         return Finding(holds if existence(reasoning)[0] > 0 else fails)
     if not len(verdicts.questions):
@@ -91,9 +92,10 @@ def _finding(graph: Graph, counsel: Counsel) -> Finding:
 
 def _is_turned(graph: Graph) -> bool:
     """Whether the question's opposite fits the photo better, and decided the answer."""
-    return bool(
-        len(graph.verdicts.questions) and graph.verdicts.odds[0] <= 0 and graph.reasoning.direction[0] <= 0
-    )
+    verdicts, reasoning = graph.verdicts, graph.reasoning
+    if graph.trees.plans[0].kind == "claim" and least_presence(graph.trees, reasoning)[0] < NOT_FOUND:
+        return False
+    return bool(len(verdicts.questions) and verdicts.odds[0] <= 0 and reasoning.direction[0] <= 0)
 
 
 def _how_it_lies(graph: Graph) -> str:

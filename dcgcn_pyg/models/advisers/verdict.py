@@ -14,8 +14,10 @@ from dcgcn_pyg import VocabularyAxis
 
 from .reasoner import DIRECTIONS
 
-# Verdicts hold on a data set if this share of them agrees with its answers. Chance is a half.
+# Verdicts hold on a data set if this share of them agrees with its answers. Chance is a half. Members can
+# learn directions themselves, so there the graph must do better.
 LEAST_AGREEMENT = 0.65
+LEAST_BESIDE_MEMBERS = 0.9
 PRIOR_AGREEING = 4  # So many are assumed to agree, so that one or two wrong verdicts change nothing.
 
 
@@ -45,8 +47,9 @@ class Deference(nn.Module):
     agreeing: Tensor  # [DIRECTIONS]: how many verdicts agreed with a training answer
     disagreeing: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, has_members: bool) -> None:
         super().__init__()
+        self._least = LEAST_BESIDE_MEMBERS if has_members else LEAST_AGREEMENT
         self.register_buffer("agreeing", torch.zeros(len(DIRECTIONS)))
         self.register_buffer("disagreeing", torch.zeros(len(DIRECTIONS)))
 
@@ -70,7 +73,7 @@ class Deference(nn.Module):
     def defers(self) -> Tensor:
         """`[DIRECTIONS]`."""
         agreeing = self.agreeing + PRIOR_AGREEING
-        return agreeing >= LEAST_AGREEMENT * (agreeing + self.disagreeing)
+        return agreeing >= self._least * (agreeing + self.disagreeing)
 
     def forward(self, verdicts: Verdicts) -> Verdicts:
         is_kept = self.defers[verdicts.axes]

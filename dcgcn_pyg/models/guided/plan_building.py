@@ -1,5 +1,6 @@
 """From the likeliest value of each decision in a parse to a `Plan`."""
 
+from collections.abc import Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -168,6 +169,7 @@ class PlanBuilder:
             return Plan("other", self._phrase(roles.first if check == "same_label" else roles.either))
         subject = self._phrase(roles.either)
         predicate = self._phrase(roles.other)
+        predicate = _in_areas(predicate, predicate.areas)  # "On the left" may also be read as "leftmost".
         self._is_partial |= check == "contained" or bool(predicate.words or predicate.superlatives)
         tested_links = (
             link._replace(order=link.order and link.order._replace(is_tested=True))
@@ -256,7 +258,7 @@ class PlanBuilder:
         )
 
 
-def _in_areas(phrase: Phrase, tested: list[Order]) -> Phrase:
+def _in_areas(phrase: Phrase, tested: Sequence[Order]) -> Phrase:
     """The tested areas take the place of whatever else says where on their axes the object is."""
     axes = {order.axis for order in tested}
     areas, superlatives = (
