@@ -190,7 +190,7 @@ def test_hiding_the_named_region_matters_more_than_hiding_another(predictors, na
     assert loss_without(3) > max(others) + 0.1
 
 
-def test_the_graph_loses_its_last_word_where_left_is_the_patient_s(world, tmp_path):
+def test_training_learns_that_a_scan_s_left_is_the_patient_s(world, tmp_path):
     def by_the_patient(order):
         return [
             (f"Which side is the {order[place]} on?", side) for place, side in ((0, "right"), (3, "left"))
@@ -198,10 +198,9 @@ def test_the_graph_loses_its_last_word_where_left_is_the_patient_s(world, tmp_pa
 
     cache = shutil.copytree(world / "cache", tmp_path / "cache")
     add_questions(cache, rows_about(range(16), by_the_patient), "train", replace=True)
-    run = train(cache, tmp_path / "run", members=0, epochs=20, batch_size=8, lr=0.01, dropout=0)
-    assert Predictor.load(run).model.deference.defers.tolist() == [False, True]
-    assert evaluate(world / "trained", cache, "train")["accuracy"] == 0
-    assert evaluate(run, cache, "train")["accuracy"] > 90
+    add_questions(cache, rows_about(range(16, 24), by_the_patient), "test", replace=True)
+    run = train(cache, tmp_path / "run", members=0, epochs=6, batch_size=8, lr=0.01, dropout=0)
+    assert evaluate(run, cache, "test")["accuracy"] > 90
 
 
 def test_counts_are_spelled_as_the_training_answers_are(world, tmp_path):

@@ -14,12 +14,13 @@ from . import geometry
 from .advisers import Counsel, Graph
 from .columns import AnswerList
 from .geometry import Pair, Value
-from .soft_scene import USUAL_LOGIT
+from .soft_scene import NEVER, USUAL_LOGIT
 from .verdict import Verdicts
 
 CANDIDATES = 32  # A question keeps this many of the advisers' answers.
 LEAST_CANDIDATE = -12.0  # the log of its chance
 LEAST_LOG_CHANCE = -8
+SUBJECT_SHARPNESS = -LEAST_LOG_CHANCE / 2  # It undoes the scaling of `Match.is_subject`.
 HASH_STRIDE = 32
 SUBJECT, OTHER_PHRASE = 1, 2  # the roles of a word. Any other word has 0.
 
@@ -69,6 +70,12 @@ class Briefing(NamedTuple):
     def match(self) -> Match[Tensor]:
         """`[R]` each."""
         return Match(*self.matches.unbind(dim=1)[: len(Match._fields)])
+
+    @property
+    def subject_scores(self) -> Tensor:
+        """`[R, 1]`. Their softmax is about the chance that a region is the question's subject."""
+        match = self.match
+        return (SUBJECT_SHARPNESS * match.is_subject + NEVER * (1 - match.is_detection))[:, None]
 
     def spread(self, of_candidates: Tensor) -> Tensor:
         """From `[Q, C]` to `[Q, A]`, with zeros for the other answers."""

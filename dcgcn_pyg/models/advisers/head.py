@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from dcgcn_pyg import VQABatch, record_attention
 
-from .briefs import Briefing
+from .briefs import MATCH_WIDTH, Briefing
 from .inputs import normed
 from .joint import UNSAID
 
@@ -52,7 +52,8 @@ class Head(nn.Module):
         self.seen = nn.Linear(hidden, hidden)
         self.said = nn.Linear(text_width, hidden)
         self.summary = nn.Linear(joint_width, hidden) if joint_width else None
-        width = (4 if joint_width else 3) * hidden
+        self.subject = nn.Linear(MATCH_WIDTH, hidden)
+        width = (5 if joint_width else 4) * hidden
         self.trust = damped(hidden, len(Trust._fields), first=FIRST_TRUST)
         self.meaning = damped(width, text_width)
         self.own = damped(width, num_answers)
@@ -78,6 +79,7 @@ class Head(nn.Module):
         record_attention("pooling", weights, "regions")
         said = ((briefing.advised.exp() * briefing.is_real)[:, None] @ answer_vectors[briefing.columns])[:, 0]
         parts = [SEEN_SCALE * self.seen(seen), self.said(said * said.size(1) ** 0.5)]
+        parts.append(self.subject(batch.regions.pool(briefing.matches, briefing.subject_scores)[0]))
         if self.summary:
             parts.append(self.summary(self.dropout(normed(batch.grounding.summaries.to(question)))))
         fused = self.dropout(torch.cat([question, *map(functional.gelu, parts)], dim=1))

@@ -21,7 +21,6 @@ FIRST_SHARPNESS = 1.5  # the log of an aspect's weight on its cosine
 RATE = 25  # Its few weights have far to go, so they learn this much faster.
 # This is added to the right answer's chance, so that a question without precedent teaches nothing.
 UNEXPLAINED = 0.02
-SUBJECT_SHARPNESS = 4
 FIRST_TRUST = (0.6, 0.0)
 LEAST_SUPPORT = -7.0
 SUPPORT_SCALE = 1.5
@@ -51,12 +50,11 @@ def aspects_of(batch: VQABatch, briefing: Briefing, words: Tensor, appearance: T
     """From the vectors of the `words` `[W, width]`, and the regions' `appearance` `[R, width]`."""
     assert batch.grounding is not None
     keys = batch.features[:, appearance.size(1) :].to(words)
-    scores = SUBJECT_SHARPNESS * briefing.match.is_subject + NEVER * (1 - briefing.match.is_detection)
     return Aspects(
         answer=batch.grounding.summaries.to(words),
         reading=batch.words.pool(batch.grounding.states.to(words))[0],
         words=batch.words.pool(words)[0],
-        subject=batch.regions.pool(keys, scores[:, None])[0],
+        subject=batch.regions.pool(keys, briefing.subject_scores)[0],
         photo=batch.regions.pool(appearance)[0],
     )
 
