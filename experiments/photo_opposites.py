@@ -1,7 +1,6 @@
 """Whether runs contradict themselves about left and right, on GQA's questions.
 
-python -m experiments.photo_opposites builtin:photos runs/gqa/default/seed-0 --questions val.jsonl --photos
-images
+python -m experiments.photo_opposites builtin:photos RUN --questions val.jsonl --photos images
 """
 
 import argparse
@@ -14,7 +13,7 @@ from statistics import fmean
 from PIL import Image, ImageOps
 
 from dcgcn_pyg import add_images, add_questions, predict
-from experiments.reporting import RESULTS, publish
+from experiments.reporting import RESULTS, publish, run_label
 
 SIDE = re.compile(r"\b(left|right)\b")
 OTHER_SIDE = {"left": "right", "right": "left"}
@@ -93,9 +92,7 @@ def main() -> None:
                 for own, other in zip(given["sides"], given["mirrored"], strict=True)
             ]
             shares = " | ".join(f"{fmean(each):.1%}" for each in (of_plain, both, flips))
-            lines.append(
-                f"| `{run if run.startswith('builtin:') else '/'.join(Path(run).parts[-2:])}` | {shares} |"
-            )
+            lines.append(f"| {run_label(run)} | {shares} |")
     publish(
         RESULTS / "photo_opposites.md",
         "Left and right",

@@ -33,3 +33,8 @@ def publish(path: Path, title: str, *sections: str) -> None:
     print(page)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(page, encoding="utf-8")
+
+
+def run_label(run: str) -> str:
+    """A run's name in a table, without the folders above it."""
+    return f"`{'/'.join(Path(run).parts[-2:])}`"

@@ -147,7 +147,7 @@ class Predictor:
         prediction is None.
         """
         options = ReadOptions.parse(field, where, images_in, None, separator, choices_from)
-        file = QuestionFile(Path(questions), options, self._questions)
+        file = QuestionFile(Path(questions), Path(images or Path(questions).parent), options, self._questions)
         if file.refusals:
             example = next(iter(file.refusals.values()))
             self._warner.warn(f"{len(file.refusals):,} questions get no answer, such as {example}")

@@ -1,5 +1,6 @@
 """A file of new questions, read and parsed for `Predictor.ask_file`."""
 
+import os
 from collections import defaultdict
 from pathlib import Path
 
@@ -21,11 +22,16 @@ from dcgcn_pyg.api.question_reader import QuestionReader
 class QuestionFile:
     """A row is a question's position in the file. The first row that cannot be read or parsed raises."""
 
-    def __init__(self, path: Path, options: ReadOptions, reader: QuestionReader) -> None:
+    def __init__(self, path: Path, images: Path, options: ReadOptions, reader: QuestionReader) -> None:
+        """If two fields could name the image, the one that names files in `images` does."""
         self.path = path
         self.questions: list[Question] = []
         self.rows_by_image: dict[str, list[int]] = defaultdict(list)
-        file = read_questions(path, options=options)
+
+        def is_file(name: object) -> bool:
+            return os.path.isfile(images / str(name))  # noqa: PTH113, since Path raises on a long name
+
+        file = read_questions(path, options=options, finds_image=is_file)
         for row, question in enumerate(file.questions):
             if isinstance(question, InputError):
                 raise question

@@ -188,6 +188,7 @@ def test_hiding_the_named_region_matters_more_than_hiding_another(predictors, na
     others = [loss_without(region) for region in range(4) if region not in named]
     assert named[0] == 3
     assert loss_without(3) > max(others) + 0.1
+    assert predictor.ask(PHOTO, question, top=1) == [best], "a region stayed hidden"
 
 
 def test_training_learns_that_a_scan_s_left_is_the_patient_s(world, tmp_path):

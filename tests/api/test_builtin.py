@@ -9,7 +9,7 @@ import pytest
 from dcgcn_pyg import InputError, Predictor, evaluate, predict, train
 from dcgcn_pyg.cli import ask
 from dcgcn_pyg.runs import builtin
-from tests.builtin_runs import require_its_encoder
+from tests.builtin_runs import require_downloaded, require_its_encoder
 from tests.commands import call, trained, try_scoring
 
 DETECTIONS = Path(__file__).parents[2] / "examples" / "detections.json"
@@ -107,6 +107,17 @@ def test_builtin_scenes_answers_about_a_detector_s_file(caplog):
     assert "matches no object" in caplog.text
     with pytest.raises(InputError, match="is not in English, which builtin:scenes was"):
         predictor.ask(DETECTIONS, "Wie viele Tassen gibt es?")
+
+
+def test_builtin_photos_answers_about_the_example():
+    require_downloaded("builtin:photos")
+    asked = [
+        "What is to the right of the cup?",
+        "Is the spoon left of the cup?",
+        "Is the spoon right of the cup?",
+    ]
+    rankings = Predictor.load("builtin:photos").ask(DETECTIONS.with_name("coffee.jpg"), asked)
+    assert [ranking[0].answer for ranking in rankings] == ["spoon", "no", "yes"]
 
 
 def test_one_row_s_choices_leave_the_other_rows_their_whole_scene(tmp_path):

@@ -187,6 +187,12 @@ def test_a_file_of_questions_extracts_each_photo_once(photo_run, tmp_path):
         predictor.ask_file(asked)
 
 
+def test_a_file_of_questions_takes_the_photo_s_name_over_a_private_id(photo_run, tmp_path):
+    shutil.copy(tmp_path / "red.png", tmp_path / "7.png")
+    asked = question_file(tmp_path / "new.jsonl", {"image_id": 7, "image": "blue.png"})
+    assert [row["prediction"] for row in photo_run[0].ask_file(asked)] == ["blue"]
+
+
 def test_questions_that_differ_in_a_sign_get_their_own_answers(own_cache, tmp_path):
     answers = {"Is 6 > 3?": "yes", "Is 6 < 3?": "no"}
     rows = [{"image_id": 1, "question": text, "answer": answer} for text, answer in answers.items()]
