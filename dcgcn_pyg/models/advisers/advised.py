@@ -205,10 +205,9 @@ class AdvisedModel(VQAModel):
         if not self.advised:
             return super().losses(logits, target)
         log_chances = logits[:, : target.size(1)]
-        # With members, this is the mean of their losses. A second softmax would tie their errors together.
-        return -(target * (log_chances if self.members else (log_chances.exp() + UNEXPLAINED).log())).sum(
-            dim=1
-        )
+        if not self.members:
+            log_chances = (log_chances.exp() + UNEXPLAINED).log()
+        return -(target * log_chances).sum(dim=1)
 
     def _read(self, batch: VQABatch, briefs: list[Brief]) -> _Read:
         planner = self.advisers.planner
@@ -220,7 +219,7 @@ class AdvisedModel(VQAModel):
         )
 
     def _learned(self, batch: VQABatch, read: _Read, words: Tensor, regions: Tensor) -> Tensor:
-        """Log chances `[Q, A]`. In training, with members, they are the mean of each member's."""
+        """Log chances `[Q, A]`. In training with members, the chances add up to less than 1."""
         briefing = read.briefing
         listed = briefing.answers.num_listed
         answer_vectors = self.advisers.planner.unit_vectors(briefing.answers.texts)
@@ -241,11 +240,12 @@ class AdvisedModel(VQAModel):
             logits = self.pointer(
                 batch, briefing, logits, question, regions, answer_vectors, self.advisers.detector
             )
+        log_chances = logits.log_softmax(dim=1)
         if self.members:
+            # A mean of log chances gives each its own loss. A shared softmax would tie their errors together.
             by_members = self._by_members(batch, read, answer_vectors[:listed])
-            log_chances = (logits + for_all(by_members, briefing)).log_softmax(dim=2).mean(dim=0)
-        else:
-            log_chances = logits.log_softmax(dim=1)
+            of_unlisted = by_members.amin(dim=1, keepdim=True).expand(-1, logits.size(1) - listed)
+            log_chances = (log_chances + torch.cat([by_members, of_unlisted], dim=1)) / 2
         if self.training or not ruling:
             return log_chances
 
@@ -255,13 +255,13 @@ class AdvisedModel(VQAModel):
         return advised.log_softmax(dim=1).lerp(log_chances, share).log_softmax(dim=1)
 
     def _by_members(self, batch: VQABatch, read: _Read, answer_vectors: Tensor) -> Tensor:
-        """`[members, Q, listed answers]`. They read the tiles, since a detector finds little on scans."""
+        """Mean log chances `[Q, listed]`. They read the tiles, since a detector finds little on scans."""
         counts = batch.regions.counts
         kept = np.minimum(counts, self._encoders.tiles or counts)
         from_end = counts.cumsum().repeat(counts) - np.arange(counts.sum())
         rows = batch.to_tensor(np.flatnonzero(from_end <= kept.repeat(counts)))
         tiles = replace(batch, boxes=batch.boxes[rows], region_counts=kept)
         words = read.word_vectors + self.embedding(batch.tokens)
-        return self.members(
-            tiles, words, read.appearance[rows], answer_vectors * answer_vectors.size(1) ** 0.5
-        )[0]
+        scaled = answer_vectors * answer_vectors.size(1) ** 0.5
+        logits, _ = self.members(tiles, words, read.appearance[rows], scaled)
+        return logits.log_softmax(dim=2).mean(dim=0)
