@@ -94,6 +94,7 @@ def divide_by_question(cache: Path) -> tuple[str, str]:
     rows = [
         {"image_id": record.image_id, "question": record.text, "answer": record.answers[0]}
         for record in Cache(cache).split("train")
+        if record.answers
     ]
     random.Random(0).shuffle(rows)
     cut = round(NEW_QUESTIONS * len(rows))

@@ -246,7 +246,7 @@ class Predictor:
         return [*image.cautions, unfamiliar_warning(self._run, f"{image.name or 'the image'} looks")]
 
     def _notes(self, image: ImageInput) -> list[str]:
-        """What the run cannot say about any answer. A built-in run is for any image, so none is unlike it."""
+        """What the run cannot say about any answer. No scene is unlike those of `builtin:scenes`."""
         notes = [] if self._run.calibration else [_NOT_CALIBRATED]
         if self._is_unfamiliar(image) is None and not self._run.is_builtin:
             notes.append(cannot_tell_warning(self._run))

@@ -133,8 +133,8 @@ class Inputs(NamedTuple):
     def contents_of(self, image_ids: Sequence[str]) -> dict[str, int]:
         """For those that the run's set had."""
         hashes = text_hashes(image_ids)
-        at = self.image_ids.searchsorted(hashes).clip(max=len(self.image_ids) - 1)
-        rows = (self.image_ids[at] == hashes).nonzero()[0]
+        at = self.image_ids.searchsorted(hashes)
+        (rows,) = np.isin(hashes, self.image_ids).nonzero()
         return dict(zip((image_ids[row] for row in rows), self.contents[at[rows]].tolist(), strict=True))
 
     def shared(self, images: FeatureSet, table: QuestionTable) -> tuple[int, int]:

@@ -10,20 +10,26 @@ from torch import Tensor
 from dcgcn_preprocess.cache.reader import Cache
 from dcgcn_preprocess.encoders.owlvit import OwlDetector
 from dcgcn_preprocess.encoders.pretrained import Pretrained
+from dcgcn_preprocess.limits import MAX_QUESTION_WORDS
 from dcgcn_pyg import Encoders, Vocabulary
+from dcgcn_pyg.data.table import QuestionTable
 from dcgcn_pyg.data.vocabulary import UNKNOWN
 from dcgcn_pyg.evaluation.calibration import Calibration, leading_logits
 from dcgcn_pyg.models.advisers import AdvisersAlone
 from dcgcn_pyg.models.base import build_model
 from dcgcn_pyg.runs.checkpoint import Checkpoint, Position
 from dcgcn_pyg.runs.config import Config
-from dcgcn_pyg.runs.folder import WEIGHTS, Origin, Run, SplitOrigin
+from dcgcn_pyg.runs.folder import INPUTS, WEIGHTS, Origin, Run, SplitOrigin
+from dcgcn_pyg.runs.inputs import Inputs
 from dcgcn_pyg.training.settings import Override, new_config
 from experiments.builtin_photos.teaching import Lesson
 
 VOCABULARY = Vocabulary([UNKNOWN], ["yes", "no"])
 JOINT_WIDTH = 768
 TILES = 14
+# The run is for photos far more varied than those that it learned from. This is the widest limit, in steps of
+# 0.1, that still marks 95% of SLAKE's validation scans.
+WIDER_LIMIT = 1.2
 
 
 def new_run_config(cache: Cache, seed: int) -> Config:
@@ -68,6 +74,19 @@ def save_run(
     folder.mkdir(parents=True, exist_ok=True)
     Run(folder, origin, config, VOCABULARY).write_description()
     Checkpoint(weights, Position()).save(folder / WEIGHTS)
+    everyday_photos(cache).save(folder / INPUTS)
+
+
+def everyday_photos(cache: Cache) -> Inputs:
+    """Statistics by which the run tells a scan or a drawing from the photos that it is good at."""
+    train, val = (QuestionTable.read(cache.split(name), MAX_QUESTION_WORDS) for name in ("train", "val"))
+    inputs = Inputs.of(cache.features("default"), train, calibration=val)
+    assert inputs.familiar is not None
+    return inputs._replace(
+        familiar=inputs.familiar._replace(limit=WIDER_LIMIT * inputs.familiar.limit),
+        image_ids=inputs.image_ids[:0],  # A user's own images may well have the same ids.
+        contents=inputs.contents[:0],
+    )
 
 
 def _halved(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:

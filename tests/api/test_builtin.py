@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from dcgcn_pyg import InputError, Predictor, evaluate, predict, train
 from dcgcn_pyg.cli import ask
@@ -116,8 +117,11 @@ def test_builtin_photos_answers_about_the_example():
         "Is the spoon left of the cup?",
         "Is the spoon right of the cup?",
     ]
-    rankings = Predictor.load("builtin:photos").ask(DETECTIONS.with_name("coffee.jpg"), asked)
+    predictor = Predictor.load("builtin:photos")
+    rankings = predictor.ask(DETECTIONS.with_name("coffee.jpg"), asked)
     assert [ranking[0].answer for ranking in rankings] == ["spoon", "no", "yes"]
+    assert predictor.is_unfamiliar(DETECTIONS.with_name("coffee.jpg")) is False
+    assert predictor.is_unfamiliar(Image.effect_noise((64, 64), 50))
 
 
 def test_one_row_s_choices_leave_the_other_rows_their_whole_scene(tmp_path):

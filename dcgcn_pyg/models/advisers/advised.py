@@ -1,5 +1,6 @@
 """The base class of a model that builds on the advisers."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
@@ -35,9 +36,9 @@ from .memory import briefs_for
 from .pointer import Pointer
 from .precedents import Aspects, Precedents, aspects_of
 from .soft_scene import NEVER
-from .verdict import Deference
+from .verdict import Deference, Verdicts
 
-# Without members, this is added to the right answer's chance in the loss. A question that nothing could have
+# Without members, this is added to each answer's chance in training. A question that nothing could have
 # answered then teaches nothing, where it would teach the model to doubt the advisers.
 UNEXPLAINED = 0.003
 FILLING_BATCH = 256
@@ -194,6 +195,8 @@ class AdvisedModel(VQAModel):
         with torch.autocast(words.device.type, enabled=False):
             log_chances = self._learned(batch, read, words.to(briefing.advised), regions.to(briefing.advised))
             log_chances = self.deference(briefing.verdicts).applied(log_chances)
+            if self.training and not self.members:
+                log_chances = self._excused(log_chances, briefing.verdicts)
         if not self.open_answers:
             log_chances = log_chances[:, : briefing.answers.num_listed]
         if counsel and is_explaining():
@@ -204,10 +207,13 @@ class AdvisedModel(VQAModel):
     def losses(self, logits: Tensor, target: Tensor) -> Tensor:
         if not self.advised:
             return super().losses(logits, target)
-        log_chances = logits[:, : target.size(1)]
-        if not self.members:
-            log_chances = (log_chances.exp() + UNEXPLAINED).log()
-        return -(target * log_chances).sum(dim=1)
+        return -(target * logits[:, : target.size(1)]).sum(dim=1)
+
+    def _excused(self, log_chances: Tensor, verdicts: Verdicts) -> Tensor:
+        """Adds UNEXPLAINED, except where training contradicts the graph, since there doubt is the lesson."""
+        excuse = log_chances.new_full((len(log_chances), 1), math.log(UNEXPLAINED))
+        excuse[verdicts.questions[~self.deference.defers[verdicts.axes]]] = NEVER
+        return log_chances.logaddexp(excuse)
 
     def _read(self, batch: VQABatch, briefs: list[Brief]) -> _Read:
         planner = self.advisers.planner

@@ -158,7 +158,6 @@ def test_a_header_with_the_height_first_is_refused(tmp_path):
         ("a.tsv", b"", "empty"),
         ("a.npz", b"version https://git-lfs.github.com/spec/v1", "Git LFS"),
         ("a.tsv", b"some\twords\n", "no known format"),
-        ("a.json", b'// scenes\n[{"objects": []}]', "near `// scenes`. Remove the comment"),
         ("a.tsv", b"1\t2\t2\t1\tAAAA\tAAAA\r" * 3, "carriage return"),
         ("a.tsv.gz", b"\x1f\x8b\x08\0\0", "cut short"),
         ("a.zip", b"PK\x03\x04", "not a whole zip"),
@@ -167,6 +166,11 @@ def test_a_header_with_the_height_first_is_refused(tmp_path):
 def test_a_bad_file_raises(name, content, problem, tmp_path):
     with pytest.raises(InputError, match=f"{name}: .*{problem}"):
         read_all(write(tmp_path / name, content))
+
+
+def test_a_comment_in_json_is_named_with_its_line(tmp_path):
+    with pytest.raises(InputError, match=r"a.json, line 1: .*near `// scenes`. Remove the comment"):
+        read_all(write(tmp_path / "a.json", b'// scenes\n[{"objects": []}]'))
 
 
 def test_vinvl_needs_sizes(tmp_path):
