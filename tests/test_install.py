@@ -16,6 +16,7 @@ from PIL import Image, ImageDraw
 ROOT = Path(__file__).parents[1]
 COLORS = ("red", "blue")
 TESTED_EXTRAS = ("hdf5", "serve", "tensorboard", "wups")
+TEST_TOOLS = ("httpx", "hypothesis", "pytest", "selenium")
 # The tests that lean most on our libraries.
 LIBRARY_TESTS = (
     "tests/cli/test_serve.py",
@@ -72,7 +73,7 @@ def test_the_lowest_versions_work(tmp_path):
     run = new_environment(tmp_path)
     run("git", "clone", ROOT, "clone")
     package = f"./clone[{','.join(TESTED_EXTRAS)}]"
-    run("pip", "install", "--no-compile", package, *lowest_versions(), "pytest", "hypothesis", "selenium")
+    run("pip", "install", "--no-compile", package, *lowest_versions(), *TEST_TOOLS)
     run("sh", ROOT / "scripts" / "install-spacy-pipeline.sh", "python")
     run("pytest", "-q", *LIBRARY_TESTS, cwd=tmp_path / "clone")
 
