@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 
 from dcgcn_preprocess.base.errors import InputError
+from dcgcn_preprocess.encoders.attention import PatchAttention, attend
 from dcgcn_preprocess.encoders.base import CLIP_MEAN, CLIP_STD, normalized
-from dcgcn_preprocess.encoders.blip_decoder import Decoding, Tokens, attend
+from dcgcn_preprocess.encoders.blip_decoder import Decoding, Tokens
 from dcgcn_preprocess.encoders.joint import JointEncoder, Reading
 from dcgcn_preprocess.encoders.packing import PackedRows
 from dcgcn_preprocess.encoders.pretrained import Pretrained
@@ -60,6 +61,9 @@ class Blip(JointEncoder):
         from transformers import BlipForQuestionAnswering
 
         network = self.pretrained.network(BlipForQuestionAnswering, self.name)
+        for layer in network.vision_model.encoder.layers:
+            stock = layer.self_attn
+            layer.self_attn = PatchAttention([stock.qkv], stock.projection, stock.num_heads)
         return self.pretrained.placed(
             network, network.vision_model, network.text_encoder, network.text_decoder.bert
         )

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
 
+from dcgcn_preprocess.encoders.attention import attend
 from dcgcn_preprocess.encoders.packing import PackedRows, rounded_up
 
 MOST_TOKENS = 20  # in an answer, as in transformers' own `generate`
@@ -26,17 +26,6 @@ class _Beams(NamedTuple):
     log_chances: Tensor  # [H]
     is_greedy: Tensor  # [H]
     parents: Tensor  # [H]: the row of the step before that each continues
-
-
-def attend(query: Tensor, key: Tensor, value: Tensor, heads: int, mask: Tensor | None = None) -> Tensor:
-    """Each is `[B, n, width]`."""
-    query, key, value = (each.unflatten(2, (heads, -1)).transpose(1, 2) for each in (query, key, value))
-    if mask is None and query.is_cpu and query.dtype == torch.bfloat16:
-        # On an AMD EPYC, this takes under half the time of torch's kernel.
-        seen = (query * query.size(3) ** -0.5 @ key.mT).softmax(dim=3) @ value
-    else:
-        seen = scaled_dot_product_attention(query, key, value, mask)
-    return seen.transpose(1, 2).flatten(2)
 
 
 class Decoding:

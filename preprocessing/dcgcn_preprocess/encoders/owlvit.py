@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from dcgcn_preprocess.base.errors import InputError
+from dcgcn_preprocess.encoders.attention import PatchAttention
 from dcgcn_preprocess.encoders.base import CLIP_MEAN, CLIP_STD, normalized
 from dcgcn_preprocess.encoders.boxes import ANY_OVERLAP
 from dcgcn_preprocess.encoders.pretrained import Pretrained
@@ -42,6 +43,10 @@ class OwlDetector:
         from transformers import OwlViTForObjectDetection
 
         network = self.pretrained.network(OwlViTForObjectDetection, self.name)
+        for layer in network.owlvit.vision_model.encoder.layers:
+            stock = layer.self_attn
+            inputs = [stock.q_proj, stock.k_proj, stock.v_proj]
+            layer.self_attn = PatchAttention(inputs, stock.out_proj, stock.num_heads)
         # The heads stay in float32: bfloat16 would round a box to a 256th of the photo.
         return self.pretrained.placed(network, network.owlvit.vision_model, network.owlvit.text_model)
 
