@@ -1,7 +1,7 @@
 """A pretrained text encoder as a part of a model."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import islice
 from os import PathLike, fspath
 from typing import Any
@@ -66,7 +66,10 @@ class TextStates(nn.Module):
 
     def _use_encoder(self, pretrained: Pretrained) -> None:
         """Switch to the revision that `pretrained` pins, and forget the states of any other."""
-        self._encoder = HubTextEncoder(pretrained, self.name)
+        if self._is_rounded:
+            self._encoder = _shared_encoder(self.name, pretrained.pin(self.name))
+        else:
+            self._encoder = HubTextEncoder(pretrained, self.name)
         vars(self).pop("_frozen_network", None)
         self._kept_states: dict[Words, Tensor] = {}
         self._kept_bytes = 0
@@ -136,3 +139,9 @@ class TextStates(nn.Module):
                 self._kept_states |= found
                 self._kept_bytes += new_states.nbytes
         return torch.cat([states_of[words].to(self._placement) for words in questions])
+
+
+@lru_cache(maxsize=1)
+def _shared_encoder(name: str, revision: str) -> HubTextEncoder:
+    """A rounded encoder never changes or moves, so all seeds and folds can share it and its vectors."""
+    return HubTextEncoder(Pretrained(precision="fp32", revisions={name: revision}), name)

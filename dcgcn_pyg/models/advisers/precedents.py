@@ -140,7 +140,9 @@ class Precedents(nn.Module):
         if self.training:  # It must learn what helps on a new photo.
             is_hidden = is_hidden | (briefing.photos[:, None] == self.photos)
         keys = self._keys_of(aspects)
-        likeness = self._likeness(functional.normalize(keys, dim=2), is_hidden)
+        cosines = functional.normalize(keys, dim=2).transpose(0, 1) @ self._keys_by_aspect
+        lengths = keys.norm(dim=2)
+        likeness = self._likeness(cosines, (lengths > 0).to(keys), is_hidden)
         support = likeness.logsumexp(dim=1, keepdim=True)
         zeros = likeness.new_zeros(len(likeness), briefing.answers.num_listed)
         chances = zeros.index_add(1, self.answers.clamp(min=0), (likeness - support).exp() * ~is_hidden)
@@ -153,15 +155,22 @@ class Precedents(nn.Module):
         weight = closeness * (usual + if_close * (2 * closeness - 1))
         votes = weight * (chances.detach() / UNEXPLAINED).log1p()
         with torch.no_grad():  # Here it counts against a question that its keys are short.
-            return Ruling(
-                votes, self._familiarity(self._likeness(keys, is_hidden).logsumexp(dim=1, keepdim=True))
-            )
+            strict_support = self._likeness(cosines, lengths, is_hidden).logsumexp(dim=1, keepdim=True)
+            return Ruling(votes, self._familiarity(strict_support))
 
-    def _likeness(self, keys: Tensor, is_hidden: Tensor) -> Tensor:
-        """`[Q, n]`: the weighted sum of the aspects' cosines less 1. It is 0 for the same question."""
-        weights = self.sharpness.exp()[:, None]
-        likeness = (weights * keys).flatten(1) @ self.keys.T - keys.any(dim=2).to(keys) @ weights
-        return likeness.masked_fill(is_hidden, NEVER)
+    @property
+    def _keys_by_aspect(self) -> Tensor:
+        """`[Aspects, WIDTH, n]`."""
+        return self.keys.T.unflatten(0, (-1, WIDTH))
+
+    def _likeness(self, cosines: Tensor, lengths: Tensor, is_hidden: Tensor) -> Tensor:
+        """`[Q, n]`: the weighted sum of the aspects' cosines less 1. It is 0 for the same question.
+
+        Each of the `cosines` `[Aspects, Q, n]` is first multiplied by its aspect's `lengths` `[Q, Aspects]`.
+        """
+        weights = self.sharpness.exp()
+        likeness = (weights * lengths)[:, None] @ cosines.transpose(0, 1)
+        return (likeness[:, 0] - (lengths > 0).to(weights) @ weights[:, None]).masked_fill(is_hidden, NEVER)
 
     def _familiarity(self, support: Tensor) -> Tensor:
         """`[Q, 1]`. It compares a question's `support` with what training's had from other photos."""
