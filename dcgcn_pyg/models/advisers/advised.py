@@ -251,7 +251,8 @@ class AdvisedModel(VQAModel):
             # A mean of log chances gives each its own loss. A shared softmax would tie their errors together.
             by_members = self._by_members(batch, read, answer_vectors[:listed])
             of_unlisted = by_members.amin(dim=1, keepdim=True).expand(-1, logits.size(1) - listed)
-            log_chances = (log_chances + torch.cat([by_members, of_unlisted], dim=1)) / 2
+            share = len(self.members) / (len(self.members) + 1)  # The head counts as one more member.
+            log_chances = log_chances.lerp(torch.cat([by_members, of_unlisted], dim=1), share)
         if self.training or not ruling:
             return log_chances
 

@@ -8,7 +8,6 @@ from dcgcn_pyg import Advice, DataSummary, InputError, TrainingSet
 WHOLE_QUESTIONS = 256  # words: no question may have more
 MOST_PRECEDENTS = 20_000
 MEMBERS = 4
-QUESTIONS_FOR_MEMBERS = 68_000  # 14 epochs of SLAKE
 ADVISERS_ALONE = {
     "max_words": WHOLE_QUESTIONS,
     "standardize": False,
@@ -49,7 +48,7 @@ def advice(data: DataSummary, chosen: Mapping[str, Any]) -> Advice:
     usual_members = MEMBERS if knows_little else 0
     if members := chosen.get("model.members", usual_members):
         settings = {"model.members": members} | _WITH_MEMBERS
-        return advised._replace(settings=settings, questions_to_see=QUESTIONS_FOR_MEMBERS)
+        return advised._replace(settings=settings)
     # Without members, more epochs only unlearn what the advisers know.
     return advised._replace(questions_to_see=0)
 
