@@ -87,8 +87,8 @@ def _description(run: Run) -> str:
 def _card_panel(shown: Example) -> Panel | None:
     """The one figure that best shows what the answer is about. Failing that, it is the scene."""
     every = list(filter(None, (panel.without_text(shown) for panel in panels(shown))))
-    for kinds in ((OWN, "focus"), (STEP,), ("scene",)):
-        if found := [panel for panel in every if panel.kind in kinds]:
+    for kind in (OWN, "focus", STEP, "scene"):
+        if found := [panel for panel in every if panel.kind == kind]:
             return found[-1]
     return None
 

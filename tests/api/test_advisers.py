@@ -25,6 +25,8 @@ from dcgcn_pyg import (
     register_model,
     train,
 )
+from dcgcn_pyg.explain.figures import Panel
+from dcgcn_pyg.explain.sheet import Sheet
 from tests.builtin_runs import require_its_encoder
 from tests.toy_photos import THINGS, YesSayer, row_of, use_perfect_detector
 
@@ -189,6 +191,13 @@ def test_hiding_the_named_region_matters_more_than_hiding_another(predictors, na
     assert named[0] == 3
     assert loss_without(3) > max(others) + 0.1
     assert predictor.ask(PHOTO, question, top=1) == [best], "a region stayed hidden"
+
+
+def test_a_report_s_cards_show_the_advisers_boxes_beside_their_words(world, tmp_path, monkeypatch):
+    drawn = []
+    monkeypatch.setattr(Panel, "figure", lambda panel, titled: drawn.append(panel.title) or Sheet((1, 1)))
+    evaluate(world / "trained", world / "cache", "test", report=tmp_path / "report.html")
+    assert set(drawn) == {"What the advisers said"}
 
 
 def test_training_learns_that_a_scan_s_left_is_the_patient_s(world, tmp_path):

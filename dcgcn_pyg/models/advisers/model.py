@@ -1,10 +1,13 @@
 """The two advisers alone, as a model."""
 
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from torch import Tensor
 
 from dcgcn_pyg import (
+    Advice,
+    DataSummary,
     Encoders,
     InputError,
     Setup,
@@ -44,6 +47,10 @@ class AdvisersAlone(VQAModel):
     ) -> None:
         super().__init__(feature_width)
         self.advisers = Advisers(encoders)
+
+    @classmethod
+    def advise_auto(cls, data: DataSummary, chosen: Mapping[str, Any]) -> Advice:
+        return Advice(questions_to_see=0)  # So few weights gain nothing from more epochs.
 
     @classmethod
     def set_up(cls, data: TrainingSet) -> Setup:
