@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from PIL import Image
 
 from dcgcn_preprocess.base.errors import InputError
 from dcgcn_preprocess.cache.encoding import PackedImages
+from dcgcn_preprocess.cache.pictures import pixel_hash
 from dcgcn_preprocess.cache.reader import Cache, FeatureSet, Split
 from dcgcn_preprocess.encoders.blip import training_overlap
 from dcgcn_preprocess.graphs.parsing.language import ENGLISH, language_of
@@ -96,7 +98,7 @@ def chose_its_epoch(run: Run, splits: Sequence[Split], table: QuestionTable, ima
     return len(table) if is_holdout or (val and val.fingerprint == first.entry.fingerprint) else 0
 
 
-def is_unfamiliar(run: Run, image: PackedImages) -> bool | None:
+def is_unfamiliar(run: Run, image: PackedImages, photo: Image.Image | None = None) -> bool | None:
     """Whether its features are unlike training's, or most of its objects' names are new. None if unknown."""
     settings = run.config.model
     is_joined = settings.get("image_graph") == RELATIONS and model_class(settings["name"]).reads_labels
@@ -106,7 +108,13 @@ def is_unfamiliar(run: Run, image: PackedImages) -> bool | None:
             return True
     if not image.features.size:
         return False
-    return run.inputs.is_unfamiliar(image.features) if run.inputs else None
+    if not run.inputs:
+        return None
+    verdict = run.inputs.is_unfamiliar(image.features)
+    # The oddest training photos lie beyond the limit too. A fine-tuned run's hashes include its source's.
+    if verdict and photo and not run.config.init:
+        return np.uint64(pixel_hash(photo)) not in run.inputs.trained_images
+    return verdict
 
 
 def unfamiliar_warning(run: Run, what: str) -> str:

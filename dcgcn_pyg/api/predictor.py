@@ -237,7 +237,7 @@ class Predictor:
         return replies, unfamiliar
 
     def _is_unfamiliar(self, image: ImageInput) -> bool | None:
-        return is_unfamiliar(self._run, image.regions)
+        return is_unfamiliar(self._run, image.regions, image.photo)
 
     def _image_cautions(self, image: ImageInput) -> list[str]:
         """What holds for every answer about this image."""

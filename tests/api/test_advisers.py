@@ -27,6 +27,7 @@ from dcgcn_pyg import (
 )
 from dcgcn_pyg.explain.figures import Panel
 from dcgcn_pyg.explain.sheet import Sheet
+from dcgcn_pyg.runs.inputs import Inputs
 from tests.builtin_runs import require_its_encoder
 from tests.toy_photos import THINGS, YesSayer, row_of, use_perfect_detector
 
@@ -198,6 +199,20 @@ def test_a_report_s_cards_show_the_advisers_boxes_beside_their_words(world, tmp_
     monkeypatch.setattr(Panel, "figure", lambda panel, titled: drawn.append(panel.title) or Sheet((1, 1)))
     evaluate(world / "trained", world / "cache", "test", report=tmp_path / "report.html")
     assert set(drawn) == {"What the advisers said"}
+
+
+def test_an_explanation_shows_where_the_members_looked(world, tmp_path):
+    run = train(world / "cache", tmp_path / "run", members=2, epochs=1)
+    shown = Predictor.load(run).explain(PHOTO, "What color is the lamp?")
+    (weights,) = [each.weights for each in shown.attention if each.part == "members"]
+    assert weights.sum() == pytest.approx(1)
+    assert not weights[: len(THINGS)].any(), "they read the tiles, which follow the detections"
+
+
+def test_a_photo_that_was_trained_on_is_familiar_however_odd(world, predictors, monkeypatch):
+    monkeypatch.setattr(Inputs, "is_unfamiliar", lambda self, features: True)
+    assert predictors["trained"].is_unfamiliar(row_of(ORDERS[0])) is False
+    assert predictors["trained"].is_unfamiliar(row_of(ORDERS[-1])) is True
 
 
 def test_training_learns_that_a_scan_s_left_is_the_patient_s(world, tmp_path):

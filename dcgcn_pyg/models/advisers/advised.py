@@ -24,6 +24,7 @@ from dcgcn_pyg import (
     VQABatch,
     VQAModel,
     is_explaining,
+    record_attention,
     record_drawing,
 )
 
@@ -270,5 +271,8 @@ class AdvisedModel(VQAModel):
         tiles = replace(batch, boxes=batch.boxes[rows], region_counts=kept)
         words = read.word_vectors + self.embedding(batch.tokens)
         scaled = answer_vectors * answer_vectors.size(1) ** 0.5
-        logits, _ = self.members(tiles, words, read.appearance[rows], scaled)
+        logits, attention = self.members(tiles, words, read.appearance[rows], scaled)
+        if is_explaining():
+            weights = attention.new_zeros(len(batch.boxes), attention.size(2))
+            record_attention("members", weights.index_copy(0, rows, tiles.regions.pack(attention)), "regions")
         return logits.log_softmax(dim=2).mean(dim=0)

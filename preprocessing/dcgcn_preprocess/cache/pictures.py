@@ -2,11 +2,19 @@
 
 from collections.abc import Sequence
 
+from PIL import Image
+from xxhash import xxh3_64_intdigest
+
 from dcgcn_preprocess.cache.memos import Memo, fingerprint, memo_key
 from dcgcn_preprocess.cache.reader import Cache, FeatureSet
 
 # The memo that has, for each photo's file, a hash of its upright RGB pixels as a little-endian uint64.
 PIXEL_HASHES = "pixels"
+
+
+def pixel_hash(photo: Image.Image) -> int:
+    """The picture of an upright RGB photo."""
+    return xxh3_64_intdigest(photo.tobytes(), seed=photo.width)
 
 
 def pictures(images: FeatureSet, image_ids: Sequence[str]) -> list[int]:

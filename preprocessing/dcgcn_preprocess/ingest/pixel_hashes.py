@@ -9,7 +9,7 @@ from xxhash import xxh3_64_intdigest
 from dcgcn_preprocess.base.errors import InputError
 from dcgcn_preprocess.base.workers import usable_cores
 from dcgcn_preprocess.cache.memos import memo_key
-from dcgcn_preprocess.cache.pictures import PIXEL_HASHES
+from dcgcn_preprocess.cache.pictures import PIXEL_HASHES, pixel_hash
 from dcgcn_preprocess.cache.writer import CacheWriter
 from dcgcn_preprocess.ingest.extraction import MOST_DECODERS
 from dcgcn_preprocess.ingest.memos import MemoUpdate, updating
@@ -53,5 +53,4 @@ def hashing_pixels(writer: CacheWriter, repair: bool) -> Iterator[PixelHasher]:
 
 
 def _pixel_hash(file: PhotoFile) -> bytes:
-    photo = file.photo()
-    return xxh3_64_intdigest(photo.tobytes(), seed=photo.width).to_bytes(8, "little")
+    return pixel_hash(file.photo()).to_bytes(8, "little")
