@@ -83,22 +83,22 @@ def test_blip_s_answers_have_the_stock_model_s_greedy_answer_and_its_chances(tin
 @pytest.mark.parametrize(("precision", "tolerance"), PRECISIONS)
 @torch.no_grad()
 def test_blip_in_batches_is_the_stock_model_asked_singly(tiny_encoders, device, precision, tolerance):
-    stock = Blip(Pretrained("cpu", "fp32"), str(tiny_encoders / "blip"))
-    ours, pixels = Blip(Pretrained(device, precision), stock.name), torch.rand(2, 3, 32, 32)
+    from transformers import BlipForQuestionAnswering
+
+    ours, pixels = Blip(Pretrained(device, precision), str(tiny_encoders / "blip")), torch.rand(2, 3, 32, 32)
+    network = BlipForQuestionAnswering.from_pretrained(ours.name)  # Ours replaces some of its layers.
     patches = list(ours.look(pixels.to(device)))
     ours.read(patches[:1], [["red?"]])  # What it keeps of a lone photo must not serve another.
     readings = ours.read(patches, QUESTIONS) + ours.read(patches[1:], QUESTIONS[1:])
     asked = [(0, QUESTIONS[0][0]), (0, QUESTIONS[0][1]), *[(1, QUESTIONS[1][0])] * 2]
     for (states, _, summary, _), (photo, text) in zip(readings, asked, strict=True):
-        network, ids = stock.network, stock.tokenizer(text, return_tensors="pt")["input_ids"]
+        ids = ours.tokenizer(text, return_tensors="pt")["input_ids"]
         seen = network.vision_model(normalized(pixels[photo, None], CLIP_MEAN, CLIP_STD))[0]
         expected = network.text_encoder(ids, encoder_hidden_states=seen)[0]
         logits = network.text_decoder(torch.tensor([[2]]), encoder_hidden_states=expected).logits[0, 0]
         torch.testing.assert_close(states, expected[0], atol=tolerance, rtol=0)
         vectors = ours.answer_vectors(["red", "blue square"])
-        tokens = [
-            stock.tokenizer.convert_tokens_to_ids(each) for each in (["red", "blue"], ["red", "square"])
-        ]
+        tokens = [ours.tokenizer.convert_tokens_to_ids(each) for each in (["red", "blue"], ["red", "square"])]
         found = vectors @ torch.cat([summary, torch.ones(1)])
         torch.testing.assert_close(found, logits[torch.tensor(tokens)], atol=2 * tolerance, rtol=0)
 
@@ -107,16 +107,16 @@ def test_blip_in_batches_is_the_stock_model_asked_singly(tiny_encoders, device, 
 @pytest.mark.parametrize(("precision", "tolerance"), PRECISIONS)
 @torch.no_grad()
 def test_a_key_times_a_query_is_the_stock_detector_s_logit(tiny_encoders, device, precision, tolerance):
+    from transformers import OwlViTForObjectDetection
+
     name, pixels, phrases = str(tiny_encoders / "owlvit"), torch.rand(1, 3, 32, 32), ["red square", "blue"]
-    ours, stock = (
-        OwlDetector(Pretrained(device, precision), name),
-        OwlDetector(Pretrained("cpu", "fp32"), name),
-    )
+    ours = OwlDetector(Pretrained(device, precision), name)
+    stock = OwlViTForObjectDetection.from_pretrained(name)  # Ours replaces some of its layers.
     boxes, keys = (each.cpu() for each in ours.boxes_and_keys(pixels.to(device)))
-    tokens = stock.pretrained.tokenizer(name)(
+    tokens = ours.pretrained.tokenizer(name)(
         [f"a {each}" for each in phrases], padding=True, return_tensors="pt"
     )
-    expected = stock.network(pixel_values=normalized(pixels, CLIP_MEAN, CLIP_STD), **tokens)
+    expected = stock(pixel_values=normalized(pixels, CLIP_MEAN, CLIP_STD), **tokens)
     torch.testing.assert_close(keys @ ours.queries(phrases).T, expected.logits, atol=tolerance, rtol=0)
     centre, extent = expected.pred_boxes.split(2, dim=2)
     corners = torch.cat([centre - extent / 2, centre + extent / 2], dim=2).clamp(0, 1)
