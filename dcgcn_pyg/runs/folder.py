@@ -195,7 +195,9 @@ class Run:
         checkpoint = self.best_checkpoint()
         checkpoint.restore_model(model, self.folder)
         model.use_vocabulary(self.vocabulary)
-        self.knows_every_word = bool(model.knows_every_word)  # This saves building it again.
+        # These save building it again.
+        self.knows_every_word = bool(model.knows_every_word)
+        self.has_more_answers = model.has_more_answers
         return model.eval(), checkpoint.position
 
     def _new_model(self) -> VQAModel:

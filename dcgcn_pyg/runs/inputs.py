@@ -134,7 +134,7 @@ class Inputs(NamedTuple):
         """For those that the run's set had."""
         hashes = text_hashes(image_ids)
         at = self.image_ids.searchsorted(hashes)
-        rows = np.flatnonzero(np.isin(hashes, self.image_ids)).tolist()
+        rows = np.flatnonzero(self.image_ids.searchsorted(hashes, "right") > at).tolist()
         return dict(zip((image_ids[row] for row in rows), self.contents[at[rows]].tolist(), strict=True))
 
     def shared(self, images: FeatureSet, table: QuestionTable) -> tuple[int, int]:

@@ -151,7 +151,7 @@ def summarize(cache: Cache, own: Sequence[Override]) -> DataSummary:
         has_grounding=features.recipe.is_grounded,
         is_english=is_english(cache, train.split("+")),
         device=choose_device(last_value(own, "system.device", "device") or "auto").type,
-        has_joint_encoder="joint_encoder" in features.recipe.settings,
+        has_joint_encoder=features.recipe.has_joint_encoder,
         joint_accuracy=accuracies[name, train],
     )
 

@@ -41,7 +41,7 @@ def sampled_accuracy(run: Run, splits: Sequence[Split], images: FeatureSet) -> f
 
 def joint_accuracy(images: FeatureSet, splits: Sequence[Split]) -> float | None:
     """`DataSummary.joint_accuracy`. An answer counts if it is any of those that the question has."""
-    if "joint_encoder" not in images.recipe.settings or images.entry.relations:
+    if not images.recipe.has_joint_encoder or images.entry.relations:
         return None
     stride = sum(map(len, splits)) // OPEN_QUESTIONS_SAMPLED + 1
     in_english = (split for split in splits if language_of(split.entry.parser) == ENGLISH)

@@ -47,8 +47,7 @@ def advice(data: DataSummary, chosen: Mapping[str, Any]) -> Advice:
     knows_little = accuracy < KNOWS_LITTLE if accuracy is not None else not data.has_joint_encoder
     usual_members = MEMBERS if knows_little else 0
     if members := chosen.get("model.members", usual_members):
-        settings = {"model.members": members} | _WITH_MEMBERS
-        return advised._replace(settings=settings)
+        return advised._replace(settings={"model.members": members} | _WITH_MEMBERS)
     # Without members, more epochs only unlearn what the advisers know.
     return advised._replace(questions_to_see=0)
 

@@ -84,7 +84,7 @@ def _batches(
     keys, photos = list[bytes](), list[PhotoQuestions]()
     for image_id, own in waiting.items():
         features, own_patches = images.read([image_id]).features, None
-        if "joint_encoder" in images.recipe.settings:
+        if images.recipe.has_joint_encoder:
             own_patches = decode_patches(patches.get(memo_key(fingerprint(images, image_id)), image_id))
         listed = list(own.items())
         for start in range(0, len(listed), QUESTIONS_PER_BATCH):

@@ -73,7 +73,7 @@ def _add_photos(
 
         def is_wanted(photo: Photo) -> bool:
             file, image_id, fingerprint = photo
-            is_whole = "joint_encoder" not in recipe.settings or patches.has(memo_key(fingerprint))
+            is_whole = not recipe.has_joint_encoder or patches.has(memo_key(fingerprint))
             if not update.needs(image_id, fingerprint, f"{file.place}, image {image_id}"):
                 return not is_whole
             record = draft.left_over(image_id.encode())

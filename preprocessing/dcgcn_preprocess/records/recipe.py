@@ -33,6 +33,10 @@ class FeatureRecipe(Struct, frozen=True, omit_defaults=True):
         """Whether the questions about its photos meet a detector or a joint encoder."""
         return bool(self.settings.keys() & {"detector", "joint_encoder"})
 
+    @property
+    def has_joint_encoder(self) -> bool:
+        return "joint_encoder" in self.settings
+
     def matches(self, other: "FeatureRecipe") -> bool:
         """Whether both give the same features, as far as they record it."""
         is_recorded = self.precision and other.precision
