@@ -279,10 +279,11 @@ def test_a_replacement_that_fails_while_grounding_loses_nothing(steps, work, tmp
 
 def test_what_is_replaced_goes_and_what_is_damaged_is_repaired(steps, tmp_path):
     cache = tmp_path / "cache"
-    for step in steps:
-        run(cache, *step)
-    square_questions(tmp_path / "q.jsonl", [0])
-    run(cache, *steps[1], "--replace")
+    run(cache, *steps[0])
+    # The two questions that stay are first read alone, as in the repair. Another batch may round otherwise.
+    for photos in ([0], range(6), [0]):
+        square_questions(tmp_path / "q.jsonl", photos)
+        run(cache, *steps[1], "--replace")
     assert len((whole := memos(cache))["groundings"]) == 2
     for (entry,) in Cache(cache).manifest.memos.values():
         os.truncate(cache / "stores" / entry.name / "data.mdb", 100)
